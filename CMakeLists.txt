@@ -1,0 +1,41 @@
+cmake_minimum_required(VERSION 3.28)
+project(bitwright VERSION 0.1.0 LANGUAGES C CXX)
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+
+option(BITWRIGHT_TESTS "Build the tests" ON)
+
+include(cmake/dependencies.cmake)
+include(cmake/modules.cmake)
+
+# A module can include only the headers of the modules that it names here, and of those below them.
+bitwright_module(base USES fmt::fmt nlohmann_json::nlohmann_json PRIVATE OpenMP::OpenMP_CXX)
+bitwright_module(kernels USES base PRIVATE hwy::hwy)
+bitwright_module(codec USES kernels)
+bitwright_module(checkpoint USES base PRIVATE CURL::libcurl OpenSSL::Crypto)
+bitwright_module(text USES base PRIVATE PkgConfig::pcre2 PkgConfig::utf8proc)
+bitwright_module(family USES checkpoint)
+bitwright_module(plan USES codec)
+bitwright_module(target USES family codec text)
+bitwright_module(model TORCH USES family PRIVATE DNNL::dnnl)
+bitwright_module(round TORCH USES model codec)
+bitwright_module(measure TORCH USES round)
+bitwright_module(eval TORCH USES round)
+bitwright_module(report USES plan)
+bitwright_module(pipeline USES measure round eval target plan report)
+target_include_directories(bitwright_pipeline PUBLIC include)
+
+file(GLOB cli_sources CONFIGURE_DEPENDS src/cli/*.cpp)
+add_executable(bitwright ${cli_sources})
+bitwright_expose_headers(bitwright cli)
+target_link_libraries(bitwright PRIVATE bitwright_pipeline bitwright_report CLI11::CLI11)
+
+if(BITWRIGHT_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

@@ -1,0 +1,20 @@
+find_package(CLI11 REQUIRED)
+find_package(CURL REQUIRED)
+find_package(dnnl REQUIRED)
+find_package(fmt REQUIRED)
+find_package(hwy REQUIRED)
+find_package(nlohmann_json REQUIRED)
+find_package(OpenMP REQUIRED COMPONENTS CXX)
+find_package(OpenSSL REQUIRED)
+find_package(PkgConfig REQUIRED)
+pkg_check_modules(pcre2 REQUIRED IMPORTED_TARGET libpcre2-8)
+pkg_check_modules(utf8proc REQUIRED IMPORTED_TARGET libutf8proc)
+
+# TorchConfig.cmake sets global flags and pulls in protobuf; two libraries are all that is needed.
+find_library(TORCH_CPU_LIBRARY torch_cpu REQUIRED)
+find_library(C10_LIBRARY c10 REQUIRED)
+find_path(TORCH_INCLUDE_DIR ATen/ATen.h REQUIRED)
+add_library(Torch::cpu INTERFACE IMPORTED)
+target_link_libraries(Torch::cpu INTERFACE ${TORCH_CPU_LIBRARY} ${C10_LIBRARY})
+target_include_directories(
+  Torch::cpu INTERFACE ${TORCH_INCLUDE_DIR} ${TORCH_INCLUDE_DIR}/torch/csrc/api/include)

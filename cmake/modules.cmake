@@ -1,0 +1,34 @@
+add_compile_options(-Wall -Wextra -Wno-missing-field-initializers)
+add_compile_definitions(BITWRIGHT_VERSION="${PROJECT_VERSION}")
+
+# Lets `target` and its users write #include "folder/file.h" without seeing the rest of src/.
+function(bitwright_expose_headers target folder)
+  set(root ${PROJECT_BINARY_DIR}/include/${folder})
+  file(MAKE_DIRECTORY ${root})
+  file(CREATE_LINK ${PROJECT_SOURCE_DIR}/src/${folder} ${root}/${folder} SYMBOLIC)
+  target_include_directories(${target} PUBLIC ${root})
+endfunction()
+
+# Gives `target` LibTorch, through the one precompiled header that `model` owns.
+function(bitwright_use_torch target)
+  target_link_libraries(${target} PRIVATE Torch::cpu)
+  if(target STREQUAL "bitwright_model")
+    target_precompile_headers(${target} PRIVATE ${PROJECT_SOURCE_DIR}/src/model/torch.h)
+  else()
+    target_precompile_headers(${target} REUSE_FROM bitwright_model)
+  endif()
+endfunction()
+
+# Builds src/NAME as a static library. USES lists modules and libraries that its headers need.
+function(bitwright_module name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "TORCH" "" "USES;PRIVATE")
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/${name}/*.cpp)
+  add_library(bitwright_${name} STATIC ${sources})
+  bitwright_expose_headers(bitwright_${name} ${name})
+  list(TRANSFORM arg_USES PREPEND bitwright_ REGEX "^[a-z]+$")
+  target_link_libraries(bitwright_${name} PUBLIC ${arg_USES} PRIVATE ${arg_PRIVATE})
+  if(arg_TORCH)
+    bitwright_use_torch(bitwright_${name})
+  endif()
+  include(src/${name}/generated.cmake OPTIONAL)
+endfunction()

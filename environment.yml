@@ -1,0 +1,23 @@
+# Everything that building bitwright needs. `make build` installs it into .env/build.
+name: bitwright
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  - cxx-compiler >=1.10
+  - cmake >=3.28
+  - ninja >=1.11
+  - ccache >=4.8
+  - pkg-config
+  - libtorch >=2.11,<2.15 cpu*
+  - onednn >=3.6,<4 omp*
+  - libhwy >=1.2,<2
+  - cli11 >=2.4,<3
+  - nlohmann_json >=3.11,<4
+  - libcurl >=8,<9
+  - openssl >=3,<4
+  - pcre2 >=10.42,<11
+  - libutf8proc >=2.9,<3
+  - fmt >=11
+  - gtest >=1.14,<2
+  - gmock >=1.14,<2

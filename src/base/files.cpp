@@ -1,0 +1,99 @@
+#include "base/files.h"
+
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <system_error>
+
+#include "base/error.h"
+
+namespace bitwright {
+namespace {
+
+std::string last_error() { return std::generic_category().message(errno); }
+
+}  // namespace
+
+std::string read_text(const fs::path& path) {
+  const MappedFile file(path);
+  std::string_view text(reinterpret_cast<const char*>(file.bytes().data()), file.bytes().size());
+  if (text.starts_with("\xEF\xBB\xBF")) text.remove_prefix(3);
+  return std::string(text);
+}
+
+void write_text(const fs::path& path, std::string_view text) {
+  const fs::path partial = fmt::format("{}.{}.partial", path.string(), getpid());
+  try {
+    RandomAccessFile file(partial, 0);
+    file.write(0, std::as_bytes(std::span(text)));
+    file.sync();
+    fs::rename(partial, path);
+  } catch (...) {
+    std::error_code ignored;
+    fs::remove(partial, ignored);
+    throw;
+  }
+}
+
+MappedFile::MappedFile(const fs::path& path) {
+  std::error_code error;
+  const std::size_t size = fs::file_size(path, error);
+  if (error) refuse("cannot read {}: {}", path.string(), error.message());
+  if (size == 0) return;
+  const int descriptor = open(path.c_str(), O_RDONLY | O_CLOEXEC);
+  if (descriptor < 0) refuse("cannot read {}: {}", path.string(), last_error());
+  void* address = mmap(nullptr, size, PROT_READ, MAP_SHARED, descriptor, 0);
+  const std::string cause = last_error();
+  close(descriptor);
+  if (address == MAP_FAILED) fail("cannot map {}: {}", path.string(), cause);
+  bytes_ = {static_cast<const std::byte*>(address), size};
+}
+
+MappedFile::~MappedFile() {
+  if (!bytes_.empty()) munmap(const_cast<std::byte*>(bytes_.data()), bytes_.size());
+}
+
+void release_pages(std::span<const std::byte> mapped) {
+  static const auto page = static_cast<std::uintptr_t>(sysconf(_SC_PAGESIZE));
+  const std::size_t lead = reinterpret_cast<std::uintptr_t>(mapped.data()) % page;
+  madvise(const_cast<std::byte*>(mapped.data()) - lead, mapped.size() + lead, MADV_DONTNEED);
+}
+
+RandomAccessFile::RandomAccessFile(const fs::path& path, std::int64_t size)
+    : path_(path), descriptor_(open(path.c_str(), O_RDWR | O_CREAT | O_TRUNC | O_CLOEXEC, 0666)) {
+  if (descriptor_ < 0) fail("cannot create {}: {}", path.string(), last_error());
+  if (ftruncate(descriptor_, size) != 0) {
+    const std::string cause = last_error();
+    close(descriptor_);
+    fail("cannot write {}: {}", path.string(), cause);
+  }
+}
+
+RandomAccessFile::~RandomAccessFile() { close(descriptor_); }
+
+void RandomAccessFile::write(std::int64_t offset, std::span<const std::byte> bytes) {
+  while (!bytes.empty()) {
+    const ssize_t done = pwrite(descriptor_, bytes.data(), bytes.size(), offset);
+    if (done < 0) fail("cannot write {}: {}", path_.string(), last_error());
+    offset += done;
+    bytes = bytes.subspan(done);
+  }
+}
+
+void RandomAccessFile::read(std::int64_t offset, std::span<std::byte> bytes) const {
+  while (!bytes.empty()) {
+    const ssize_t done = pread(descriptor_, bytes.data(), bytes.size(), offset);
+    if (done < 0) fail("cannot read {}: {}", path_.string(), last_error());
+    if (done == 0) fail("cannot read {}: it ends early", path_.string());
+    offset += done;
+    bytes = bytes.subspan(done);
+  }
+}
+
+void RandomAccessFile::sync() {
+  if (fsync(descriptor_) != 0) fail("cannot write {}: {}", path_.string(), last_error());
+}
+
+}  // namespace bitwright

@@ -1,0 +1,15 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+
+namespace bitwright {
+
+/// Sets the size of the one OpenMP pool that our loops, LibTorch and oneDNN share.
+void set_thread_count(int threads);
+int thread_count();
+
+/// Runs `body` for each index below `count` on all threads, and rethrows the lowest index's error.
+void parallel_for(std::int64_t count, const std::function<void(std::int64_t)>& body);
+
+}  // namespace bitwright

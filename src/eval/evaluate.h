@@ -1,0 +1,45 @@
+#pragma once
+
+#include <map>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "base/progress.h"
+#include "base/windows.h"
+#include "codec/codec.h"
+#include "family/source.h"
+
+namespace bitwright {
+
+/// A model to compare with its source.
+struct Candidate {
+  const Weights* weights = nullptr;
+  std::map<Role, InputRounding> inputs;
+};
+
+/// How far a candidate's next-token distribution q is from the source's p, over all positions.
+struct Divergence {
+  double kl = 0;
+  double kl_error = 0;  ///< the standard error of `kl`
+  double kl_p99 = 0;
+  double top1 = 0;  ///< how often both pick the same token
+  double ear = 0;   ///< the mean of sum min(p, q)
+  double perplexity = 0;
+  double source_perplexity = 0;
+};
+
+struct Fidelity {
+  double hidden_error = 0;  ///< error energy over energy, of the last hidden state
+  std::optional<Divergence> divergence;  ///< absent if the model has no head
+};
+
+/// Runs the source and each candidate in float32. `work` is a folder for scratch files.
+std::vector<Fidelity> evaluate(const Source& source, std::span<const Candidate> candidates,
+                               const Windows& windows, const fs::path& work, Progress& progress);
+
+/// [tokens, vocabulary] in float32; the last hidden state if the model has no head.
+std::vector<float> compute_logits(const Architecture& architecture, const Candidate& model,
+                                  const Windows& windows, const fs::path& work);
+
+}  // namespace bitwright

@@ -1,0 +1,51 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+namespace bitwright {
+
+/// Rotary position embedding, in the half-split layout of transformers.
+struct Rope {
+  enum class Scaling : std::uint8_t { None, Linear, Llama3, Yarn };
+
+  double theta = 0;
+  Scaling scaling = Scaling::None;
+  double factor = 1;
+  std::int64_t original_context = 0;
+  double low_frequency_factor = 1;   ///< Llama3
+  double high_frequency_factor = 1;  ///< Llama3
+  double beta_fast = 32;             ///< Yarn
+  double beta_slow = 1;              ///< Yarn
+  bool truncate = true;              ///< Yarn: round the ramp's ends to whole dimensions
+  double attention_factor = 1;       ///< multiplies cosine and sine; resolved, also for Yarn
+};
+
+/// The angle that each of a head's `head_dim / 2` pairs turns by in one position, scaled.
+std::vector<double> rope_frequencies(const Rope& rope, std::int64_t head_dim);
+
+/// A decoder, with every default of its config resolved. Biases and query and key norms are there
+/// if their tensors are.
+struct Architecture {
+  std::string model_type;
+  int layers = 0;
+  std::int64_t vocabulary = 0;
+  std::int64_t hidden = 0;
+  std::int64_t intermediate = 0;
+  std::int64_t heads = 0;
+  std::int64_t kv_heads = 0;
+  std::int64_t head_dim = 0;
+  std::int64_t context = 0;
+  double norm_epsilon = 0;
+  Rope rope;
+  std::vector<std::int64_t> windows;  ///< the positions that each layer sees; 0 for all
+  bool tied = false;                  ///< the embedding is also the head, so kHead is absent
+  bool has_head = true;               ///< false for an encoder that ends at its final norm
+  double embedding_multiplier = 1;
+  double residual_multiplier = 1;
+  double attention_scale = 0;  ///< multiplies q . k
+  double logits_divisor = 1;
+};
+
+}  // namespace bitwright

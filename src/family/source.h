@@ -1,0 +1,47 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "base/files.h"
+#include "base/float_types.h"
+#include "family/architecture.h"
+#include "family/weights.h"
+#include <nlohmann/json_fwd.hpp>
+
+namespace bitwright {
+
+/// A tensor of the source. A fused one, such as gate with up, is one SourceTensor for each role.
+struct SourceTensor {
+  std::string name;  ///< as in the checkpoint; the parts of a fused tensor share it
+  Shape shape;
+  FloatType type = FloatType::BF16;
+  std::int64_t first_row = 0;  ///< where this part starts in the stored tensor
+};
+
+/// A checkpoint of a supported family, checked from its headers. `read` refuses a NaN or an
+/// infinity, with the tensor's name and the index.
+class Source : public Weights {
+ public:
+  explicit Source(const fs::path& folder);
+
+  [[nodiscard]] const fs::path& folder() const;
+  [[nodiscard]] const nlohmann::json& config() const;
+  [[nodiscard]] const Architecture& architecture() const;
+  [[nodiscard]] const std::map<Role, SourceTensor>& tensors() const;
+
+  /// The number of weights. A tied embedding counts once.
+  [[nodiscard]] std::int64_t parameters() const;
+
+  [[nodiscard]] bool has(Role role) const override;
+  [[nodiscard]] Shape shape(Role role) const override;
+  void read(Role role, std::int64_t first_row, std::span<float> values) const override;
+
+ private:
+  struct State;
+  std::shared_ptr<const State> state_;
+};
+
+}  // namespace bitwright

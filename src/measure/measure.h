@@ -1,0 +1,37 @@
+#pragma once
+
+#include <map>
+#include <vector>
+
+#include "base/progress.h"
+#include "base/windows.h"
+#include "codec/codec.h"
+#include "family/source.h"
+#include "round/method.h"
+
+namespace bitwright {
+
+/// The codecs to score for each matrix.
+using Menus = std::map<Role, std::vector<Codec>>;
+
+/// The damage of each codec, in its menu's order. Infinite where the codec cannot hold the matrix.
+using Damage = std::map<Role, std::vector<double>>;
+
+/// Predicts the KL that each codec adds, and leaves what round_calibrated needs in `work`.
+/// With empty `menus` and `scoring` it does only the latter.
+Damage measure_fisher(const Source& source, const Menus& menus, const Windows& statistics,
+                      const Windows& scoring, const Method& method, const fs::path& work,
+                      Progress& progress);
+
+/// Energies of a matrix's output over the calibration tokens. Sum them over a unit, then divide.
+struct OutputError {
+  double output = 0;
+  std::vector<double> error;  ///< for each codec of the menu, with its rounding of the inputs
+};
+
+/// The relative-mse score, from one forward pass.
+std::map<Role, OutputError> measure_output_error(const Source& source, const Menus& menus,
+                                                 const Windows& windows, const fs::path& work,
+                                                 Progress& progress);
+
+}  // namespace bitwright

@@ -1,0 +1,52 @@
+#pragma once
+
+#include <map>
+#include <span>
+#include <vector>
+
+#include "base/progress.h"
+#include "base/windows.h"
+#include "codec/quantized.h"
+#include "family/source.h"
+#include "round/method.h"
+
+namespace bitwright {
+
+/// Where rounded tensors go. The members mean what those of a target's Writer mean.
+class TensorSink {
+ public:
+  virtual ~TensorSink() = default;
+
+  [[nodiscard]] virtual FloatType float_type(Role role) const = 0;
+  virtual void write_rows(Role role, std::int64_t first_row, const Quantized& rows) = 0;
+  virtual void write_floats(Role role, std::span<const float> values) = 0;
+  virtual void write_input_range(Role role, float largest) = 0;
+  virtual void write_cache_range(int layer, float largest_key, float largest_value) = 0;
+};
+
+/// The codecs to round to.
+struct RoundingPlan {
+  std::map<Role, Codec> codecs;
+  std::vector<std::vector<Role>> units;  ///< matrices that share a global scale, if they have one
+};
+
+/// Sums over one matrix's weights w and their decoded values q, in the source's basis.
+struct WeightError {
+  double source = 0;   ///< sum of w^2
+  double decoded = 0;  ///< sum of q^2
+  double error = 0;    ///< sum of (w - q)^2
+};
+
+using WeightErrors = std::map<Role, WeightError>;
+
+/// Sends every tensor to `sink` with no model pass. `rounding` is Nearest or Search.
+WeightErrors round_data_free(const Source& source, const RoundingPlan& plan, Rounding rounding,
+                             TensorSink& sink, Progress& progress);
+
+/// Sends every tensor and range to `sink`, for any method.rounding. `work` is the folder that
+/// measure_fisher filled from the same `statistics` and `method`.
+WeightErrors round_calibrated(const Source& source, const RoundingPlan& plan,
+                              const Windows& statistics, const Method& method, const fs::path& work,
+                              TensorSink& sink, Progress& progress);
+
+}  // namespace bitwright

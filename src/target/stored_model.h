@@ -1,0 +1,44 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "codec/codec.h"
+#include "family/source.h"
+
+namespace bitwright {
+
+/// A model that any tool wrote, decoded on demand as its runtime would decode it.
+class StoredModel : public Weights {
+ public:
+  /// The bytes of its weight files.
+  [[nodiscard]] virtual std::int64_t bytes() const = 0;
+
+  /// How the runtime rounds each matrix's inputs; absent where it does not.
+  [[nodiscard]] virtual std::map<Role, InputRounding> input_roundings() const { return {}; }
+};
+
+/// Opens a GGUF file, or a folder that holds a GGUF, MLX, compressed-tensors or float model.
+/// Refuses one whose tensors are not those of `source`. It may store a head that `source` ties.
+std::unique_ptr<StoredModel> open_stored_model(const fs::path& path, const Source& source);
+
+struct TensorSummary {
+  std::string name;
+  std::string type;                 ///< a codec's name
+  std::vector<std::int64_t> shape;  ///< of the decoded tensor, outermost first
+  std::int64_t bytes = 0;           ///< with its scales
+};
+
+struct ModelSummary {
+  std::string format;  ///< "gguf", "mlx", "compressed-tensors" or "safetensors"
+  std::string architecture;
+  std::int64_t bytes = 0;
+  std::vector<TensorSummary> tensors;
+};
+
+/// Describes the same kinds of path from headers alone, for any architecture.
+ModelSummary summarize_model(const fs::path& path);
+
+}  // namespace bitwright

@@ -1,0 +1,91 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/progress.h"
+#include "codec/quantized.h"
+#include "family/source.h"
+
+namespace bitwright {
+
+enum class Format : std::uint8_t { Gguf, Mlx, CompressedTensors };
+
+/// The codec of every matrix (see is_matrix) in the source.
+using Assignment = std::map<Role, Codec>;
+
+struct TargetOptions {
+  Format format = Format::Gguf;
+  std::string model_name;          ///< for metadata; never a local path
+  std::string file_name;           ///< GGUF: the name of the file within the folder
+  std::optional<FloatType> dtype;  ///< MLX: the one float type; by default the source's, or BF16
+  std::string runtime;             ///< whose limits apply; empty for the format's usual runtime
+  int tensor_parallel = 1;
+  bool fp8_cache = false;
+};
+
+/// Streams tensors to their final places, in any order, from one thread.
+class Writer {
+ public:
+  virtual ~Writer() = default;
+
+  /// Rows of a matrix from `first_row` on, which is a multiple of 128, in the source's order.
+  virtual void write_rows(Role role, std::int64_t first_row, const Quantized& rows) = 0;
+
+  /// A tensor that is not a matrix: a norm or a bias.
+  virtual void write_floats(Role role, std::span<const float> values) = 0;
+
+  /// The largest magnitudes that calibration saw, for formats that store static scales.
+  virtual void write_input_range(Role /*role*/, float /*largest*/) {}
+  virtual void write_cache_range(int /*layer*/, float /*largest_key*/, float /*largest_value*/) {}
+
+  /// Writes the config and side files, and flushes. Fails if any tensor was left out.
+  virtual void finish() = 0;
+};
+
+/// One output format, for one source.
+class Target {
+ public:
+  virtual ~Target() = default;
+
+  /// The codec with this name, in any letter case. Throws InputError that lists the names.
+  [[nodiscard]] virtual Codec codec(std::string_view name) const = 0;
+
+  /// The format's usual codec for `--bits` and `--group-size`. Throws InputError if it has none.
+  [[nodiscard]] virtual Codec codec_for_bits(int bits, std::optional<int> group) const = 0;
+
+  /// What the planner chooses from when the user gives no types. Ends with a float codec.
+  [[nodiscard]] virtual std::vector<Codec> default_menu() const = 0;
+
+  /// Every matrix, in sets that the runtime fuses and that therefore share a codec.
+  [[nodiscard]] virtual std::vector<std::vector<Role>> units() const = 0;
+
+  /// Whether the runtime loads this matrix in this codec. Always true for the menu's float codec.
+  [[nodiscard]] virtual bool accepts(Role role, const Codec& codec) const = 0;
+
+  /// The stored bytes of one matrix, with its scales and padding.
+  [[nodiscard]] virtual std::int64_t matrix_bytes(Role role, const Codec& codec) const = 0;
+
+  /// The exact size of the weight files. The part beyond the sum of matrix_bytes varies a little
+  /// with the assignment.
+  [[nodiscard]] virtual std::int64_t file_bytes(const Assignment& assignment) const = 0;
+
+  /// How write_floats stores this tensor.
+  [[nodiscard]] virtual FloatType float_type(Role role) const = 0;
+
+  /// Starts writing into an empty folder.
+  [[nodiscard]] virtual std::unique_ptr<Writer> create(const fs::path& folder,
+                                                       const Assignment& assignment) const = 0;
+};
+
+/// Refuses at once a source that the format cannot hold or that its runtime would run wrongly.
+/// `source` must outlive the target.
+std::unique_ptr<Target> make_target(const Source& source, const TargetOptions& options,
+                                    Progress& progress);
+
+}  // namespace bitwright

@@ -1,0 +1,31 @@
+find_package(GTest REQUIRED)
+include(GoogleTest)
+
+# One test program a module, from unit/MODULE/*.cpp.
+set(torch_modules model round measure eval)
+file(GLOB folders CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/unit unit/*)
+foreach(module IN LISTS folders)
+  file(GLOB sources CONFIGURE_DEPENDS unit/${module}/*.cpp)
+  if(NOT TARGET bitwright_${module} OR NOT sources)
+    continue()
+  endif()
+  add_executable(${module}_test ${sources})
+  target_include_directories(${module}_test PRIVATE unit)
+  target_compile_definitions(
+    ${module}_test PRIVATE BITWRIGHT_FIXTURES="${CMAKE_CURRENT_SOURCE_DIR}/fixtures")
+  target_link_libraries(
+    ${module}_test PRIVATE bitwright_${module} GTest::gmock GTest::gtest_main hwy::hwy)
+  if(module IN_LIST torch_modules)
+    bitwright_use_torch(${module}_test)
+  endif()
+  gtest_discover_tests(${module}_test DISCOVERY_MODE PRE_TEST)
+endforeach()
+
+# Programs that show internal results to the Python tests: probes/MODULE_probe.cpp.
+file(GLOB probes CONFIGURE_DEPENDS probes/*_probe.cpp)
+foreach(source IN LISTS probes)
+  cmake_path(GET source STEM probe)
+  string(REPLACE "_probe" "" module ${probe})
+  add_executable(${probe} ${source})
+  target_link_libraries(${probe} PRIVATE bitwright_${module})
+endforeach()
