@@ -1,0 +1,43 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <string_view>
+
+#include "codec/quantized.h"
+
+namespace bitwright {
+
+/// One of ggml's tensor types, whether or not we have a codec for it.
+struct GgmlType {
+  std::uint32_t id = 0;
+  std::string_view name;  ///< the codec's name, where there is one
+  int block = 1;          ///< weights
+  int block_bytes = 0;
+
+  /// The bytes of a whole number of blocks.
+  [[nodiscard]] std::int64_t bytes(std::int64_t weights) const {
+    return weights / block * block_bytes;
+  }
+};
+
+/// Null for an id that ggml does not have.
+const GgmlType* find_ggml_type(std::uint32_t id);
+
+/// Every codec that we pack and decode: block types from small to large, then floats.
+std::span<const Codec> ggml_codecs();
+
+/// By name, in any letter case. Null if there is none.
+const Codec* find_ggml_codec(std::string_view name);
+
+/// The type that stores one of ggml_codecs().
+const GgmlType& ggml_type(const Codec& codec);
+
+/// Fills `bytes`, which has exactly the size of the blocks, on all threads.
+void pack_ggml(const Quantized& quantized, std::span<std::byte> bytes);
+
+/// Decodes whole blocks on all threads, bit for bit as ggml does. Any bytes are valid.
+void decode_ggml(const Codec& codec, std::span<const std::byte> bytes, std::span<float> weights);
+
+}  // namespace bitwright
