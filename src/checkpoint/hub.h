@@ -1,0 +1,19 @@
+#pragma once
+
+#include <string_view>
+
+#include "base/files.h"
+#include "base/progress.h"
+
+namespace bitwright {
+
+/// The folder that holds a model. An existing folder is returned as it is. A Hub name,
+/// OWNER/NAME[@REVISION], is downloaded into the cache that huggingface_hub uses, unless it is
+/// there already; only the files that quantizing needs are fetched.
+///
+/// Honours HF_HOME, HF_HUB_CACHE, HF_ENDPOINT, HF_TOKEN, HF_TOKEN_PATH, HF_HUB_OFFLINE and
+/// HF_HUB_DOWNLOAD_TIMEOUT. A model that does not exist or is not open to the user is an
+/// InputError; a network that keeps failing is not.
+fs::path resolve_model(std::string_view folder_or_name, Progress& progress);
+
+}  // namespace bitwright
