@@ -59,6 +59,10 @@ class Target {
   /// The format's usual codec for `--bits` and `--group-size`. Throws InputError if it has none.
   [[nodiscard]] virtual Codec codec_for_bits(int bits, std::optional<int> group) const = 0;
 
+  /// The codec of a `--scheme` such as W4A16, for the matrices of scheme_covers. Throws InputError
+  /// if the name is unknown or, as here, the format has no schemes.
+  [[nodiscard]] virtual Codec codec_for_scheme(std::string_view name) const;
+
   /// What the planner chooses from when the user gives no types. Ends with a float codec.
   [[nodiscard]] virtual std::vector<Codec> default_menu() const = 0;
 
@@ -75,6 +79,9 @@ class Target {
   /// with the assignment.
   [[nodiscard]] virtual std::int64_t file_bytes(const Assignment& assignment) const = 0;
 
+  /// Whether the writer needs write_input_range or write_cache_range, and hence calibration.
+  [[nodiscard]] virtual bool needs_ranges(const Assignment& /*assignment*/) const { return false; }
+
   /// How write_floats stores this tensor.
   [[nodiscard]] virtual FloatType float_type(Role role) const = 0;
 
@@ -82,6 +89,9 @@ class Target {
   [[nodiscard]] virtual std::unique_ptr<Writer> create(const fs::path& folder,
                                                        const Assignment& assignment) const = 0;
 };
+
+/// Whether a `--scheme` applies to this matrix. By convention the embedding and head stay float.
+constexpr bool scheme_covers(Role role) { return role.layer >= 0; }
 
 /// Refuses at once a source that the format cannot hold or that its runtime would run wrongly.
 /// `source` must outlive the target.
