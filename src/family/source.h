@@ -2,6 +2,7 @@
 
 #include <map>
 #include <memory>
+#include <nlohmann/json_fwd.hpp>
 #include <string>
 #include <vector>
 
@@ -9,7 +10,6 @@
 #include "base/float_types.h"
 #include "family/architecture.h"
 #include "family/weights.h"
-#include <nlohmann/json_fwd.hpp>
 
 namespace bitwright {
 
@@ -28,12 +28,19 @@ class Source : public Weights {
   explicit Source(const fs::path& folder);
 
   [[nodiscard]] const fs::path& folder() const;
+
+  /// The decoder's config: config.json, or its `text_config`. `tie_word_embeddings` is always
+  /// there, and agrees with the tensors.
   [[nodiscard]] const nlohmann::json& config() const;
+
   [[nodiscard]] const Architecture& architecture() const;
   [[nodiscard]] const std::map<Role, SourceTensor>& tensors() const;
 
   /// The number of weights. A tied embedding counts once.
   [[nodiscard]] std::int64_t parameters() const;
+
+  /// What was assumed or passed over in reading it, for the user to hear.
+  [[nodiscard]] const std::vector<std::string>& warnings() const;
 
   [[nodiscard]] bool has(Role role) const override;
   [[nodiscard]] Shape shape(Role role) const override;

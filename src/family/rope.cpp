@@ -1,0 +1,145 @@
+#include "family/rope.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cmath>
+#include <numbers>
+
+namespace bitwright {
+namespace {
+
+constexpr double kDefaultTheta = 10000;
+constexpr double kTurn = 2 * std::numbers::pi;
+
+double required(const Config& scaling, std::string_view key) {
+  const auto value = scaling.positive(key);
+  if (!value) scaling.reject(fmt::format("{} is missing", key));
+  return *value;
+}
+
+double read_theta(const Config& config, const Config& scaling) {
+  auto theta = scaling.positive("rope_theta");
+  if (!theta) theta = config.positive("rope_theta");
+  if (theta) {
+    if (*theta <= 1) config.reject("rope_theta must be above 1");
+    return *theta;
+  }
+  const auto hidden = config.object("rope_parameters");
+  if (hidden && hidden->mentions("rope_theta")) {
+    config.reject("rope_scaling hides the rope_theta in rope_parameters; merge the two objects");
+  }
+  config.warn(
+      fmt::format("the config gives no rope_theta; using {}, as transformers does", kDefaultTheta));
+  return kDefaultTheta;
+}
+
+void read_llama3(const Config& scaling, Rope& rope) {
+  rope.scaling = Rope::Scaling::Llama3;
+  rope.factor = required(scaling, "factor");
+  rope.low_frequency_factor = required(scaling, "low_freq_factor");
+  rope.high_frequency_factor = required(scaling, "high_freq_factor");
+  if (rope.high_frequency_factor <= rope.low_frequency_factor) {
+    scaling.reject("high_freq_factor must be above low_freq_factor");
+  }
+}
+
+double yarn_attention_factor(const Config& scaling, double factor) {
+  if (const auto given = scaling.positive("attention_factor")) return *given;
+  const auto gain = [&](double weight) {
+    return 1 + 0.1 * weight * std::log(std::max(factor, 1.0));
+  };
+  const double own = scaling.number("mscale").value_or(0);
+  const double shared = scaling.number("mscale_all_dim").value_or(0);
+  if (own < 0 || shared < 0) scaling.reject("mscale and mscale_all_dim must not be negative");
+  return own > 0 && shared > 0 ? gain(own) / gain(shared) : gain(1);
+}
+
+void read_yarn(const Config& scaling, std::int64_t context, Rope& rope) {
+  rope.scaling = Rope::Scaling::Yarn;
+  rope.factor = scaling.positive("factor").value_or(static_cast<double>(context) /
+                                                    static_cast<double>(rope.original_context));
+  rope.beta_fast = scaling.positive("beta_fast").value_or(rope.beta_fast);
+  rope.beta_slow = scaling.positive("beta_slow").value_or(rope.beta_slow);
+  rope.truncate = scaling.flag("truncate").value_or(rope.truncate);
+  rope.attention_factor = yarn_attention_factor(scaling, rope.factor);
+}
+
+void read_scaling(const Config& config, const Config& scaling, std::int64_t context, Rope& rope) {
+  if (scaling.mentions("full_attention") || scaling.mentions("sliding_attention")) {
+    scaling.reject("rope that differs by layer type is not supported");
+  }
+  const std::string type =
+      scaling.text("rope_type").value_or(scaling.text("type").value_or("default"));
+  if (type == "default") return;
+  constexpr std::string_view kOriginal = "original_max_position_embeddings";
+  rope.original_context =
+      config.count(kOriginal).value_or(scaling.count(kOriginal).value_or(context));
+  if (type == "linear") {
+    rope.scaling = Rope::Scaling::Linear;
+    rope.factor = required(scaling, "factor");
+  } else if (type == "llama3") {
+    read_llama3(scaling, rope);
+  } else if (type == "yarn") {
+    read_yarn(scaling, context, rope);
+  } else {
+    scaling.reject(fmt::format(
+        "rope of type {:?} is not supported; default, linear, llama3 and yarn are", type));
+  }
+}
+
+// Llama 3 slows the pairs that turn few times within the original context.
+double llama3_slowed_share(const Rope& rope, double frequency) {
+  const double turns = static_cast<double>(rope.original_context) * frequency / kTurn;
+  return (rope.high_frequency_factor - turns) /
+         (rope.high_frequency_factor - rope.low_frequency_factor);
+}
+
+// YaRN ramps by index, from the pair that turns beta_fast times to the one that turns beta_slow.
+double yarn_slowed_share(const Rope& rope, double pair, double head_dim) {
+  const auto pair_turning = [&](double turns) {
+    return head_dim * std::log(static_cast<double>(rope.original_context) / (turns * kTurn)) /
+           (2 * std::log(rope.theta));
+  };
+  double low = pair_turning(rope.beta_fast);
+  double high = pair_turning(rope.beta_slow);
+  low = std::max(rope.truncate ? std::floor(low) : low, 0.0);
+  high = std::min(rope.truncate ? std::ceil(high) : high, head_dim - 1);
+  return (pair - low) / (high == low ? 0.001 : high - low);
+}
+
+}  // namespace
+
+Rope read_rope(const Config& config, std::int64_t context) {
+  auto scaling = config.object("rope_scaling");
+  if (!scaling) scaling = config.object("rope_parameters");
+  for (const Config& place : {config, scaling.value_or(config)}) {
+    if (place.number("partial_rotary_factor").value_or(1) != 1) {
+      place.reject("a partial_rotary_factor other than 1 is not supported");
+    }
+  }
+  Rope rope;
+  if (scaling) read_scaling(config, *scaling, context, rope);
+  rope.theta = read_theta(config, scaling.value_or(config));
+  return rope;
+}
+
+std::vector<double> rope_frequencies(const Rope& rope, std::int64_t head_dim) {
+  const auto width = static_cast<double>(head_dim);
+  std::vector<double> frequencies(head_dim / 2);
+  for (std::size_t i = 0; i < frequencies.size(); ++i) {
+    const auto pair = static_cast<double>(i);
+    const double plain = std::pow(rope.theta, -2 * pair / width);
+    double slowed = 0;  // how far this pair goes from its plain frequency to plain / factor
+    switch (rope.scaling) {
+      case Rope::Scaling::None: break;
+      case Rope::Scaling::Linear: slowed = 1; break;
+      case Rope::Scaling::Llama3: slowed = llama3_slowed_share(rope, plain); break;
+      case Rope::Scaling::Yarn: slowed = yarn_slowed_share(rope, pair, width); break;
+    }
+    frequencies[i] = std::lerp(plain, plain / rope.factor, std::clamp(slowed, 0.0, 1.0));
+  }
+  return frequencies;
+}
+
+}  // namespace bitwright
