@@ -12,13 +12,15 @@ struct RowFeedback;
 
 /// Everything but the weights that decides how they are rounded. The default is stock rounding.
 struct EncodeOptions {
-  bool search = false;  ///< search each group's grid, instead of spanning its range
-  std::span<const float> importance;        ///< a weight for each column's error; empty if equal
+  bool search = false;                ///< search each group's grid, instead of spanning its range
+  std::span<const float> importance;  ///< a weight for each column's error; empty if equal
   const ColumnFeedback* columns = nullptr;  ///< error feedback along each row
   const RowFeedback* rows = nullptr;        ///< error feedback between tiles of rows
   bool refit = false;                       ///< needs `columns`
   float largest = 0;  ///< the largest magnitude that shares a global scale; 0 for these weights'
 };
+
+float largest_magnitude(std::span<const float> values);
 
 /// Rounds a row-major matrix on all threads. The result does not depend on their number.
 /// Throws InputError if a scale overflows its stored type.

@@ -1,0 +1,28 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <vector>
+
+namespace bitwright {
+
+/// How a row's columns make up for each other's errors under the input statistics H. With H's axes
+/// in `order`, H = (I + F)^T D (I + F) for a diagonal D and a strictly lower triangular F.
+struct ColumnFeedback {
+  std::span<const std::int32_t> order;  ///< the column that each step rounds
+  const float* feedback = nullptr;      ///< F, [steps][steps]
+  const float* hessian = nullptr;       ///< H in the matrix's own order; needed only to refit
+};
+
+/// The same between tiles of rows, under the output statistics G. Blocks are independent.
+struct RowFeedback {
+  struct Block {
+    std::vector<std::int32_t> order;  ///< rows of the matrix; each 16 in turn make a tile
+    /// [tiles][order.size()][16]: the share of each earlier row's error that a tile's row takes on
+    std::vector<float> feedback;
+  };
+
+  std::vector<Block> blocks;
+};
+
+}  // namespace bitwright

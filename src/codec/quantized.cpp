@@ -1,0 +1,48 @@
+#include "codec/quantized.h"
+
+#include <algorithm>
+#include <array>
+
+#include "base/parallel.h"
+
+namespace bitwright {
+namespace {
+
+template <class LevelOf>
+void decode_rows(const Quantized& quantized, std::span<float> weights, LevelOf level_of) {
+  constexpr std::int64_t kRowsInTask = 64;
+  const std::int64_t cols = quantized.cols;
+  const std::int64_t width = quantized.codec.group_width(cols);
+  const std::int64_t groups = quantized.codec.groups_in_row(cols);
+  parallel_for((quantized.rows + kRowsInTask - 1) / kRowsInTask, [&](std::int64_t task) {
+    const std::int64_t end = std::min(quantized.rows, (task + 1) * kRowsInTask);
+    for (std::int64_t row = task * kRowsInTask; row < end; ++row) {
+      for (std::int64_t group = 0; group < groups; ++group) {
+        const float scale = quantized.scales[row * groups + group];
+        const float offset = quantized.offsets[row * groups + group];
+        const std::int64_t first = row * cols + group * width;
+        const std::uint8_t* codes = &quantized.codes[first];
+        std::transform(codes, codes + std::min(width, cols - group * width), &weights[first],
+                       [=](std::uint8_t code) { return scale * level_of(code) + offset; });
+      }
+    }
+  });
+}
+
+}  // namespace
+
+void decode(const Quantized& quantized, std::span<float> weights) {
+  const Levels& levels = quantized.codec.levels;
+  if (quantized.codec.plain) {
+    std::ranges::copy(quantized.values, weights.begin());
+  } else if (levels.kind == Levels::Kind::Integer) {
+    decode_rows(quantized, weights, [low = levels.low](int code) { return low + code; });
+  } else {
+    std::array<float, 256> table{};
+    for (int code = 0; code < 256; ++code) table[code] = from_e4m3(code);
+    std::ranges::copy(levels.table, table.begin());
+    decode_rows(quantized, weights, [&](int code) { return table[code]; });
+  }
+}
+
+}  // namespace bitwright
