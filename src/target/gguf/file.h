@@ -1,0 +1,43 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "base/files.h"
+#include "target/gguf/header.h"
+
+namespace bitwright::gguf {
+
+/// Limits, far above real files.
+inline constexpr std::uint64_t kMaxKeys = 1 << 16;
+inline constexpr std::uint64_t kMaxTensors = 1 << 20;  ///< in each part
+inline constexpr std::uint64_t kMaxNameBytes = 1024;
+inline constexpr std::uint64_t kMaxWeights = std::uint64_t{1} << 48;  ///< in each tensor
+
+/// A value that has been checked to lie within the file, but not decoded.
+struct Value {
+  ValueType type = ValueType::U8;
+  std::span<const std::byte> bytes;  ///< all that follows the type
+};
+
+struct StoredTensor {
+  TensorRecord record;
+  std::span<const std::byte> bytes;
+};
+
+/// A mapped GGUF file, or all the parts of a split one.
+struct File {
+  std::vector<std::unique_ptr<MappedFile>> parts;
+  std::map<std::string, Value, std::less<>> values;  ///< those of the first part
+  std::string architecture;                          ///< empty if the file names none
+  std::vector<StoredTensor> tensors;                 ///< their names are distinct
+
+  [[nodiscard]] std::int64_t bytes() const;
+};
+
+/// Throws InputError, naming the file and the fault, unless every tensor has bytes of its own.
+File open_file(const fs::path& path);
+
+}  // namespace bitwright::gguf

@@ -1,0 +1,91 @@
+#include "target/gguf/metadata.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <set>
+
+#include "target/gguf/rope.h"
+
+namespace bitwright::gguf {
+namespace {
+
+struct Preset {
+  std::int64_t id;
+  std::string_view codec;
+  double bits;  // a weight, over a typical model
+};
+
+// Where a codec has several, they are its _S, _M and _L.
+constexpr auto kPresets = std::to_array<Preset>({
+    {10, "Q2_K", 2.9},   {11, "Q3_K", 3.45}, {12, "Q3_K", 3.9},  {13, "Q3_K", 4.25},
+    {30, "IQ4_XS", 4.3}, {14, "Q4_K", 4.55}, {15, "Q4_K", 4.85}, {25, "IQ4_NL", 4.55},
+    {2, "Q4_0", 4.55},   {3, "Q4_1", 5},     {16, "Q5_K", 5.5},  {17, "Q5_K", 5.7},
+    {8, "Q5_0", 5.5},    {9, "Q5_1", 6},     {18, "Q6_K", 6.55}, {7, "Q8_0", 8.5},
+    {1, "f16", 16},      {32, "bf16", 16},   {0, "f32", 32},
+});
+
+// None of our graphs has a sliding window, but within the narrowest one there is no difference.
+std::int64_t faithful_context(const Architecture& model, Progress& progress) {
+  std::int64_t context = model.context;
+  for (const std::int64_t window : model.windows) {
+    if (window > 0) context = std::min(context, window);
+  }
+  if (context < model.context) {
+    progress.warn(fmt::format(
+        "llama.cpp ignores this model's sliding window, so the file's context length is {}, not "
+        "{}; with a longer context its output differs from the source's",
+        context, model.context));
+  }
+  return context;
+}
+
+}  // namespace
+
+Metadata model_metadata(const Graph& graph, const Architecture& model, std::string_view name,
+                        Progress& progress) {
+  const auto key = [&](std::string_view rest) { return fmt::format("{}.{}", graph.name, rest); };
+  Metadata metadata;
+  metadata.add_text("general.architecture", graph.name);
+  metadata.add_text("general.type", "model");
+  if (!name.empty()) metadata.add_text("general.name", name);
+  metadata.add_count("general.quantization_version", 2);
+  metadata.add_count(key("block_count"), model.layers);
+  metadata.add_count(key("context_length"), faithful_context(model, progress));
+  metadata.add_count(key("vocab_size"), model.vocabulary);
+  metadata.add_count(key("embedding_length"), model.hidden);
+  metadata.add_count(key("feed_forward_length"), model.intermediate);
+  metadata.add_count(key("attention.head_count"), model.heads);
+  metadata.add_count(key("attention.head_count_kv"), model.kv_heads);
+  metadata.add_count(key("attention.key_length"), model.head_dim);
+  metadata.add_count(key("attention.value_length"), model.head_dim);
+  metadata.add_real(key("attention.layer_norm_rms_epsilon"), model.norm_epsilon);
+  if (graph.multipliers) {
+    metadata.add_real(key("attention.scale"), model.attention_scale);
+    metadata.add_real(key("embedding_scale"), model.embedding_multiplier);
+    metadata.add_real(key("residual_scale"), model.residual_multiplier);
+    metadata.add_real(key("logit_scale"), model.logits_divisor);
+  }
+  add_rope(metadata, graph.name, model);
+  return metadata;
+}
+
+std::int64_t file_type(const Source& source, const Assignment& assignment) {
+  std::set<std::string_view> used;
+  std::int64_t weights = 0;
+  std::int64_t bytes = 0;
+  for (const auto& [role, codec] : assignment) {
+    used.insert(codec.name);
+    weights += source.shape(role).size();
+    bytes += ggml_type(codec).bytes(source.shape(role).size());
+  }
+  const double bits = 8 * static_cast<double>(bytes) / static_cast<double>(weights);
+  const auto distance = [&](const Preset& preset) {
+    return std::pair(!used.contains(preset.codec), std::abs(preset.bits - bits));
+  };
+  return std::ranges::min(kPresets, {}, distance).id;
+}
+
+}  // namespace bitwright::gguf

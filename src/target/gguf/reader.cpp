@@ -1,0 +1,139 @@
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <cmath>
+
+#include "base/error.h"
+#include "target/gguf/file.h"
+#include "target/gguf/gguf.h"
+#include "target/gguf/graph.h"
+#include "target/gguf/rope.h"
+
+namespace bitwright {
+namespace gguf {
+namespace {
+
+struct Entry {
+  const StoredTensor* tensor = nullptr;
+  const Codec* codec = nullptr;
+  Shape shape;
+  RowOrder order;
+};
+
+class GgufModel : public StoredModel {
+ public:
+  GgufModel(const fs::path& path, const Source& source)
+      : path_(path.string()), file_(open_file(path)) {
+    const Graph* graph = find_graph(file_.architecture);
+    if (graph == nullptr) {
+      refuse("{} has the architecture {:?}, so it was not made from this {} model", path_,
+             file_.architecture, source.architecture().model_type);
+    }
+    std::map<std::string, Role> roles{{tensor_name(kHead), kHead}};
+    for (const auto& [role, tensor] : source.tensors()) roles.emplace(tensor_name(role), role);
+    for (const StoredTensor& tensor : file_.tensors) {
+      const std::string& name = tensor.record.name;
+      if (name == kRopeDivisorsName) continue;
+      const auto found = roles.find(name);
+      if (found == roles.end()) mismatch(fmt::format("it has {}, and the source does not", name));
+      add(found->second, tensor, *graph, source);
+    }
+    for (const auto& [role, tensor] : source.tensors()) {
+      if (!entries_.contains(role)) mismatch("it lacks " + tensor_name(role));
+    }
+  }
+
+  [[nodiscard]] std::int64_t bytes() const override { return file_.bytes(); }
+  [[nodiscard]] bool has(Role role) const override { return entries_.contains(role); }
+  [[nodiscard]] Shape shape(Role role) const override { return entries_.at(role).shape; }
+
+  void read(Role role, std::int64_t first_row, std::span<float> values) const override {
+    const Entry& entry = entries_.at(role);
+    const std::int64_t rows = std::ssize(values) / entry.shape.cols;
+    if (first_row < 0 || first_row + rows > entry.shape.rows ||
+        rows * entry.shape.cols != std::ssize(values)) {
+      fail("{} values from row {} are not rows of {}", values.size(), first_row, to_string(role));
+    }
+    if (is_matrix(role)) {
+      read_matrix(entry, first_row, rows, values);
+    } else {
+      read_vector(entry, values);
+    }
+    release_pages(entry.tensor->bytes);
+    const auto bad =
+        std::ranges::find_if(values, [](float value) { return !std::isfinite(value); });
+    if (bad != values.end()) {
+      refuse("{} is damaged: {} holds {} at index {}", path_, entry.tensor->record.name, *bad,
+             first_row * entry.shape.cols + (bad - values.begin()));
+    }
+  }
+
+ private:
+  [[noreturn]] void mismatch(std::string_view fault) const {
+    refuse("{} was not made from this model: {}", path_, fault);
+  }
+
+  void add(Role role, const StoredTensor& tensor, const Graph& graph, const Source& source) {
+    const TensorRecord& record = tensor.record;
+    const Shape shape = source.shape(source.has(role) ? role : kEmbedding);  // a head that it ties
+    if (const auto expected = stored_shape(role, shape); record.shape != expected) {
+      mismatch(fmt::format("{} is {}, not {}", record.name, record.shape, expected));
+    }
+    const Codec* codec = find_ggml_codec(record.type.name);
+    if (codec == nullptr) {
+      refuse(
+          "{} stores {} as {}, which bitwright cannot decode. Convert it first with "
+          "`llama-quantize --allow-requantize FILE COPY F32`",
+          path_, record.name, record.type.name);
+    }
+    entries_[role] = {.tensor = &tensor,
+                      .codec = codec,
+                      .shape = shape,
+                      .order = {graph, source.architecture(), role}};
+  }
+
+  static void read_matrix(const Entry& entry, std::int64_t first_row, std::int64_t rows,
+                          std::span<float> values) {
+    const std::int64_t width = entry.tensor->record.row_bytes();
+    const std::int64_t run = entry.order.run(rows);
+    std::vector<std::byte> ordered(rows * width);
+    for (std::int64_t row = 0; row < rows; row += run) {
+      const auto stored =
+          entry.tensor->bytes.subspan(entry.order(first_row + row) * width, run * width);
+      std::ranges::copy(stored, ordered.begin() + row * width);
+    }
+    decode_ggml(*entry.codec, ordered, values);
+  }
+
+  static void read_vector(const Entry& entry, std::span<float> values) {
+    std::vector<float> stored(entry.shape.size());
+    decode_ggml(*entry.codec, entry.tensor->bytes, stored);
+    for (std::int64_t i = 0; i < std::ssize(values); ++i) values[i] = stored[entry.order(i)];
+  }
+
+  std::string path_;
+  File file_;
+  std::map<Role, Entry> entries_;
+};
+
+}  // namespace
+}  // namespace gguf
+
+std::unique_ptr<StoredModel> open_gguf_model(const fs::path& file, const Source& source) {
+  return std::make_unique<gguf::GgufModel>(file, source);
+}
+
+ModelSummary summarize_gguf(const fs::path& file) {
+  const gguf::File opened = gguf::open_file(file);
+  ModelSummary summary{
+      .format = "gguf", .architecture = opened.architecture, .bytes = opened.bytes()};
+  for (const auto& [record, bytes] : opened.tensors) {
+    summary.tensors.push_back({.name = record.name,
+                               .type = std::string(record.type.name),
+                               .shape = record.shape,
+                               .bytes = std::ssize(bytes)});
+  }
+  return summary;
+}
+
+}  // namespace bitwright

@@ -1,0 +1,160 @@
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <array>
+#include <ranges>
+
+#include "base/error.h"
+#include "target/gguf/gguf.h"
+#include "target/gguf/metadata.h"
+#include "target/gguf/rope.h"
+#include "target/gguf/vocabulary.h"
+#include "target/gguf/writer.h"
+
+namespace bitwright {
+namespace gguf {
+namespace {
+
+// The types with blocks of 32 are for rows that 256 does not divide.
+constexpr auto kMenu = std::to_array<std::string_view>(
+    {"Q2_K", "Q3_K", "IQ4_XS", "Q4_K", "IQ4_NL", "Q4_1", "Q5_K", "Q5_0", "Q5_1", "Q6_K", "Q8_0"});
+
+// What --bits chooses from, without and with --group-size.
+constexpr auto kByBits =
+    std::to_array<std::string_view>({"Q2_K", "Q3_K", "Q4_K", "Q5_K", "Q6_K", "Q8_0"});
+constexpr auto kByBitsAndGroup =
+    std::to_array<std::string_view>({"Q2_K", "Q3_K", "Q4_0", "Q5_0", "Q6_K", "Q8_0"});
+
+class GgufTarget : public Target {
+ public:
+  GgufTarget(const Source& source, const TargetOptions& options, Progress& progress)
+      : source_(source),
+        graph_(choose_graph(source, progress)),
+        file_name_(options.file_name.empty() ? "model.gguf" : options.file_name),
+        metadata_(model_metadata(graph_, source.architecture(), options.model_name, progress)) {
+    const Tokenizer tokenizer(source.folder());
+    add_vocabulary(metadata_, tokenizer.vocabulary(), source.shape(kEmbedding).rows, progress);
+
+    // Only the matrices vary in size, so one assignment shows the size of everything else.
+    Assignment floats;
+    for (const Role role : matrices()) floats.emplace(role, half_codec());
+    const Layout layout = lay_out(floats);
+    other_bytes_ = std::ssize(labelled(floats).header(layout.tensors)) + layout.data_bytes() -
+                   all_matrix_bytes(floats);
+  }
+
+  [[nodiscard]] Codec codec(std::string_view name) const final {
+    if (const Codec* found = find_ggml_codec(name)) return *found;
+    refuse("GGUF has no type {:?} that bitwright writes; choose from {}", name,
+           fmt::join(ggml_codecs() | std::views::transform(&Codec::name), ", "));
+  }
+
+  [[nodiscard]] Codec codec_for_bits(int bits, std::optional<int> group) const final {
+    if (bits == 16) return half_codec();
+    for (const std::string_view name : group ? kByBitsAndGroup : kByBits) {
+      Codec found = codec(name);
+      if (found.bits == bits && group.value_or(found.group) == found.group) return found;
+    }
+    refuse(
+        "GGUF has no type of {} bits{}. It has 2, 3 and 6 bits in groups of 16; 4, 5 and 8 bits "
+        "in groups of 32; and 16 bits",
+        bits, group ? fmt::format(" in groups of {}", *group) : "");
+  }
+
+  [[nodiscard]] std::vector<Codec> default_menu() const final {
+    std::vector<Codec> menu;
+    menu.reserve(kMenu.size() + 1);
+    for (const std::string_view name : kMenu) menu.push_back(codec(name));
+    menu.push_back(half_codec());
+    return menu;
+  }
+
+  [[nodiscard]] std::vector<std::vector<Role>> units() const final {
+    std::vector<std::vector<Role>> singles;
+    for (const Role role : matrices()) singles.push_back({role});
+    return singles;
+  }
+
+  [[nodiscard]] bool accepts(Role role, const Codec& codec) const final {
+    return find_ggml_codec(codec.name) != nullptr && source_.shape(role).cols % codec.block == 0;
+  }
+
+  [[nodiscard]] std::int64_t matrix_bytes(Role role, const Codec& codec) const final {
+    return padded(ggml_type(codec).bytes(source_.shape(role).size()));
+  }
+
+  [[nodiscard]] std::int64_t file_bytes(const Assignment& assignment) const final {
+    return other_bytes_ + all_matrix_bytes(assignment);
+  }
+
+  [[nodiscard]] FloatType float_type(Role /*role*/) const final { return FloatType::F32; }
+
+  [[nodiscard]] std::unique_ptr<Writer> create(const fs::path& folder,
+                                               const Assignment& assignment) const final {
+    Layout layout = lay_out(assignment);
+    return make_writer(folder / file_name_, labelled(assignment), std::move(layout));
+  }
+
+ private:
+  [[nodiscard]] std::vector<Role> matrices() const {
+    std::vector<Role> roles;
+    std::ranges::copy_if(std::views::keys(source_.tensors()), std::back_inserter(roles), is_matrix);
+    return roles;
+  }
+
+  [[nodiscard]] Codec half_codec() const {
+    const bool brain = source_.tensors().at(kEmbedding).type == FloatType::BF16;
+    return float_codec(brain ? FloatType::BF16 : FloatType::F16);
+  }
+
+  [[nodiscard]] std::int64_t all_matrix_bytes(const Assignment& assignment) const {
+    std::int64_t total = 0;
+    for (const auto& [role, codec] : assignment) total += matrix_bytes(role, codec);
+    return total;
+  }
+
+  [[nodiscard]] Metadata labelled(const Assignment& assignment) const {
+    Metadata metadata = metadata_;
+    metadata.add_count("general.file_type", file_type(source_, assignment));
+    return metadata;
+  }
+
+  [[nodiscard]] const GgmlType& matrix_type(const Assignment& assignment, Role role) const {
+    const auto found = assignment.find(role);
+    if (found == assignment.end() || !accepts(role, found->second)) {
+      fail("{} was given no type that GGUF can store it in", to_string(role));
+    }
+    return ggml_type(found->second);
+  }
+
+  [[nodiscard]] Layout lay_out(const Assignment& assignment) const {
+    const GgmlType f32 = ggml_type(float_codec(FloatType::F32));
+    Layout layout;
+    if (std::vector<float> divisors = rope_divisors(source_.architecture()); !divisors.empty()) {
+      const auto index = layout.append(std::string(kRopeDivisorsName), {std::ssize(divisors)}, f32);
+      layout.constants.emplace(index, std::move(divisors));
+    }
+    for (const auto& [role, tensor] : source_.tensors()) {
+      const GgmlType& type = is_matrix(role) ? matrix_type(assignment, role) : f32;
+      const auto index = layout.append(tensor_name(role), stored_shape(role, tensor.shape), type);
+      layout.roles[role] = {.tensor = index, .order = {graph_, source_.architecture(), role}};
+    }
+    return layout;
+  }
+
+  const Source& source_;
+  const Graph& graph_;
+  std::string file_name_;
+  Metadata metadata_;
+  std::int64_t other_bytes_ = 0;
+};
+
+}  // namespace
+}  // namespace gguf
+
+std::unique_ptr<Target> make_gguf_target(const Source& source, const TargetOptions& options,
+                                         Progress& progress) {
+  return std::make_unique<gguf::GgufTarget>(source, options, progress);
+}
+
+}  // namespace bitwright

@@ -1,0 +1,205 @@
+#include "target/gguf/vocabulary.h"
+
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <array>
+#include <cctype>
+#include <unordered_map>
+#include <unordered_set>
+
+#include "base/error.h"
+#include "target/gguf/pre_tokenizer.h"
+
+namespace bitwright::gguf {
+namespace {
+
+constexpr std::size_t kNamedStrays = 8;
+
+// llama.cpp has no list of stop ids, but it ends generation at each of these.
+constexpr auto kStopKeys =
+    std::to_array<std::string_view>({"eos", "eom", "eot", "fim_pad", "fim_sep", "fim_rep"});
+
+std::string id_key(std::string_view name) {
+  return fmt::format("tokenizer.ggml.{}_token_id", name);
+}
+
+std::int32_t token_type(TokenClass type) {
+  switch (type) {
+    case TokenClass::Normal: return 1;
+    case TokenClass::Unknown: return 2;
+    case TokenClass::Control: return 3;
+    case TokenClass::UserDefined: return 4;
+    case TokenClass::Byte: return 6;
+    case TokenClass::Gap: break;
+  }
+  return 5;
+}
+
+// A token that has no embedding row can be left out if it was added; ordinary text needs the rest.
+void report_strays(const Vocabulary& vocabulary, std::int64_t rows, Progress& progress) {
+  std::vector<std::string> names;
+  bool needed = false;
+  for (std::int64_t id = rows; id < std::ssize(vocabulary.tokens); ++id) {
+    const Token& token = vocabulary.tokens[id];
+    if (token.type == TokenClass::Gap) continue;
+    names.push_back(fmt::format("{} {:?}", id, token.text));
+    needed = needed || token.type == TokenClass::Normal || token.type == TokenClass::Byte;
+  }
+  if (names.empty()) return;
+  if (const std::size_t count = names.size(); count > kNamedStrays) {
+    names.resize(kNamedStrays);
+    names.push_back(fmt::format("and {} more", count - kNamedStrays));
+  }
+  const std::string fault = fmt::format("the embedding has {} rows, too few for the token ids {}",
+                                        rows, fmt::join(names, ", "));
+  if (needed) refuse("{}; use the tokenizer.json that belongs to this model", fault);
+  progress.warn(fault + "; the file leaves those tokens out");
+}
+
+// llama.cpp needs distinct texts, so gaps and repeats get a placeholder.
+void add_tokens(Metadata& metadata, std::vector<Token> tokens, std::int64_t rows) {
+  tokens.resize(rows);
+  std::unordered_set<std::string> taken;
+  for (Token& token : tokens) {
+    if (token.text.empty() || !taken.insert(token.text).second) token.type = TokenClass::Gap;
+  }
+  std::vector<std::string> texts;
+  std::vector<std::int32_t> types;
+  for (Token& token : tokens) {
+    if (token.type == TokenClass::Gap) {
+      token.text = fmt::format("[PAD{}]", texts.size());
+      while (taken.contains(token.text)) token.text += '_';
+    }
+    texts.push_back(std::move(token.text));
+    types.push_back(token_type(token.type));
+  }
+  metadata.add_list("tokenizer.ggml.tokens", texts);
+  metadata.add_list("tokenizer.ggml.token_type", types);
+}
+
+void add_byte_level(Metadata& metadata, const Vocabulary& vocabulary, Progress& progress) {
+  metadata.add_text("tokenizer.ggml.model", "gpt2");
+  metadata.add_text("tokenizer.ggml.pre", pre_tokenizer_name(vocabulary.splitting, progress));
+  std::vector<std::string> merges;
+  for (const auto& [left, right] : vocabulary.merges) {
+    // Byte-level text spells a space as U+0120, so a merge that holds a real one never applies.
+    std::string merge = fmt::format("{} {}", left, right);
+    if (std::ranges::count(merge, ' ') == 1) merges.push_back(std::move(merge));
+  }
+  metadata.add_list("tokenizer.ggml.merges", merges);
+}
+
+// llama.cpp joins the neighbours whose union is the token of highest score, so a token's score is
+// minus the rank of the first merge that makes it.
+std::vector<float> merge_scores(const Vocabulary& vocabulary, std::int64_t rows) {
+  std::unordered_map<std::string, std::size_t> ranks;
+  for (std::size_t rank = 0; rank < vocabulary.merges.size(); ++rank) {
+    ranks.emplace(vocabulary.merges[rank].first + vocabulary.merges[rank].second, rank);
+  }
+  std::vector<float> scores(rows, -static_cast<float>(vocabulary.merges.size()));
+  for (std::int64_t id = 0; id < std::min(rows, std::ssize(vocabulary.tokens)); ++id) {
+    const auto found = ranks.find(vocabulary.tokens[id].text);
+    if (found != ranks.end()) scores[id] = -static_cast<float>(found->second);
+  }
+  return scores;
+}
+
+// Whether every two tokens that spell a third are a merge, as in a model converted from
+// SentencePiece. Scores cannot forbid one way of making a token and allow another.
+bool merges_are_complete(const Vocabulary& vocabulary) {
+  std::unordered_set<std::string_view> texts;
+  for (const Token& token : vocabulary.tokens) {
+    if (token.type == TokenClass::Normal) texts.insert(token.text);
+  }
+  std::size_t pairs = 0;
+  for (const std::string_view text : texts) {
+    for (std::size_t cut = 1; cut < text.size(); ++cut) {
+      if (texts.contains(text.substr(0, cut)) && texts.contains(text.substr(cut))) ++pairs;
+    }
+  }
+  return pairs <= vocabulary.merges.size();
+}
+
+void add_sentence_piece(Metadata& metadata, const Vocabulary& vocabulary, std::int64_t rows,
+                        Progress& progress) {
+  if (std::ranges::count(vocabulary.tokens, TokenClass::Byte, &Token::type) < 256) {
+    refuse(
+        "llama.cpp needs all of the tokens <0x00> to <0xFF> in a SentencePiece-style "
+        "tokenizer, and tokenizer.json lacks some; choose another --format");
+  }
+  const Splitting& splitting = vocabulary.splitting;
+  if (!splitting.patterns.empty() || splitting.digits != DigitSplit::None ||
+      !merges_are_complete(vocabulary)) {
+    progress.warn(
+        "llama.cpp joins any two neighbours that spell a token, but tokenizer.json allows only "
+        "some; it will tokenize some text differently");
+  }
+  metadata.add_text("tokenizer.ggml.model", "llama");
+  metadata.add_text("tokenizer.ggml.pre", "default");
+  metadata.add_list("tokenizer.ggml.scores", merge_scores(vocabulary, rows));
+  metadata.add_flag("tokenizer.ggml.add_space_prefix", splitting.prefix_space);
+}
+
+void add_special_ids(Metadata& metadata, const Vocabulary& vocabulary, std::int64_t rows,
+                     Progress& progress) {
+  const auto add_id = [&](std::string_view name, std::optional<TokenId> id) {
+    if (!id || *id >= rows) return false;
+    metadata.add_count(id_key(name), *id);
+    return true;
+  };
+  const bool has_bos = add_id("bos", vocabulary.bos);
+  add_id("unknown", vocabulary.unk);
+  add_id("padding", vocabulary.pad);
+
+  std::size_t stops = 0;
+  for (const TokenId id : vocabulary.stop_ids) {
+    if (stops == kStopKeys.size()) {
+      progress.warn(fmt::format("GGUF holds {} stop ids, so {} is left out", stops, id));
+    } else if (add_id(kStopKeys[stops], id)) {
+      ++stops;
+    }
+  }
+  if (stops == 0)
+    progress.warn("the model names no end-of-text token, so llama.cpp will guess one");
+  metadata.add_flag("tokenizer.ggml.add_bos_token", vocabulary.add_bos && has_bos);
+  metadata.add_flag("tokenizer.ggml.add_eos_token", vocabulary.add_eos && stops > 0);
+}
+
+void add_chat_templates(Metadata& metadata, const Vocabulary& vocabulary) {
+  constexpr std::string_view kKey = "tokenizer.chat_template";
+  std::vector<std::string> names;
+  for (const auto& [given, text] : vocabulary.chat_templates) {
+    std::string name = given;
+    std::ranges::replace_if(name, [](unsigned char c) { return std::isalnum(c) == 0; }, '_');
+    if (name == "default") {
+      metadata.add_text(kKey, text);
+    } else {
+      while (std::ranges::count(names, name) > 0) name += '_';
+      metadata.add_text(fmt::format("{}.{}", kKey, name), text);
+      names.push_back(std::move(name));
+    }
+  }
+  if (!names.empty()) metadata.add_list("tokenizer.chat_templates", names);
+}
+
+}  // namespace
+
+void add_vocabulary(Metadata& metadata, const Vocabulary& vocabulary, std::int64_t rows,
+                    Progress& progress) {
+  report_strays(vocabulary, rows, progress);
+  if (vocabulary.kind == TokenizerKind::ByteLevel) {
+    add_byte_level(metadata, vocabulary, progress);
+  } else {
+    add_sentence_piece(metadata, vocabulary, rows, progress);
+  }
+  // Nearly all text is in NFC already.
+  if (const std::string& form = vocabulary.splitting.normalizer; !form.empty() && form != "NFC") {
+    progress.warn(fmt::format("llama.cpp does not normalize text; give it prompts in {}", form));
+  }
+  add_tokens(metadata, vocabulary.tokens, rows);
+  add_special_ids(metadata, vocabulary, rows, progress);
+  add_chat_templates(metadata, vocabulary);
+}
+
+}  // namespace bitwright::gguf
