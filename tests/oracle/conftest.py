@@ -1,0 +1,24 @@
+import json
+
+import pytest
+import transformers
+from tiny_models import write_model
+
+transformers.logging.disable_progress_bar()
+
+
+@pytest.fixture(scope="session")
+def tiny(tmp_path_factory):
+    """tiny(family, **options) is the folder of a checkpoint from `write_model`.
+
+    Tests share these folders, so copy one before changing it.
+    """
+    folders = {}
+
+    def get(family="llama", **options):
+        key = json.dumps([family, options], sort_keys=True)
+        if key not in folders:
+            folders[key] = write_model(tmp_path_factory.mktemp(family), family, **options)
+        return folders[key]
+
+    return get

@@ -1,0 +1,73 @@
+"""Float32 logits, [tokens, vocabulary], of one sequence of ids, from bitwright and each runtime."""
+
+import json
+import sys
+import tempfile
+from pathlib import Path
+
+import mlx.core as mx
+import numpy as np
+import torch
+from mlx_lm.utils import load_model
+from programs import BUILD, llama_tool, run
+from tokenizers import Tokenizer
+from transformers import AutoModelForCausalLM
+
+
+def gguf_file(path):
+    """The file itself, or the one in an output folder."""
+    (file,) = path.glob("*.gguf") if path.is_dir() else [path]
+    return file
+
+
+def program_logits(command, ids):
+    with tempfile.TemporaryDirectory() as folder:
+        ids_file, out_file = Path(folder, "ids"), Path(folder, "logits")
+        ids_file.write_text(" ".join(map(str, ids)))
+        run(*command, ids_file, out_file)
+        return np.fromfile(out_file, np.float32).reshape(len(ids), -1)
+
+
+def our_logits(source, ids, stored=None):
+    """Of the source, or of `stored`, a quantized model of it."""
+    return program_logits([BUILD / "pipeline_probe", source, stored or "-"], ids)
+
+
+def llama_logits(path, ids):
+    """Needs at least 32 ids."""
+    script = Path(__file__).with_name("llama_logits.py")
+    return program_logits([sys.executable, script, gguf_file(path)], ids)
+
+
+def load_transformers(folder):
+    """Fails if a tensor is missing or unused, which transformers only reports."""
+    model, report = AutoModelForCausalLM.from_pretrained(
+        folder, dtype=torch.float32, output_loading_info=True
+    )
+    assert not any(report.values()), report
+    return model.eval()
+
+
+@torch.no_grad()
+def transformers_logits(folder, ids):
+    return load_transformers(folder)(torch.tensor([ids]), use_cache=False).logits[0].numpy()
+
+
+def mlx_logits(folder, ids):
+    model, _ = load_model(folder)
+    model.set_dtype(mx.float32)
+    return np.array(model(mx.array([ids]))[0])
+
+
+def source_tokens(folder, text):
+    return Tokenizer.from_file(str(folder / "tokenizer.json")).encode(text).ids
+
+
+def llama_tokens(path, text):
+    options = ["--ids", "--stdin", "--no-escape", "--log-disable"]
+    return json.loads(llama_tool("tokenize", "-m", gguf_file(path), *options, input=text).stdout)
+
+
+def assert_close(actual, expected, tolerance):
+    """No logit is further off than `tolerance`, and none is NaN."""
+    np.testing.assert_allclose(actual, expected, rtol=0, atol=tolerance, equal_nan=False)
