@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <string_view>
 
 #include "base/files.h"
@@ -14,6 +15,10 @@ namespace bitwright {
 /// Honours HF_HOME, HF_HUB_CACHE, HF_ENDPOINT, HF_TOKEN, HF_TOKEN_PATH, HF_HUB_OFFLINE and
 /// HF_HUB_DOWNLOAD_TIMEOUT. A model that does not exist or is not open to the user is an
 /// InputError; a network that keeps failing is not.
-fs::path resolve_model(std::string_view folder_or_name, Progress& progress);
+///
+/// `before_weights` sees the folder once its small files are there, and may throw to spare the
+/// download of a model that cannot be used.
+fs::path resolve_model(std::string_view folder_or_name, Progress& progress,
+                       const std::function<void(const fs::path&)>& before_weights = {});
 
 }  // namespace bitwright

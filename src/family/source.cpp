@@ -9,15 +9,20 @@
 namespace bitwright {
 namespace {
 
+constexpr std::string_view kConfigName = "config.json";
+
 // A wrapper keeps its decoder's config under text_config, all but the tie and the token ids.
-Json decoder_config(const Config& whole) {
+Json read_decoder_config(const fs::path& path, std::vector<std::string>& warnings) {
+  Json stored = read_json(path);
+  const Config whole(stored, path.string(), warnings);
+  check_unquantized(whole);
   const auto nested = whole.object("text_config");
-  if (!nested) return whole.json();
+  if (!nested) return stored;
   check_unquantized(*nested);
   Json decoder = nested->json();
   for (const char* key :
        {"model_type", "tie_word_embeddings", "bos_token_id", "eos_token_id", "pad_token_id"}) {
-    if (!nested->mentions(key) && whole.mentions(key)) decoder[key] = whole.json()[key];
+    if (!nested->mentions(key) && whole.mentions(key)) decoder[key] = stored[key];
   }
   return decoder;
 }
@@ -38,13 +43,17 @@ struct Source::State {
   std::vector<std::string> warnings;
 };
 
-Source::Source(const fs::path& folder) {
-  const fs::path path = folder / "config.json";
+void Source::check_config(const fs::path& folder) {
+  const fs::path path = folder / kConfigName;
   std::vector<std::string> warnings;
-  const Json stored = read_json(path);
-  const Config whole(stored, path.string(), warnings);
-  check_unquantized(whole);
-  Json decoder = decoder_config(whole);
+  const Json decoder = read_decoder_config(path, warnings);
+  read_blueprint(Config(decoder, path.string(), warnings));
+}
+
+Source::Source(const fs::path& folder) {
+  const fs::path path = folder / kConfigName;
+  std::vector<std::string> warnings;
+  Json decoder = read_decoder_config(path, warnings);
   const Config config(decoder, path.string(), warnings);
   const Blueprint blueprint = read_blueprint(config);
 

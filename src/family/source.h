@@ -27,6 +27,9 @@ class Source : public Weights {
  public:
   explicit Source(const fs::path& folder);
 
+  /// Refuses what the constructor would on config.json alone, so it needs no weights.
+  static void check_config(const fs::path& folder);
+
   [[nodiscard]] const fs::path& folder() const;
 
   /// The decoder's config: config.json, or its `text_config`. `tie_word_embeddings` is always

@@ -1,0 +1,45 @@
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <string>
+
+#include "base/files.h"
+#include "checkpoint/hub/http.h"
+#include "checkpoint/hub/repository.h"
+
+namespace bitwright {
+
+/// One model's part of the cache that huggingface_hub keeps:
+///
+///   models--OWNER--NAME/blobs/HASH              the bytes; HASH.incomplete while they arrive
+///   models--OWNER--NAME/snapshots/COMMIT/FILE   a link to a blob
+///   models--OWNER--NAME/refs/REVISION           a commit
+///   .locks/models--OWNER--NAME/HASH.lock        held while a blob is written
+class HubCache {
+ public:
+  /// Sends a file's bytes, from an offset on, to a sink.
+  using Fetch = std::function<void(std::int64_t, const ByteSink&)>;
+
+  HubCache(const fs::path& root, const HubName& name);
+
+  [[nodiscard]] fs::path snapshot(const std::string& commit) const;
+
+  /// The snapshot that the name's revision last stood for, if it has a config and whole weights.
+  [[nodiscard]] std::optional<fs::path> usable_snapshot() const;
+
+  [[nodiscard]] bool holds(const std::string& commit, const HubFile& file) const;
+
+  /// Puts `file` in the snapshot. Fetches only the bytes that are not here, and checks the hash.
+  void store(const std::string& commit, const HubFile& file, const Fetch& fetch) const;
+
+  /// Records that the name's revision stands for `commit`.
+  void remember(const std::string& commit) const;
+
+ private:
+  fs::path folder_;
+  fs::path locks_;
+  std::string revision_;
+};
+
+}  // namespace bitwright

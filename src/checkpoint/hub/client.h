@@ -1,0 +1,56 @@
+#pragma once
+
+#include <stdexcept>
+#include <string>
+#include <vector>
+
+#include "base/progress.h"
+#include "checkpoint/hub/http.h"
+#include "checkpoint/hub/repository.h"
+#include "checkpoint/hub/settings.h"
+
+namespace bitwright {
+
+inline constexpr int kHubAttempts = 5;
+
+/// The Hub cannot be reached, or stays busy or broken.
+class HubUnavailable : public std::runtime_error {
+ public:
+  using std::runtime_error::runtime_error;
+};
+
+/// Talks to the Hub about one model. A request that may succeed later is repeated with back-off.
+class HubClient {
+ public:
+  HubClient(HubSettings settings, HubName name, Progress& progress);
+
+  /// The commit that the name's revision points at.
+  [[nodiscard]] std::string commit(int attempts) const;
+
+  [[nodiscard]] std::vector<HubFile> list(const std::string& commit) const;
+
+  /// Gives `sink` the file's bytes from `offset` on, once each, across dropped connections.
+  void stream(const std::string& commit, const HubFile& file, std::int64_t offset,
+              const ByteSink& sink) const;
+
+ private:
+  struct Page {
+    std::string body;
+    std::string next_query;  ///< empty on the last page
+  };
+
+  [[nodiscard]] HttpRequest request(const std::string& path) const;
+  [[nodiscard]] Page page(const std::string& path, int attempts) const;
+
+  /// Waits before the next attempt at `what`, or throws if there should be none.
+  void back_off(const HttpResponse& response, std::string_view what, int failures,
+                int attempts) const;
+  [[nodiscard]] std::string explain_refusal(const HttpResponse& response,
+                                            std::string_view what) const;
+
+  HubSettings settings_;
+  HubName name_;
+  Progress* progress_;
+};
+
+}  // namespace bitwright
