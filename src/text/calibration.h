@@ -34,7 +34,7 @@ Calibration load_calibration(const Tokenizer& tokenizer, const TextRequest& requ
                              Progress& progress);
 
 /// Tokenizes the whole file and takes n = ceil(tokens / length) evenly spaced windows: window i
-/// starts at i * floor((total - length) / n). A short file gives fewer, so that none overlap.
+/// starts at i * floor((total - length) / n). A file too short for n gives all of its text once.
 Windows load_eval_text(const Tokenizer& tokenizer, const fs::path& file, std::int64_t tokens,
                        std::int64_t length, Progress& progress);
 

@@ -1,0 +1,122 @@
+#include "text/packing.h"
+
+#include <algorithm>
+#include <deque>
+#include <span>
+
+#include "text/unicode.h"
+
+namespace bitwright {
+namespace {
+
+std::size_t cut_point(std::string_view text, std::size_t max_bytes) {
+  if (text.size() <= max_bytes) return text.size();
+  const std::size_t half = max_bytes / 2;
+  for (const std::string_view boundary : {"\n\n", "\n", " "}) {
+    const std::size_t found = text.substr(half, half).rfind(boundary);
+    if (found != std::string_view::npos) return half + found;
+  }
+  return character_start(text, max_bytes);
+}
+
+// Drops blank lines at both ends, and keeps the first line's indentation.
+std::string_view trim(std::string_view text) {
+  text = text.substr(0, text.find_last_not_of(" \t\n") + 1);
+  return text.substr(text.rfind('\n', text.find_first_not_of(" \t\n")) + 1);
+}
+
+// One category's tokens: each passage in turn, and then whatever did not fit its window.
+class Stream {
+ public:
+  explicit Stream(const Category& passages) : fresh_(passages) {
+    for (const Passage& passage : passages)
+      total_bytes_ += static_cast<double>(passage.text.size());
+  }
+
+  [[nodiscard]] bool empty() const { return fresh_.empty() && leftovers_.empty(); }
+  [[nodiscard]] bool next_is_chat() const { return !fresh_.empty() && fresh_.front().is_chat; }
+
+  // The share that is used up, if `extra_bytes` more were.
+  [[nodiscard]] double share_used(std::int64_t extra_bytes) const {
+    return (used_bytes_ + static_cast<double>(extra_bytes)) / total_bytes_;
+  }
+
+  // Appends what fits of the next piece to `window`, which may hold `length` tokens.
+  void pour(const Tokenizer& tokenizer, std::int64_t length, std::vector<TokenId>& window) {
+    Piece piece = next(tokenizer);
+    if (piece.ids.empty()) return;
+    const Vocabulary& vocabulary = tokenizer.vocabulary();
+    if (window.empty() && vocabulary.add_bos && vocabulary.bos && piece.ids[0] != vocabulary.bos) {
+      window.push_back(*vocabulary.bos);
+    }
+    const auto taken = std::min<std::int64_t>(length - std::ssize(window), std::ssize(piece.ids));
+    window.insert(window.end(), piece.ids.begin(), piece.ids.begin() + taken);
+    piece.ids.erase(piece.ids.begin(), piece.ids.begin() + taken);
+    used_bytes_ += piece.bytes_per_token * static_cast<double>(taken);
+    if (!piece.ids.empty()) leftovers_.push_back(std::move(piece));
+  }
+
+ private:
+  struct Piece {
+    std::vector<TokenId> ids;
+    double bytes_per_token = 0;
+  };
+
+  Piece next(const Tokenizer& tokenizer) {
+    Piece piece;
+    if (fresh_.empty()) {
+      piece = std::move(leftovers_.front());
+      leftovers_.pop_front();
+      return piece;
+    }
+    const auto [text, is_chat] = fresh_.front();
+    fresh_ = fresh_.subspan(1);
+    piece.ids = tokenizer.encode(std::string(text) + (is_chat ? "" : "\n\n"));
+    piece.bytes_per_token =
+        static_cast<double>(text.size()) / std::max(1.0, static_cast<double>(piece.ids.size()));
+    return piece;
+  }
+
+  std::span<const Passage> fresh_;
+  std::deque<Piece> leftovers_;
+  double total_bytes_ = 0;
+  double used_bytes_ = 0;
+};
+
+}  // namespace
+
+std::vector<Passage> cut_passages(const Document& document, std::size_t max_bytes) {
+  std::vector<Passage> passages;
+  for (std::string_view rest = document.is_chat ? document.text : trim(document.text);
+       !rest.empty();) {
+    const std::string_view head = rest.substr(0, cut_point(rest, max_bytes));
+    rest.remove_prefix(head.size());
+    const std::string_view text = document.is_chat ? head : trim(head);
+    if (!text.empty()) passages.push_back({.text = text, .is_chat = document.is_chat});
+  }
+  return passages;
+}
+
+void pack(const Tokenizer& tokenizer, const std::vector<Category>& categories, std::int64_t count,
+          Windows& windows) {
+  std::vector<Stream> streams(categories.begin(), categories.end());
+  std::vector<TokenId> window(windows.ids.begin() + windows.count() * windows.length,
+                              windows.ids.end());
+  windows.ids.resize(windows.ids.size() - window.size());
+  // In use a chat starts at position 0, so it waits for a new window unless it is a window behind.
+  const auto urgency = [&](const Stream& stream) {
+    const bool waits = stream.next_is_chat() && !window.empty();
+    return stream.share_used(waits ? windows.length * kBytesPerToken : 0);
+  };
+  while (windows.count() < count) {
+    std::erase_if(streams, [](const Stream& stream) { return stream.empty(); });
+    if (streams.empty()) break;
+    std::ranges::min_element(streams, {}, urgency)->pour(tokenizer, windows.length, window);
+    if (std::ssize(window) < windows.length) continue;
+    windows.ids.insert(windows.ids.end(), window.begin(), window.end());
+    window.clear();
+  }
+  windows.ids.insert(windows.ids.end(), window.begin(), window.end());
+}
+
+}  // namespace bitwright

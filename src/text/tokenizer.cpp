@@ -1,0 +1,120 @@
+#include "text/tokenizer.h"
+
+#include "base/error.h"
+#include "base/json.h"
+#include "text/added_tokens.h"
+#include "text/bpe.h"
+#include "text/pretokenizer.h"
+#include "text/tokenizer_settings.h"
+#include "text/unicode.h"
+
+namespace bitwright {
+namespace {
+
+bool looks_like_control(std::string_view text) {
+  return (text.starts_with("<|") && text.ends_with("|>")) ||
+         (text.starts_with("<\uFF5C") && text.ends_with("\uFF5C>"));
+}
+
+// Those of tokenizer.json, then those of tokenizer_config.json by id, as transformers adds them.
+std::vector<Json> list_added_tokens(const Json& file, const fs::path& folder) {
+  auto list = file.value("added_tokens", std::vector<Json>());
+  const Json config = read_optional_json(folder / "tokenizer_config.json");
+  std::map<std::pair<std::size_t, std::string>, Json> by_id;  // shorter numerals sort first
+  for (const auto& [id, token] : config.value("added_tokens_decoder", Json::object_t())) {
+    by_id[{id.size(), id}] = token;
+  }
+  for (const auto& [id, token] : by_id) list.push_back(token);
+  return list;
+}
+
+}  // namespace
+
+struct Tokenizer::Parts {
+  Parts(const Json& file, const fs::path& folder)
+      : pretokenizer(file, vocabulary), bpe(file.at("model"), vocabulary), next_id(bpe.size()) {
+    for (const Json& token : list_added_tokens(file, folder)) add(token);
+    read_tokenizer_settings(folder, file.value("post_processor", Json()), vocabulary);
+    if (vocabulary.kind == TokenizerKind::SentencePiece && vocabulary.unk) {
+      vocabulary.tokens[*vocabulary.unk].type = TokenClass::Unknown;
+    }
+  }
+
+  // The `tokenizers` package ignores the id stored with an added token and counts on from the
+  // size of the vocabulary, so those are the ids that the model has seen.
+  TokenId assign_id(const std::string& text) {
+    if (const auto id = bpe.find(text)) return *id;
+    if (next_id >= vocabulary.tokens.size()) vocabulary.tokens.emplace_back();
+    if (const Token& holder = vocabulary.tokens[next_id]; holder.type != TokenClass::Gap) {
+      refuse(R"(tokens "{}" and "{}" share id {})", holder.text, text, next_id);
+    }
+    return static_cast<TokenId>(next_id++);
+  }
+
+  void add(const Json& spec) {
+    const std::string text = spec.at("content");
+    if (text.empty() || added_ids.contains(text)) return;
+    const AddedToken token{.id = assign_id(text),
+                           .lstrip = spec.value("lstrip", false),
+                           .rstrip = spec.value("rstrip", false),
+                           .single_word = spec.value("single_word", false)};
+    const bool special = spec.value("special", false);
+    const bool control = special || looks_like_control(text);
+    added_ids.emplace(text, token.id);
+    vocabulary.tokens[token.id] = {.text = text,
+                                   .type = control ? TokenClass::Control : TokenClass::UserDefined};
+    if (spec.value("normalized", !special)) {
+      in_normalized_text.add(pretokenizer.normalize(text), token);
+    } else {
+      in_raw_text.add(text, token);
+    }
+  }
+
+  Vocabulary vocabulary;
+  Pretokenizer pretokenizer;
+  Bpe bpe;
+  std::size_t next_id;
+  StringMap<TokenId> added_ids;
+  AddedTokens in_raw_text;
+  AddedTokens in_normalized_text;
+};
+
+Tokenizer::Tokenizer(const fs::path& folder) {
+  const fs::path path = folder / "tokenizer.json";
+  if (!fs::exists(path)) {
+    refuse("{} is missing; transformers writes one with AutoTokenizer's save_pretrained",
+           path.string());
+  }
+  try {
+    parts_ = std::make_shared<const Parts>(read_json(path), folder);
+  } catch (const Json::exception& error) {
+    refuse("{} or a configuration file beside it is malformed: {}", path.string(), error.what());
+  }
+}
+
+std::vector<TokenId> Tokenizer::encode(std::string_view text) const {
+  if (const std::size_t valid = valid_utf8_length(text); valid < text.size()) {
+    refuse("text is not UTF-8 at byte {}", valid);
+  }
+  std::vector<TokenId> ids;
+  const Pretokenizer::Sink encode_word = [&](std::string_view word) {
+    parts_->bpe.encode(word, ids);
+  };
+  parts_->in_raw_text.encode(text, ids, [&](std::string_view raw) {
+    const std::string normalized = parts_->pretokenizer.normalize(raw);
+    parts_->in_normalized_text.encode(normalized, ids, [&](std::string_view piece) {
+      const bool at_start = raw.data() == text.data() && piece.data() == normalized.data();
+      parts_->pretokenizer.split(piece, at_start, encode_word);
+    });
+  });
+  return ids;
+}
+
+std::optional<TokenId> Tokenizer::find(std::string_view text) const {
+  const auto added = parts_->added_ids.find(text);
+  return added == parts_->added_ids.end() ? parts_->bpe.find(text) : added->second;
+}
+
+const Vocabulary& Tokenizer::vocabulary() const { return parts_->vocabulary; }
+
+}  // namespace bitwright

@@ -1,0 +1,45 @@
+// Shows the tokenizer's results as JSON.
+//   text_probe encode FOLDER TEXTS.json          ids of each string of an array
+//   text_probe eval FOLDER FILE TOKENS LENGTH    ids of the evaluation windows
+//   text_probe calibration FOLDER TOKENS LENGTH  ids of the built-in statistics windows
+
+#include <iostream>
+
+#include "base/error.h"
+#include "base/json.h"
+#include "text/calibration.h"
+
+namespace bitwright {
+namespace {
+
+Json run(const std::vector<std::string>& arguments) {
+  const std::string& command = arguments.at(0);
+  const Tokenizer tokenizer(arguments.at(1));
+  const auto number = [&](std::size_t i) { return std::stoll(arguments.at(i)); };
+  Progress progress;
+  if (command == "eval") {
+    return load_eval_text(tokenizer, arguments.at(2), number(3), number(4), progress).ids;
+  }
+  if (command == "calibration") {
+    const TextRequest request{.statistics_tokens = number(2), .length = number(3)};
+    return load_calibration(tokenizer, request, progress).statistics.ids;
+  }
+  if (command != "encode") refuse("unknown command {}", command);
+  Json ids = Json::array();
+  for (const Json& text : read_json(arguments.at(2))) {
+    ids.push_back(tokenizer.encode(text.get<std::string>()));
+  }
+  return ids;
+}
+
+}  // namespace
+}  // namespace bitwright
+
+int main(int argc, char** argv) {
+  try {
+    std::cout << bitwright::run({argv + 1, argv + argc}) << '\n';
+  } catch (const std::exception& error) {
+    std::cerr << error.what() << '\n';
+    return 2;
+  }
+}
