@@ -1,0 +1,111 @@
+#pragma once
+
+// The five commands as functions. Each field means what the option of the same name means in
+// docs/usage.md, and words are spelled as they are there. An empty or absent field takes its
+// default.
+
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <optional>
+#include <stdexcept>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace bitwright {
+
+/// The call or its input is wrong. Any other exception means that the run failed.
+class Refusal : public std::runtime_error {
+ public:
+  using std::runtime_error::runtime_error;
+};
+
+/// Hears how a command is going, on the calling thread. Any member may be empty.
+struct Listener {
+  std::function<void(std::string_view stage, std::string_view unit, std::int64_t done,
+                     std::int64_t total)>
+      step;
+  std::function<void(const std::string&)> note;
+  std::function<void(const std::string&)> warning;
+};
+
+/// Set exactly one.
+struct Goal {
+  std::string size;
+  std::optional<double> bpw;
+  std::optional<double> nominal_bits;
+  std::optional<int> bits;
+  std::string scheme;
+  std::filesystem::path plan;
+};
+
+struct Resources {
+  std::filesystem::path work;
+  std::optional<int> threads;
+};
+
+struct QuantizeOptions {
+  std::string model;
+  std::filesystem::path out;
+  std::string format;
+  Goal goal;
+  std::string recipe;
+  std::optional<int> group_size;
+
+  std::string effort;
+  std::vector<std::filesystem::path> calibration;
+  std::optional<std::int64_t> tokens;
+  std::optional<std::int64_t> seq_len;
+  std::int64_t seed = 0;
+
+  std::vector<std::string> types;
+  std::vector<std::string> pins;
+  std::string score;
+  std::string solver;
+  std::filesystem::path costs;
+  std::string rounding;
+  std::optional<bool> keep_basis;
+
+  std::string dtype;
+  std::string runtime;
+  std::optional<int> tensor_parallel;
+  std::string kv_cache;
+
+  Resources resources;
+  bool force = false;
+};
+
+struct EvalOptions {
+  std::string model;
+  std::vector<std::filesystem::path> quantized;
+  std::filesystem::path text;
+  std::optional<std::int64_t> tokens;
+  std::optional<std::int64_t> seq_len;
+  Resources resources;
+};
+
+/// One result in two forms, each with a final newline.
+struct Outcome {
+  std::string text;
+  std::string json;
+};
+
+Outcome quantize(const QuantizeOptions& options, const Listener& listener = {});
+
+/// `out` names the plan's file and may be empty. `model` may be empty if there are `costs`.
+Outcome plan(const QuantizeOptions& options, const Listener& listener = {});
+
+Outcome eval(const EvalOptions& options, const Listener& listener = {});
+
+Outcome inspect(const std::filesystem::path& path);
+
+/// A view of the record that `quantize` left for `out`. Also saves it, if `file` is given.
+Outcome report(const std::filesystem::path& out, std::string_view view,
+               const std::filesystem::path& file = {});
+
+/// Removes the temporary folders of the commands that are running, and blocks those commands for
+/// good. For a program that is about to exit; call it from a thread of its own.
+void abandon_runs();
+
+}  // namespace bitwright

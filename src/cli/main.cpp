@@ -1,0 +1,215 @@
+#include <bitwright/bitwright.h>
+
+#include <CLI/CLI.hpp>
+#include <cstdio>
+#include <string>
+
+#include "cli/console.h"
+
+namespace bitwright {
+namespace {
+
+constexpr int kFailed = 1;
+constexpr int kRefused = 2;
+
+constexpr const char* kModelHelp = "A checkpoint folder, or a Hub name with an optional @revision";
+
+struct Arguments {
+  QuantizeOptions run;
+  EvalOptions eval;
+  std::filesystem::path path;
+  std::string view;
+  std::filesystem::path report_file;
+  bool json = false;
+};
+
+/// Adds options under one heading of a command's help.
+struct Section {
+  CLI::App& command;
+  std::string heading;
+
+  CLI::Option* operator()(const char* names, auto& value, const char* type,
+                          const char* help) const {
+    // An empty value is usually an unset shell variable, and must not pass for the default.
+    const auto filled = [](const std::string& text) { return text.empty() ? "is empty" : ""; };
+    return command.add_option(names, value, help)
+        ->type_name(type)
+        ->group(heading)
+        ->allow_extra_args(false)
+        ->check(filled);
+  }
+};
+
+void add_goals(CLI::App& command, QuantizeOptions& run) {
+  const Section add{.command = command, .heading = "GOAL (give one)"};
+  add("--size", run.goal.size, "SIZE", "Most bytes of weight files: 4.2GB, 500MiB or a count");
+  add("--bpw", run.goal.bpw, "BITS", "The same, as 8 x bytes / source parameters");
+  add("--nominal-bits", run.goal.nominal_bits, "BITS", "Mean code width over the linear layers");
+  add("--bits", run.goal.bits, "N", "One width throughout; needs no text");
+  add("--scheme", run.goal.scheme, "NAME", "One compressed-tensors scheme, such as W4A16");
+  add("--plan", run.goal.plan, "FILE", "A saved or edited plan");
+}
+
+void add_planning(CLI::App& command, QuantizeOptions& run) {
+  const Section add{.command = command, .heading = "PLANNING"};
+  add("--types", run.types, "LIST", "The types to choose from, such as Q4_K,Q6_K")->delimiter(',');
+  add("--pin", run.pins, "GLOB=TYPE", "Fix tensors by source name; repeatable");
+  add("--score", run.score, "NAME", "fisher (default) or relative-mse");
+  add("--solver", run.solver, "NAME", "exact (default) or threshold");
+  add("--costs", run.costs, "FILE", "Use stored costs and measure none");
+  add("--recipe", run.recipe, "NAME", "With --bits: uniform");
+  add("--group-size", run.group_size, "N", "With --bits: the weights that share a scale");
+}
+
+void add_method(CLI::App& command, QuantizeOptions& run) {
+  const Section add{.command = command, .heading = "METHOD"};
+  add("--effort", run.effort, "NAME", "standard (default) or fast");
+  add("--rounding", run.rounding, "NAME",
+      "gptq (default), search (default with --bits) or nearest");
+  add("--calibration", run.calibration, "FILE", "Text, JSON or JSON Lines; repeatable");
+  add("--tokens", run.tokens, "N", "Tokens for statistics; scoring takes half as many more");
+  add("--seq-len", run.seq_len, "N", "Tokens in a window (512)");
+  add("--seed", run.seed, "N", "Picks the windows and the samples (0)");
+  command
+      .add_flag("--keep-basis,!--no-keep-basis", run.keep_basis,
+                "Fold no scales, so adapters still fit (default for compressed-tensors)")
+      ->group(add.heading);
+}
+
+void add_target(CLI::App& command, QuantizeOptions& run) {
+  const Section add{.command = command, .heading = "FORMAT"};
+  add("--format", run.format, "NAME", "gguf, mlx or compressed-tensors");
+  add("--dtype", run.dtype, "NAME", "MLX: bfloat16 or float16");
+  add("--runtime", run.runtime, "NAME", "compressed-tensors: obey vllm (default) or transformers");
+  add("--tensor-parallel", run.tensor_parallel, "N", "Keep groups whole on each of N ranks");
+  add("--kv-cache", run.kv_cache, "fp8", "compressed-tensors: write calibrated cache scales");
+}
+
+void add_resources(CLI::App& command, Resources& resources) {
+  const Section add{.command = command, .heading = "RESOURCES"};
+  add("--work", resources.work, "DIR", "Where to keep scratch files");
+  add("--threads", resources.threads, "N", "All cores by default");
+}
+
+void add_run_options(CLI::App& command, QuantizeOptions& run) {
+  command.add_flag("--force", run.force, "Replace the output if it exists");
+  add_goals(command, run);
+  add_target(command, run);
+  add_planning(command, run);
+  add_method(command, run);
+  add_resources(command, run.resources);
+}
+
+void add_quantize(CLI::App& app, Arguments& arguments) {
+  CLI::App& command = *app.add_subcommand("quantize", "Write the most faithful model that fits");
+  command.add_option("MODEL", arguments.run.model, kModelHelp)->required();
+  command.add_option("-o,--out", arguments.run.out, "A folder, or a file that ends in .gguf")
+      ->type_name("OUT")
+      ->required();
+  add_run_options(command, arguments.run);
+  command.footer(R"(Examples:
+  bitwright quantize ibm-granite/granite-4.0-350m -o granite.gguf --size 237MB
+  bitwright quantize HuggingFaceTB/SmolLM2-135M-Instruct -o out --format mlx --bpw 4.5
+  bitwright quantize ./model -o out --scheme W4A16)");
+}
+
+void add_plan(CLI::App& app, Arguments& arguments) {
+  CLI::App& command = *app.add_subcommand("plan", "Measure and choose types; write no weights");
+  command.add_option("MODEL", arguments.run.model, kModelHelp);
+  command.add_option("-o,--out", arguments.run.out, "Save the plan, and NAME.costs.json beside it")
+      ->type_name("NAME.json");
+  add_run_options(command, arguments.run);
+  command.footer(R"(Examples:
+  bitwright plan ./model --format gguf --bpw 4.5 -o plan.json
+  bitwright plan --costs plan.costs.json --bpw 3.5 -o smaller.json
+  bitwright plan --costs selection.json --nominal-bits 9 --solver threshold --json)");
+}
+
+void add_eval(CLI::App& app, Arguments& arguments) {
+  EvalOptions& eval = arguments.eval;
+  CLI::App& command = *app.add_subcommand("eval", "Compare quantized models with their source");
+  command.add_option("MODEL", eval.model, kModelHelp)->required();
+  command.add_option("QUANTIZED", eval.quantized, "Files or folders made by any tool")->required();
+  const Section add{.command = command, .heading = "TEXT"};
+  add("--text", eval.text, "FILE", "The built-in corpus's final-check part by default");
+  add("--tokens", eval.tokens, "N", "Tokens to compare on (4096)");
+  add("--seq-len", eval.seq_len, "N", "Tokens in a window (512)");
+  add_resources(command, eval.resources);
+  command.footer("Example:\n  bitwright eval ./model ours.gguf theirs.gguf --text wiki.txt");
+}
+
+void add_inspect(CLI::App& app, Arguments& arguments) {
+  CLI::App& command = *app.add_subcommand("inspect", "List a model's tensors, from its headers");
+  command.add_option("PATH", arguments.path, "A GGUF file or a model's folder")->required();
+  command.footer("Example:\n  bitwright inspect granite.gguf");
+}
+
+void add_report(CLI::App& app, Arguments& arguments) {
+  CLI::App& command = *app.add_subcommand("report", "Show a view of a run's record");
+  command.add_option("OUT", arguments.path, "What `quantize` wrote")->required();
+  command.add_option("--as", arguments.view, "selection")->type_name("VIEW")->required();
+  command.add_option("-o,--out", arguments.report_file, "Save it here")->type_name("FILE");
+  command.footer("Example:\n  bitwright report out --as selection -o selection.json");
+}
+
+Outcome dispatch(const CLI::App& app, const Arguments& arguments, const Listener& listener) {
+  if (app.got_subcommand("quantize")) return quantize(arguments.run, listener);
+  if (app.got_subcommand("plan")) return plan(arguments.run, listener);
+  if (app.got_subcommand("eval")) return eval(arguments.eval, listener);
+  if (app.got_subcommand("inspect")) return inspect(arguments.path);
+  if (!app.got_subcommand("report")) {
+    throw Refusal("give a command: quantize, plan, eval, inspect or report; see --help");
+  }
+  Outcome outcome = report(arguments.path, arguments.view, arguments.report_file);
+  if (!arguments.report_file.empty()) outcome.text.clear();
+  return outcome;
+}
+
+void run(int argc, char** argv, Console& console) {
+  CLI::App app("Quantizes a language model to fit a budget, and says how much was lost.",
+               "bitwright");
+  app.set_version_flag("--version", "bitwright " BITWRIGHT_VERSION);
+  app.require_subcommand(0, 1);
+  app.get_formatter()->enable_footer_formatting(false);
+  app.get_formatter()->right_column_width(72);
+  app.footer(R"(Example:
+  bitwright quantize ibm-granite/granite-4.0-350m -o granite.gguf --size 237MB
+
+`bitwright COMMAND --help` lists a command's options.
+Exit status: 0 done, 1 the run failed, 2 the call or the input is wrong.)");
+  Arguments arguments;
+  for (const auto add : {add_quantize, add_plan, add_eval, add_inspect, add_report})
+    add(app, arguments);
+  for (CLI::App* command : app.get_subcommands({})) {
+    command->add_flag("--json", arguments.json, "Print one JSON object on standard output");
+  }
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::Success& request) {
+    app.exit(request);
+    return;
+  } catch (const CLI::ParseError& error) {
+    throw Refusal(std::string(error.what()) + "; see --help");
+  }
+  handle_signals();
+  const Outcome outcome = dispatch(app, arguments, console.listener());
+  std::fputs((arguments.json ? outcome.json : outcome.text).c_str(), stdout);
+  if (std::fflush(stdout) != 0 || std::ferror(stdout) != 0) {
+    throw std::runtime_error("cannot write to standard output");
+  }
+}
+
+}  // namespace
+}  // namespace bitwright
+
+int main(int argc, char** argv) {
+  bitwright::Console console;
+  try {
+    bitwright::run(argc, argv, console);
+    return 0;
+  } catch (const std::exception& error) {
+    console.print(std::string("error: ") + error.what());
+    const bool refused = dynamic_cast<const bitwright::Refusal*>(&error) != nullptr;
+    return refused ? bitwright::kRefused : bitwright::kFailed;
+  }
+}

@@ -1,0 +1,123 @@
+#include "pipeline/catalog.h"
+
+#include <algorithm>
+#include <array>
+
+#include "base/error.h"
+#include "plan/names.h"
+#include "plan/pins.h"
+
+namespace bitwright {
+namespace {
+
+/// Scoring a type takes time, so the first of each pair leaves the default menu wherever the
+/// second, which is no larger and has less error, is legal.
+constexpr std::array<std::pair<std::string_view, std::string_view>, 5> kOutclassed{{
+    {"Q4_0", "IQ4_NL"},
+    {"IQ4_NL", "Q4_K"},
+    {"Q4_1", "Q4_K"},
+    {"Q5_0", "Q5_K"},
+    {"Q5_1", "Q5_K"},
+}};
+
+/// The prefix of a unit's name, by its first member, where that is not "linear".
+std::string_view fused_prefix(Kind kind) {
+  switch (kind) {
+    case Kind::Query: return "qkv";
+    case Kind::Gate: return "gate_up";
+    default: return "fused";
+  }
+}
+
+std::string unit_name(const CostUnit& unit, Kind first) {
+  const std::string_view member = unit.members.front();
+  const std::string_view module = module_name(member);
+  if (unit.members.size() > 1) {
+    return fmt::format("{}::{}", fused_prefix(first), module.substr(0, module.rfind('.')));
+  }
+  return fmt::format("{}::{}{}", unit.linear ? "linear" : "embedding", module,
+                     member.substr(tensor_name(member).size()));
+}
+
+}  // namespace
+
+Catalog::Catalog(const Source& source, const Target& target)
+    : table{.parameters = source.parameters()},
+      target_(target),
+      menu_(target.default_menu()),
+      roles_(target.units()) {
+  std::map<std::string, int> parts;
+  for (const auto& [role, tensor] : source.tensors()) ++parts[tensor.name];
+  for (const std::vector<Role>& roles : roles_) {
+    CostUnit& unit = table.units.emplace_back();
+    unit.linear = roles.front() != kEmbedding;
+    for (const Role role : roles) {
+      const SourceTensor& tensor = source.tensors().at(role);
+      const std::string kind = to_string(Role{.kind = role.kind});
+      unit.members.push_back(parts[tensor.name] == 1 ? tensor.name : tensor.name + ":" + kind);
+      unit.parameters += tensor.shape.size();
+    }
+    unit.name = unit_name(unit, roles.front().kind);
+  }
+}
+
+bool Catalog::accepts(std::size_t unit, const Codec& codec) const {
+  return std::ranges::all_of(roles_[unit], [&](Role role) { return target_.accepts(role, codec); });
+}
+
+std::vector<Codec> Catalog::default_menu(std::size_t unit) const {
+  std::vector<Codec> legal = menu_;
+  std::erase_if(legal, [&](const Codec& codec) { return !accepts(unit, codec); });
+  std::vector<Codec> menu = legal;
+  for (const auto& [worse, better] : kOutclassed) {
+    if (std::ranges::find(legal, better, &Codec::name) == legal.end()) continue;
+    std::erase_if(menu, [&](const Codec& codec) { return codec.name == worse; });
+  }
+  return menu;
+}
+
+bool Catalog::offer(std::size_t unit, const Codec& codec) {
+  if (table.units[unit].find(codec.name)) return true;
+  if (!accepts(unit, codec)) return false;
+  TypeOption option{.type = codec.name, .bits = codec.bits};
+  for (const Role role : roles_[unit]) option.bytes += target_.matrix_bytes(role, codec);
+  table.units[unit].options.push_back(option);
+  codecs_.emplace(codec.name, codec);
+  return true;
+}
+
+void Catalog::pin(std::size_t unit, std::string_view type) {
+  const Codec codec = target_.codec(type);
+  if (!offer(unit, codec)) {
+    for (const Codec& other : menu_) offer(unit, other);  // for the refusal to list
+  }
+  require_option(table.units[unit], codec.name);
+  table.units[unit].pinned = codec.name;
+}
+
+Assignment Catalog::assignment(const Choice& choice) const {
+  Assignment result;
+  for (std::size_t unit = 0; unit < size(); ++unit) {
+    for (const Role role : roles_[unit])
+      result[role] = codec(table.units[unit].options[choice[unit]]);
+  }
+  return result;
+}
+
+std::int64_t Catalog::file_bytes(const Choice& choice) const {
+  return target_.file_bytes(assignment(choice));
+}
+
+void Catalog::estimate_overhead() {
+  Choice smallest;
+  Choice largest;
+  for (const CostUnit& unit : table.units) {
+    const auto [low, high] = std::ranges::minmax_element(unit.options, {}, &TypeOption::bytes);
+    smallest.push_back(low - unit.options.begin());
+    largest.push_back(high - unit.options.begin());
+  }
+  table.overhead_bytes = std::max(file_bytes(smallest) - unit_bytes(table, smallest),
+                                  file_bytes(largest) - unit_bytes(table, largest));
+}
+
+}  // namespace bitwright

@@ -1,0 +1,64 @@
+#include "pipeline/checking.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+#include "eval/evaluate.h"
+#include "text/tokenizer.h"
+
+namespace bitwright {
+namespace {
+
+constexpr std::int64_t kDefaultWindow = 512;
+
+Evaluation evaluation_of(const Fidelity& fidelity) {
+  if (!fidelity.divergence) return {.hidden_error = fidelity.hidden_error};
+  const Divergence& divergence = *fidelity.divergence;
+  return {.hidden_error = fidelity.hidden_error,
+          .kl = divergence.kl,
+          .kl_error = divergence.kl_error,
+          .kl_p99 = divergence.kl_p99,
+          .top1 = divergence.top1,
+          .ear = divergence.ear,
+          .perplexity = divergence.perplexity,
+          .source_perplexity = divergence.source_perplexity};
+}
+
+}  // namespace
+
+std::int64_t window_length(const Source& source, std::optional<std::int64_t> seq_len,
+                           Progress& progress) {
+  const std::int64_t context = source.architecture().context;
+  if (seq_len > context) {
+    progress.warn(fmt::format("--seq-len is cut to the model's context of {} tokens", context));
+  }
+  return std::min(seq_len.value_or(kDefaultWindow), context);
+}
+
+void check_token_ids(const Source& source, const Tokenizer& tokenizer, const Windows& windows) {
+  const std::int64_t rows = source.shape(kEmbedding).rows;
+  for (const std::int32_t id : windows.ids) {
+    if (id < rows) continue;
+    refuse(
+        "the text uses token {} ({:?}), but the embedding has only {} rows; the tokenizer does not "
+        "match the weights",
+        id, tokenizer.vocabulary().tokens.at(id).text, rows);
+  }
+}
+
+std::vector<Evaluation> evaluate_stored(const Source& source,
+                                        std::span<const std::unique_ptr<StoredModel>> models,
+                                        const Windows& windows, const fs::path& work,
+                                        Progress& progress) {
+  std::vector<Candidate> candidates;
+  for (const std::unique_ptr<StoredModel>& model : models) {
+    candidates.push_back({.weights = model.get(), .inputs = model->input_roundings()});
+  }
+  std::vector<Evaluation> evaluations;
+  for (const Fidelity& fidelity : evaluate(source, candidates, windows, work, progress)) {
+    evaluations.push_back(evaluation_of(fidelity));
+  }
+  return evaluations;
+}
+
+}  // namespace bitwright

@@ -1,0 +1,208 @@
+#include "pipeline/job.h"
+
+#include <array>
+
+#include "pipeline/checking.h"
+#include "pipeline/menus.h"
+#include "pipeline/scoring.h"
+
+namespace bitwright {
+namespace {
+
+class WriterSink final : public TensorSink {
+ public:
+  WriterSink(const Target& target, Writer& writer) : target_(target), writer_(writer) {}
+
+  [[nodiscard]] FloatType float_type(Role role) const override { return target_.float_type(role); }
+  void write_rows(Role role, std::int64_t first_row, const Quantized& rows) override {
+    writer_.write_rows(role, first_row, rows);
+  }
+  void write_floats(Role role, std::span<const float> values) override {
+    writer_.write_floats(role, values);
+  }
+  void write_input_range(Role role, float largest) override {
+    writer_.write_input_range(role, largest);
+  }
+  void write_cache_range(int layer, float largest_key, float largest_value) override {
+    writer_.write_cache_range(layer, largest_key, largest_value);
+  }
+
+ private:
+  const Target& target_;
+  Writer& writer_;
+};
+
+std::vector<TensorRecord> tensor_records(const Source& source, const Target& target,
+                                         const Catalog& catalog, const Choice& choice,
+                                         const WeightErrors& errors) {
+  std::vector<TensorRecord> records;
+  for (std::size_t index = 0; index < catalog.size(); ++index) {
+    const CostUnit& unit = catalog.table.units[index];
+    const TypeOption& option = unit.options[choice[index]];
+    for (std::size_t member = 0; member < unit.members.size(); ++member) {
+      const Role role = catalog.roles(index)[member];
+      const WeightError& error = errors.at(role);
+      records.push_back({.name = unit.members[member],
+                         .role = to_string(role),
+                         .unit = unit.name,
+                         .type = option.type,
+                         .rows = source.shape(role).rows,
+                         .cols = source.shape(role).cols,
+                         .bytes = target.matrix_bytes(role, catalog.codec(option)),
+                         .unit_cost = option.cost,
+                         .source_energy = error.source,
+                         .decoded_energy = error.decoded,
+                         .error_energy = error.error});
+    }
+  }
+  return records;
+}
+
+/// Leaves the last part of `path` wherever `message` has the whole of it.
+void shorten_path(std::string& message, fs::path path) {
+  if (!path.has_filename()) path = path.parent_path();
+  if (!path.has_parent_path()) return;
+  const std::string whole = path.string();
+  const std::string name = path.filename().string();
+  for (std::size_t at = 0; (at = message.find(whole, at)) != std::string::npos; at += name.size()) {
+    message.replace(at, whole.size(), name);
+  }
+}
+
+}  // namespace
+
+Job::Job(const Request& request, const fs::path& model, const fs::path& work_parent,
+         Journal& journal)
+    : request_(request),
+      journal_(journal),
+      model_(model),
+      source_(model),
+      target_(make_target(source_, request.target, journal)),
+      catalog_(source_, *target_),
+      work_(work_parent),
+      record_{.settings = request.settings} {
+  catalog_.table.model = request.target.model_name;
+  catalog_.table.format = request.format;
+  if (request.costs && request.costs->selection) {
+    refuse("a selection table is planned from without a model; drop MODEL or --costs");
+  }
+}
+
+void Job::choose() {
+  if (request_.budget) {
+    choice_ = spend(*request_.budget);
+  } else {
+    choice_ = choose_fixed(catalog_, *target_, request_, journal_);
+    if (request_.costs) adopt_costs(catalog_.table, request_.costs->table, journal_);
+  }
+  catalog_.estimate_overhead();
+  record_.costs = catalog_.table;
+  record_.plan = make_plan(catalog_.table, choice_);
+  record_.bytes = catalog_.file_bytes(choice_);
+}
+
+Choice Job::spend(const Budget& budget) {
+  const FileBytes file_bytes = [&](const Choice& choice) { return catalog_.file_bytes(choice); };
+  offer_menus(catalog_, *target_, request_, journal_);
+  check_budget(catalog_.table, budget, file_bytes);
+  cost_lossless_options(catalog_, source_);
+  if (request_.costs) {
+    adopt_costs(catalog_.table, request_.costs->table, journal_);
+  } else {
+    measure();
+  }
+  drop_unusable_options(catalog_.table);
+  return spend_budget(catalog_.table, budget, request_.solver, file_bytes, journal_);
+}
+
+void Job::measure() {
+  catalog_.table.score = score_name(request_.score);
+  const Menus menus = unscored_menus(catalog_);
+  if (request_.score == Score::RelativeMse) {
+    cost_by_output_error(
+        catalog_, measure_output_error(source_, menus, text().statistics, work_.path(), journal_));
+    return;
+  }
+  if (!source_.architecture().has_head) {
+    refuse("this model has no head, so it has no KL to predict; use --score relative-mse");
+  }
+  const bool held_out = text().scoring.tokens() > 0;
+  if (!held_out) journal_.warn("the text is too short to score on tokens of its own");
+  const Windows& scoring = held_out ? text().scoring : text().statistics;
+  cost_by_damage(catalog_, measure_fisher(source_, menus, text().statistics, scoring,
+                                          request_.method, work_.path(), journal_));
+  record_.tokens.scoring = scoring.tokens();
+  has_statistics_ = true;
+}
+
+const Calibration& Job::text() {
+  if (text_) return *text_;
+  const Tokenizer tokenizer(model_);
+  const Method& method = request_.method;
+  const Calibration& text = text_.emplace(
+      load_calibration(tokenizer,
+                       {.files = request_.options.calibration,
+                        .statistics_tokens = method.statistics_tokens,
+                        .scoring_tokens = method.scoring_tokens,
+                        .check_tokens = method.check_tokens,
+                        .length = window_length(source_, request_.options.seq_len, journal_),
+                        .seed = method.seed},
+                       journal_));
+  for (const Windows* part : {&text.statistics, &text.scoring, &text.check}) {
+    check_token_ids(source_, tokenizer, *part);
+  }
+  record_.tokens = {.statistics = text.statistics.tokens(), .seq_len = text.statistics.length};
+  return text;
+}
+
+void Job::write(const Output& output) {
+  const RoundingPlan plan{.codecs = catalog_.assignment(choice_), .units = target_->units()};
+  const std::unique_ptr<Writer> writer = target_->create(output.folder(), plan.codecs);
+  WriterSink sink(*target_, *writer);
+  const WeightErrors errors = round(plan, sink);
+  writer->finish();
+  record_.tensors = tensor_records(source_, *target_, catalog_, choice_, errors);
+}
+
+WeightErrors Job::round(const RoundingPlan& plan, TensorSink& sink) {
+  const Method& method = request_.method;
+  if (method.rounding != Rounding::Gptq && !target_->needs_ranges(plan.codecs)) {
+    const QuantizeOptions& options = request_.options;
+    if (!text_ && (!options.calibration.empty() || options.tokens || options.seq_len)) {
+      journal_.warn("this run uses no text; add --rounding gptq to calibrate");
+    }
+    return round_data_free(source_, plan, method.rounding, sink, journal_);
+  }
+  if (!has_statistics_) {
+    measure_fisher(source_, {}, text().statistics, {}, method, work_.path(), journal_);
+  }
+  return round_calibrated(source_, plan, text().statistics, method, work_.path(), sink, journal_);
+}
+
+void Job::verify(const Output& output) {
+  const std::array models{open_stored_model(output.staged(), source_)};
+  if (models[0]->bytes() != record_.bytes) {
+    fail("wrote {} bytes of weights, but planned {}", models[0]->bytes(), record_.bytes);
+  }
+  if (!text_) return;
+  if (text_->check.tokens() == 0) {
+    journal_.warn("the text is too short to keep any for the final check; run `bitwright eval`");
+    return;
+  }
+  record_.evaluation =
+      evaluate_stored(source_, models, text_->check, work_.path(), journal_).front();
+  record_.tokens.check = text_->check.tokens();
+}
+
+Record Job::record() const {
+  Record record = record_;
+  record.warnings = journal_.warnings();
+  for (std::string& warning : record.warnings) {
+    for (const fs::path& file : request_.options.calibration) shorten_path(warning, file);
+    shorten_path(warning, work_.path());
+    shorten_path(warning, model_);
+  }
+  return record;
+}
+
+}  // namespace bitwright

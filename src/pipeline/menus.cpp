@@ -1,0 +1,170 @@
+#include "pipeline/menus.h"
+
+#include <fmt/ranges.h>
+
+#include <algorithm>
+
+#include "base/error.h"
+#include "plan/names.h"
+#include "plan/recipe.h"
+
+namespace bitwright {
+namespace {
+
+void apply_pins(Catalog& catalog, const Request& request) {
+  const auto types = match_pins(catalog.table.units, request.pins);
+  for (std::size_t unit = 0; unit < catalog.size(); ++unit) {
+    if (const std::optional<std::string>& type = types[unit]) catalog.pin(unit, *type);
+  }
+}
+
+/// The unit of `stored` for each unit of `table`.
+std::vector<const CostUnit*> counterparts(const CostTable& table, const CostTable& stored) {
+  std::map<std::string, const CostUnit*> by_name;
+  for (const CostUnit& unit : stored.units) by_name[fold_word(unit.name)] = &unit;
+  std::vector<const CostUnit*> result;
+  for (const CostUnit& unit : table.units) {
+    const CostUnit* match = by_name[fold_word(unit.name)];
+    if (match == nullptr || match->parameters != unit.parameters) {
+      refuse("--costs was measured for another model or runtime: it lacks {} with {} parameters",
+             unit.name, unit.parameters);
+    }
+    result.push_back(match);
+  }
+  if (stored.units.size() != table.units.size()) {
+    refuse("--costs was measured for another model: it has {} units, not {}", stored.units.size(),
+           table.units.size());
+  }
+  return result;
+}
+
+void require_measured(const CostTable& stored, std::string_view type) {
+  if (std::ranges::any_of(stored.units,
+                          [&](const CostUnit& unit) { return unit.find(type).has_value(); })) {
+    return;
+  }
+  refuse("--costs has no scores for {}; drop it from --types, or measure again", type);
+}
+
+void offer_types(Catalog& catalog, const std::vector<Codec>& menu, Progress& progress) {
+  std::vector<std::string> stranded;
+  std::vector<std::string> alternatives;
+  for (std::size_t unit = 0; unit < catalog.size(); ++unit) {
+    for (const Codec& codec : menu) catalog.offer(unit, codec);
+    const CostUnit& entry = catalog.table.units[unit];
+    if (!entry.options.empty()) continue;
+    const std::vector<Codec> legal = catalog.default_menu(unit);
+    catalog.offer(unit, legal.back());
+    if (entry.pinned || (!entry.linear && legal.size() == 1)) continue;
+    stranded.insert(stranded.end(), entry.members.begin(), entry.members.end());
+    alternatives.clear();
+    for (const Codec& codec : legal) alternatives.push_back(codec.name);
+  }
+  if (stranded.empty()) return;
+  progress.warn(
+      fmt::format("fell back to floats where none of --types is legal: {}; the last can take {}",
+                  some_of(stranded), fmt::join(alternatives, ", ")));
+}
+
+/// A fallback never rounds inputs in a way that was not asked for.
+void offer_with_fallbacks(Catalog& catalog, const Codec& wanted) {
+  for (std::size_t unit = 0; unit < catalog.size(); ++unit) {
+    if (catalog.table.units[unit].pinned || catalog.offer(unit, wanted)) continue;
+    for (const Codec& codec : catalog.default_menu(unit)) {
+      if (codec.inputs == InputKind::Float || codec.inputs == wanted.inputs) {
+        catalog.offer(unit, codec);
+      }
+    }
+  }
+}
+
+}  // namespace
+
+void offer_menus(Catalog& catalog, const Target& target, const Request& request,
+                 Progress& progress) {
+  std::vector<Codec> menu;
+  for (const std::string& type : request.options.types) {
+    menu.push_back(target.codec(fold_word(type)));
+    if (request.costs) require_measured(request.costs->table, menu.back().name);
+  }
+  if (request.costs) {
+    const auto stored = counterparts(catalog.table, request.costs->table);
+    for (std::size_t unit = 0; unit < catalog.size(); ++unit) {
+      if (const auto& pinned = stored[unit]->pinned) catalog.pin(unit, *pinned);
+      for (const TypeOption& option : stored[unit]->options) {
+        if (menu.empty()) catalog.offer(unit, target.codec(option.type));
+      }
+    }
+  } else if (menu.empty()) {
+    for (std::size_t unit = 0; unit < catalog.size(); ++unit) {
+      for (const Codec& codec : catalog.default_menu(unit)) catalog.offer(unit, codec);
+    }
+  }
+  apply_pins(catalog, request);
+  offer_types(catalog, menu, progress);
+}
+
+Choice choose_fixed(Catalog& catalog, const Target& target, const Request& request,
+                    Progress& progress) {
+  const QuantizeOptions& options = request.options;
+  Codec wanted = target.default_menu().back();
+  if (request.plan) {
+    const std::vector<std::string> types = planned_types(*request.plan, catalog.table.units);
+    for (std::size_t unit = 0; unit < catalog.size(); ++unit) catalog.pin(unit, types[unit]);
+  } else if (options.goal.bits) {
+    wanted = target.codec_for_bits(*options.goal.bits, options.group_size);
+  } else {
+    for (std::size_t unit = 0; unit < catalog.size(); ++unit) {
+      if (!scheme_covers(catalog.roles(unit).front())) catalog.pin(unit, wanted.name);
+    }
+    wanted = target.codec_for_scheme(options.goal.scheme);
+  }
+  apply_pins(catalog, request);
+  offer_with_fallbacks(catalog, wanted);
+  Choice choice = uniform_recipe(catalog.table, wanted.name, wanted.bits, progress);
+
+  // The record shows as pinned only what the user pinned.
+  const auto pinned = match_pins(catalog.table.units, request.pins);
+  for (std::size_t unit = 0; unit < catalog.size(); ++unit) {
+    if (!pinned[unit]) catalog.table.units[unit].pinned.reset();
+  }
+  return choice;
+}
+
+void adopt_costs(CostTable& table, const CostTable& stored, Progress& progress) {
+  const auto matches = counterparts(table, stored);
+  if (stored.model != table.model) {
+    progress.warn(fmt::format("the costs were measured on {}, not {}", stored.model, table.model));
+  }
+  table.score = stored.score;
+  for (std::size_t unit = 0; unit < matches.size(); ++unit) {
+    for (TypeOption& option : table.units[unit].options) {
+      if (const std::optional<std::size_t> index = matches[unit]->find(option.type)) {
+        option.cost = matches[unit]->options[*index].cost;
+      }
+    }
+  }
+}
+
+CostTable narrowed_costs(const Request& request, const CostsFile& costs) {
+  const std::vector<std::string>& types = request.options.types;
+  for (const std::string& type : types) require_measured(costs.table, type);
+  CostTable table = costs.table;
+  const auto pins = match_pins(table.units, request.pins);
+  for (std::size_t index = 0; index < pins.size(); ++index) {
+    CostUnit& unit = table.units[index];
+    if (const std::optional<std::string>& type = pins[index]) {
+      unit.pinned = unit.options[require_option(unit, *type)].type;
+    }
+    if (types.empty() || unit.pinned) continue;
+    const TypeOption widest = std::ranges::max(unit.options, {}, &TypeOption::bytes);
+    std::erase_if(unit.options, [&](const TypeOption& option) {
+      return std::ranges::none_of(types,
+                                  [&](const auto& type) { return same_word(type, option.type); });
+    });
+    if (unit.options.empty()) unit.options = {widest};
+  }
+  return table;
+}
+
+}  // namespace bitwright

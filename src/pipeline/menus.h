@@ -1,0 +1,22 @@
+#pragma once
+
+#include "pipeline/catalog.h"
+#include "pipeline/request.h"
+
+namespace bitwright {
+
+/// For a budget: offers each unit the types to choose from, and applies the pins.
+void offer_menus(Catalog& catalog, const Target& target, const Request& request,
+                 Progress& progress);
+
+/// For --bits, --scheme and --plan: the choice that the goal and the pins dictate.
+Choice choose_fixed(Catalog& catalog, const Target& target, const Request& request,
+                    Progress& progress);
+
+/// Copies costs that were measured before. Refuses a table that was made for other matrices.
+void adopt_costs(CostTable& table, const CostTable& stored, Progress& progress);
+
+/// With no model: narrows a stored table by --types and --pin.
+CostTable narrowed_costs(const Request& request, const CostsFile& costs);
+
+}  // namespace bitwright

@@ -1,0 +1,39 @@
+#pragma once
+
+#include "pipeline/scratch.h"
+
+namespace bitwright {
+
+/// OUT, which is either complete or as it was. It is built in a folder beside it, then renamed.
+class Output {
+ public:
+  /// Refuses at once an OUT that could not be put in place, or is not empty without `force`.
+  Output(const fs::path& out, bool force);
+
+  /// Refuses an OUT that is or holds `input`, since replacing OUT would destroy it.
+  void protect(const fs::path& input, std::string_view what) const;
+
+  /// The same for a model's folder and for the files that it links to.
+  void protect_model(const fs::path& folder) const;
+
+  /// An existing folder on OUT's disk, outside OUT.
+  [[nodiscard]] const fs::path& neighbourhood() const { return neighbourhood_; }
+
+  /// The empty folder to write into.
+  [[nodiscard]] fs::path folder() const { return scratch_.path() / "new"; }
+
+  /// What will become OUT: `folder()`, or the GGUF file in it.
+  [[nodiscard]] fs::path staged() const;
+
+  void commit();
+
+ private:
+  fs::path given_;
+  bool is_file_;
+  bool force_;
+  fs::path out_;  ///< with links resolved
+  fs::path neighbourhood_;
+  ScratchFolder scratch_;
+};
+
+}  // namespace bitwright

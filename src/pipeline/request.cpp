@@ -1,0 +1,229 @@
+#include "pipeline/request.h"
+
+#include <fmt/ranges.h>
+
+#include <array>
+#include <cmath>
+#include <ranges>
+
+#include "base/error.h"
+#include "base/parallel.h"
+#include "plan/names.h"
+
+namespace bitwright {
+namespace {
+
+constexpr std::int64_t kMaxTokens = std::int64_t{1} << 30;
+constexpr std::int64_t kMaxThreads = 4096;
+
+template <class T, std::size_t N>
+using Words = std::array<std::pair<std::string_view, T>, N>;
+
+// Where an option has a default, it comes first.
+constexpr Words<Format, 3> kFormats{{{"gguf", Format::Gguf},
+                                     {"mlx", Format::Mlx},
+                                     {"compressed-tensors", Format::CompressedTensors}}};
+constexpr Words<Effort, 2> kEfforts{{{"standard", Effort::Standard}, {"fast", Effort::Fast}}};
+constexpr Words<Rounding, 3> kRoundings{
+    {{"gptq", Rounding::Gptq}, {"search", Rounding::Search}, {"nearest", Rounding::Nearest}}};
+constexpr Words<Score, 2> kScores{
+    {{"fisher", Score::Fisher}, {"relative-mse", Score::RelativeMse}}};
+constexpr Words<Solver, 2> kSolvers{{{"exact", Solver::Exact}, {"threshold", Solver::Threshold}}};
+constexpr Words<FloatType, 2> kDtypes{{{"bfloat16", FloatType::BF16}, {"float16", FloatType::F16}}};
+constexpr Words<bool, 1> kRecipes{{{"uniform", true}}};
+constexpr Words<bool, 1> kCaches{{{"fp8", true}}};
+
+template <class T, std::size_t N>
+T parse_word(std::string_view option, std::string_view text, const Words<T, N>& words) {
+  for (const auto& [word, value] : words) {
+    if (text.empty() || same_word(word, text)) return value;
+  }
+  refuse("{} takes {}, not '{}'", option, fmt::join(std::views::keys(words), " or "), text);
+}
+
+template <class T, std::size_t N>
+std::string word_for(T value, const Words<T, N>& words) {
+  for (const auto& [word, meaning] : words) {
+    if (meaning == value) return std::string(word);
+  }
+  fail("an option's value has no name");
+}
+
+std::optional<std::string> word_if_given(const std::string& text) {
+  return text.empty() ? std::nullopt : std::optional(fold_word(text));
+}
+
+void check_range(std::string_view option, std::optional<std::int64_t> value, std::int64_t low,
+                 std::int64_t high) {
+  if (value && (*value < low || *value > high)) {
+    refuse("{} must be from {} to {}, not {}", option, low, high, *value);
+  }
+}
+
+void parse_goal(Request& request) {
+  const Goal& goal = request.options.goal;
+  std::vector<std::string_view> given;
+  const auto note = [&](std::string_view name, std::string value) {
+    given.push_back(name);
+    request.settings.goal = name;
+    request.settings.goal_value = std::move(value);
+  };
+  const auto budget = [&](std::string_view name, Budget::Measure measure, double amount) {
+    if (!std::isfinite(amount) || amount <= 0) refuse("--{} must be above 0, not {}", name, amount);
+    note(name, fmt::to_string(amount));
+    request.budget = {.measure = measure, .amount = amount};
+  };
+  using enum Budget::Measure;
+  if (!goal.size.empty()) budget("size", Bytes, static_cast<double>(parse_size(goal.size)));
+  if (goal.bpw) budget("bpw", BitsPerWeight, *goal.bpw);
+  if (goal.nominal_bits) budget("nominal-bits", NominalBits, *goal.nominal_bits);
+  if (goal.bits) note("bits", fmt::to_string(*goal.bits));
+  if (!goal.scheme.empty()) note("scheme", goal.scheme);
+  if (!goal.plan.empty()) note("plan", goal.plan.filename().string());
+  if (given.empty())
+    refuse("give a goal: --size, --bpw, --nominal-bits, --bits, --scheme or --plan");
+  if (given.size() > 1) refuse("give one goal, not --{}", fmt::join(given, " and --"));
+  request.settings.nominal_bits = goal.nominal_bits;
+}
+
+/// The format can be named, or implied by other options, as long as all agree.
+void parse_format(Request& request) {
+  const QuantizeOptions& options = request.options;
+  std::string decided_by;
+  const auto imply = [&](const std::string& origin, const std::string& text) {
+    request.target.format = parse_word(origin, text, kFormats);
+    const std::string format = word_for(request.target.format, kFormats);
+    if (!request.format.empty() && format != request.format) {
+      refuse("{} says {}, but {} says {}", decided_by, request.format, origin, format);
+    }
+    request.format = format;
+    decided_by = origin;
+  };
+  if (!options.format.empty()) imply("--format", options.format);
+  if (names_gguf_file(options.out)) imply("the name of OUT", "gguf");
+  if (!options.goal.scheme.empty()) imply("--scheme", "compressed-tensors");
+  if (request.plan) imply("the plan's format", request.plan->format);
+  if (request.costs) imply("the cost table's format", request.costs->table.format);
+  if (request.format.empty()) refuse("give --format gguf, mlx or compressed-tensors");
+}
+
+/// An option that would do nothing is a mistake, so it is refused and not ignored.
+void refuse_idle_options(const Request& request) {
+  const QuantizeOptions& options = request.options;
+  const bool budget = request.budget.has_value();
+  const bool bits = options.goal.bits.has_value();
+  const bool for_vllm = request.target.format == Format::CompressedTensors;
+  constexpr std::string_view kBudget = "--size, --bpw or --nominal-bits";
+  constexpr std::string_view kVllm = "--format compressed-tensors";
+  const auto require = [](std::string_view option, bool given, bool useful, std::string_view need) {
+    if (given && !useful) refuse("{} applies only with {}", option, need);
+  };
+  require("--recipe", !options.recipe.empty(), bits, "--bits");
+  require("--group-size", options.group_size.has_value(), bits, "--bits");
+  require("--types", !options.types.empty(), budget, kBudget);
+  require("--score", !options.score.empty(), budget, kBudget);
+  require("--solver", !options.solver.empty(), budget, kBudget);
+  require("--dtype", !options.dtype.empty(), request.target.format == Format::Mlx, "--format mlx");
+  require("--kv-cache", !options.kv_cache.empty(), for_vllm, kVllm);
+  require("--tensor-parallel", options.tensor_parallel.value_or(1) > 1, for_vllm, kVllm);
+}
+
+void parse_planning(Request& request) {
+  const QuantizeOptions& options = request.options;
+  parse_word("--recipe", options.recipe, kRecipes);
+  request.score = parse_word("--score", options.score, kScores);
+  request.solver = parse_word("--solver", options.solver, kSolvers);
+  for (const std::string& pin : options.pins) request.pins.push_back(parse_pin(pin));
+  if (request.costs && !options.score.empty()) {
+    const std::string stored = request.costs->table.score.value_or("");
+    if (!same_word(stored, options.score)) {
+      refuse("--costs holds {} scores, not {}; drop one of the options", stored, options.score);
+    }
+  }
+  request.settings.group_size = options.group_size;
+  request.settings.types = options.types;
+  request.settings.pins = options.pins;
+  if (request.budget) request.settings.solver = word_for(request.solver, kSolvers);
+}
+
+void parse_method(Request& request) {
+  const QuantizeOptions& options = request.options;
+  const Effort effort = parse_word("--effort", options.effort, kEfforts);
+  Method& method = request.method;
+  method = method_for(effort);
+  method.rounding = options.rounding.empty() && options.goal.bits
+                        ? Rounding::Search
+                        : parse_word("--rounding", options.rounding, kRoundings);
+  if (options.tokens) {
+    method.statistics_tokens = *options.tokens;
+    method.scoring_tokens = (*options.tokens + 1) / 2;
+  }
+  method.seed = options.seed;
+  if (method.rounding != Rounding::Gptq) method.fold = method.upstream = method.refit = false;
+  if (options.keep_basis.value_or(request.target.format == Format::CompressedTensors)) {
+    method.fold = false;
+  }
+  request.settings.effort = word_for(effort, kEfforts);
+  request.settings.rounding = word_for(method.rounding, kRoundings);
+  request.settings.keep_basis = !method.fold;
+  request.settings.seed = options.seed;
+  for (const fs::path& file : options.calibration) {
+    if (!fs::is_regular_file(file)) refuse("--calibration {} is not a file", file.string());
+    request.settings.calibration.push_back(file.filename().string());
+  }
+}
+
+void parse_target(Request& request) {
+  const QuantizeOptions& options = request.options;
+  TargetOptions& target = request.target;
+  target.model_name = model_name(options.model);
+  target.file_name =
+      names_gguf_file(options.out) ? options.out.filename().string() : target.model_name + ".gguf";
+  if (!options.dtype.empty()) target.dtype = parse_word("--dtype", options.dtype, kDtypes);
+  target.runtime = fold_word(options.runtime);
+  target.tensor_parallel = options.tensor_parallel.value_or(1);
+  target.fp8_cache =
+      !options.kv_cache.empty() && parse_word("--kv-cache", options.kv_cache, kCaches);
+  request.settings.dtype = word_if_given(options.dtype);
+  request.settings.runtime = word_if_given(options.runtime);
+  request.settings.tensor_parallel = options.tensor_parallel;
+  request.settings.kv_cache = word_if_given(options.kv_cache);
+}
+
+}  // namespace
+
+Request parse_request(const QuantizeOptions& options) {
+  check_text_counts(options.tokens, options.seq_len);
+  check_range("--tensor-parallel", options.tensor_parallel, 1, kMaxThreads);
+  if (options.seed < 0) refuse("--seed must be 0 or more, not {}", options.seed);
+  Request request{.options = options};
+  parse_goal(request);
+  if (!options.goal.plan.empty()) request.plan = read_plan(options.goal.plan);
+  if (!options.costs.empty()) request.costs = read_costs(options.costs);
+  parse_format(request);
+  refuse_idle_options(request);
+  parse_planning(request);
+  parse_method(request);
+  parse_target(request);
+  return request;
+}
+
+std::string score_name(Score score) { return word_for(score, kScores); }
+
+void check_text_counts(std::optional<std::int64_t> tokens, std::optional<std::int64_t> seq_len) {
+  check_range("--tokens", tokens, 2, kMaxTokens);
+  check_range("--seq-len", seq_len, 2, kMaxTokens);
+}
+
+void use_threads(const Resources& resources) {
+  check_range("--threads", resources.threads, 1, kMaxThreads);
+  if (resources.threads) set_thread_count(*resources.threads);
+}
+
+std::string model_name(const std::string& model) {
+  std::error_code absent;
+  if (fs::is_directory(model, absent)) return fs::canonical(model).filename().string();
+  return fs::path(model.substr(0, model.find('@'))).filename().string();
+}
+
+}  // namespace bitwright

@@ -1,0 +1,85 @@
+#include "pipeline/scoring.h"
+
+#include <algorithm>
+#include <cmath>
+#include <functional>
+
+#include "base/error.h"
+#include "plan/names.h"
+
+namespace bitwright {
+namespace {
+
+/// `cost` takes a unit's roles and a position in their menus.
+void set_costs(Catalog& catalog,
+               const std::function<double(const std::vector<Role>&, std::size_t)>& cost) {
+  for (std::size_t unit = 0; unit < catalog.size(); ++unit) {
+    std::size_t position = 0;
+    for (TypeOption& option : catalog.table.units[unit].options) {
+      if (!option.cost) option.cost = cost(catalog.roles(unit), position++);
+    }
+  }
+}
+
+}  // namespace
+
+void cost_lossless_options(Catalog& catalog, const Source& source) {
+  for (std::size_t unit = 0; unit < catalog.size(); ++unit) {
+    for (TypeOption& option : catalog.table.units[unit].options) {
+      const std::optional<FloatType> type = catalog.codec(option).plain;
+      const auto kept = [&](Role role) {
+        return type == FloatType::F32 || type == source.tensors().at(role).type;
+      };
+      if (std::ranges::all_of(catalog.roles(unit), kept)) option.cost = 0;
+    }
+  }
+}
+
+Menus unscored_menus(const Catalog& catalog) {
+  Menus menus;
+  for (std::size_t unit = 0; unit < catalog.size(); ++unit) {
+    for (const TypeOption& option : catalog.table.units[unit].options) {
+      if (option.cost) continue;
+      for (const Role role : catalog.roles(unit)) menus[role].push_back(catalog.codec(option));
+    }
+  }
+  return menus;
+}
+
+void cost_by_damage(Catalog& catalog, const Damage& damage) {
+  set_costs(catalog, [&](const std::vector<Role>& roles, std::size_t position) {
+    double sum = 0;
+    for (const Role role : roles) sum += damage.at(role).at(position);
+    return sum;
+  });
+}
+
+void cost_by_output_error(Catalog& catalog, const std::map<Role, OutputError>& errors) {
+  set_costs(catalog, [&](const std::vector<Role>& roles, std::size_t position) {
+    double error = 0;
+    double output = 0;
+    for (const Role role : roles) {
+      error += errors.at(role).error.at(position);
+      output += errors.at(role).output;
+    }
+    return output == 0 ? error : error / output;
+  });
+}
+
+void drop_unusable_options(CostTable& table) {
+  for (CostUnit& unit : table.units) {
+    std::erase_if(unit.options, [&](const TypeOption& option) {
+      return option.cost ? !std::isfinite(*option.cost) : unit.pinned != option.type;
+    });
+    if (unit.pinned && !unit.find(*unit.pinned)) {
+      refuse("{} has values that {} cannot hold; pin it to a wider type", some_of(unit.members),
+             *unit.pinned);
+    }
+    if (unit.options.empty()) {
+      refuse("none of the types for {} has a finite score; add a float type to --types, or pin it",
+             some_of(unit.members));
+    }
+  }
+}
+
+}  // namespace bitwright

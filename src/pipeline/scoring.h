@@ -1,0 +1,22 @@
+#pragma once
+
+#include "measure/measure.h"
+#include "pipeline/catalog.h"
+
+namespace bitwright {
+
+/// Gives a cost of 0 to each option that stores the source's own values.
+void cost_lossless_options(Catalog& catalog, const Source& source);
+
+/// The options that have no cost yet.
+Menus unscored_menus(const Catalog& catalog);
+
+/// Each takes what was measured for unscored_menus.
+void cost_by_damage(Catalog& catalog, const Damage& damage);
+void cost_by_output_error(Catalog& catalog, const std::map<Role, OutputError>& errors);
+
+/// Drops the options that cannot be chosen, for want of a finite cost. Refuses a unit that is left
+/// with none, or whose pinned type cannot hold its values.
+void drop_unusable_options(CostTable& table);
+
+}  // namespace bitwright

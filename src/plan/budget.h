@@ -1,0 +1,34 @@
+#pragma once
+
+#include <functional>
+
+#include "base/progress.h"
+#include "plan/costs.h"
+
+namespace bitwright {
+
+struct Budget {
+  enum class Measure : std::uint8_t { Bytes, BitsPerWeight, NominalBits };
+
+  Measure measure = Measure::Bytes;
+  double amount = 0;
+};
+
+enum class Solver : std::uint8_t { Exact, Threshold };
+
+/// The size of the weight files for a choice, headers included.
+using FileBytes = std::function<std::int64_t(const Choice&)>;
+
+/// Reads "4.2GB", "500 MiB" or a bare count of bytes, in any letter case.
+std::int64_t parse_size(std::string_view text);
+
+/// Refuses a budget that no choice meets, with the least that would do. Needs no costs.
+void check_budget(const CostTable& table, const Budget& budget, const FileBytes& file_bytes);
+
+/// Chooses an option for each unit, honouring pins. The budget is never exceeded, and at least
+/// 99.5% of it is used unless no upgrade fits. Solver::Threshold on nominal bits is the exception:
+/// as that rule is published, it stops at the first unit that does not fit.
+Choice spend_budget(const CostTable& table, const Budget& budget, Solver solver,
+                    const FileBytes& file_bytes, Progress& progress);
+
+}  // namespace bitwright

@@ -1,0 +1,56 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "plan/knapsack.h"
+
+namespace bitwright {
+
+/// One type that a unit can take.
+struct TypeOption {
+  std::string type;
+  int bits = 0;  ///< the width of a code, without its share of the scales
+  std::int64_t bytes = 0;
+  std::optional<double> cost;  ///< the predicted damage; absent if it was not measured
+};
+
+/// Matrices that must share a type.
+struct CostUnit {
+  std::string name;
+  /// Source names. The parts of a fused source tensor add their kind: "NAME:gate".
+  std::vector<std::string> members;
+  std::int64_t parameters = 0;
+  bool linear = true;  ///< false for an embedding, which nominal bits leave out
+  std::vector<TypeOption> options;
+  std::optional<std::string> pinned;  ///< the type of one of the options
+
+  /// The option of this type, in any letter case.
+  [[nodiscard]] std::optional<std::size_t> find(std::string_view type) const;
+};
+
+/// All that planning needs to know about one model in one format.
+struct CostTable {
+  std::string model;
+  std::string format;
+  std::optional<std::string> score;  ///< what the costs are; absent if none was measured
+  std::int64_t parameters = 0;       ///< of the whole source
+  std::int64_t overhead_bytes = 0;   ///< headers, norms and all else outside the units
+  std::vector<CostUnit> units;
+};
+
+/// The bytes of the units alone.
+std::int64_t unit_bytes(const CostTable& table, const Choice& choice);
+
+std::int64_t linear_parameters(const CostTable& table);
+
+/// The mean code width over the linear layers.
+double nominal_bits(const CostTable& table, const Choice& choice);
+
+/// Absent if any chosen option has no cost.
+std::optional<double> total_cost(const CostTable& table, const Choice& choice);
+
+}  // namespace bitwright

@@ -1,0 +1,48 @@
+#pragma once
+
+#include <nlohmann/json_fwd.hpp>
+
+#include "base/files.h"
+#include "plan/costs.h"
+
+namespace bitwright {
+
+void describe(auto& field, TypeOption& option) {
+  field("type", option.type);
+  field("bits", option.bits);
+  field("bytes", option.bytes);
+  field("cost", option.cost);
+}
+
+void describe(auto& field, CostUnit& unit) {
+  field("name", unit.name);
+  field("members", unit.members);
+  field("parameters", unit.parameters);
+  field("linear", unit.linear);
+  field("options", unit.options);
+  field("pinned", unit.pinned);
+}
+
+void describe(auto& field, CostTable& table) {
+  field("model", table.model);
+  field("format", table.format);
+  field("score", table.score);
+  field("parameters", table.parameters);
+  field("overhead_bytes", table.overhead_bytes);
+  field("units", table.units);
+}
+
+nlohmann::json costs_document(const CostTable& table);
+
+struct CostsFile {
+  CostTable table;
+  bool selection = false;  ///< it was in the selection schema, which knows no true bytes
+};
+
+/// Reads a costs file, the costs within a run's record, or a table in the selection schema.
+CostsFile read_costs(const fs::path& path);
+
+/// Refuses a table that cannot be planned from, naming `origin`.
+void check_table(const CostTable& table, std::string_view origin);
+
+}  // namespace bitwright

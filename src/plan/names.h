@@ -1,0 +1,22 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace bitwright {
+
+/// What a person meant by a typed word: ASCII lower case, without surrounding blanks.
+std::string fold_word(std::string_view text);
+bool same_word(std::string_view a, std::string_view b);
+
+/// A member's source tensor: "a.input_linear.weight:gate" gives "a.input_linear.weight".
+std::string_view tensor_name(std::string_view member);
+
+/// A member's module: "a.input_linear.weight:gate" gives "a.input_linear".
+std::string_view module_name(std::string_view member);
+
+/// For messages: "a, b, c and 12 more".
+std::string some_of(const std::vector<std::string>& names);
+
+}  // namespace bitwright

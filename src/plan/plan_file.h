@@ -1,0 +1,33 @@
+#pragma once
+
+#include <map>
+#include <nlohmann/json_fwd.hpp>
+
+#include "base/files.h"
+#include "plan/costs.h"
+
+namespace bitwright {
+
+/// The type of each matrix, by source name. People edit these.
+struct PlanFile {
+  std::string format;
+  std::map<std::string, std::string> tensors;
+};
+
+void describe(auto& field, PlanFile& plan) {
+  field("format", plan.format);
+  field("tensors", plan.tensors);
+}
+
+PlanFile make_plan(const CostTable& table, const Choice& choice);
+
+/// The type that `plan` gives each unit. Names match in any letter case, with or without ".weight".
+/// Refuses unknown and missing tensors by name.
+std::vector<std::string> planned_types(const PlanFile& plan, const std::vector<CostUnit>& units);
+
+nlohmann::json plan_document(const PlanFile& plan);
+
+/// Reads a plan, or the plan within a run's record.
+PlanFile read_plan(const fs::path& path);
+
+}  // namespace bitwright

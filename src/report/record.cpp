@@ -1,0 +1,109 @@
+#include "report/record.h"
+
+#include "base/error.h"
+#include "plan/costs_file.h"
+#include "plan/document.h"
+#include "plan/names.h"
+#include "plan/pins.h"
+
+namespace bitwright {
+
+void describe(auto& field, RunSettings& settings) {
+  field("goal", settings.goal);
+  field("goal_value", settings.goal_value);
+  field("nominal_bits", settings.nominal_bits);
+  field("group_size", settings.group_size);
+  field("types", settings.types);
+  field("pins", settings.pins);
+  field("solver", settings.solver);
+  field("effort", settings.effort);
+  field("rounding", settings.rounding);
+  field("keep_basis", settings.keep_basis);
+  field("calibration", settings.calibration);
+  field("seed", settings.seed);
+  field("dtype", settings.dtype);
+  field("runtime", settings.runtime);
+  field("tensor_parallel", settings.tensor_parallel);
+  field("kv_cache", settings.kv_cache);
+}
+
+void describe(auto& field, TokensUsed& tokens) {
+  field("statistics", tokens.statistics);
+  field("scoring", tokens.scoring);
+  field("check", tokens.check);
+  field("seq_len", tokens.seq_len);
+}
+
+void describe(auto& field, TensorRecord& tensor) {
+  field("name", tensor.name);
+  field("role", tensor.role);
+  field("unit", tensor.unit);
+  field("type", tensor.type);
+  field("rows", tensor.rows);
+  field("cols", tensor.cols);
+  field("bytes", tensor.bytes);
+  field("unit_cost", tensor.unit_cost);
+  field("source_energy", tensor.source_energy);
+  field("decoded_energy", tensor.decoded_energy);
+  field("error_energy", tensor.error_energy);
+}
+
+void describe(auto& field, Evaluation& evaluation) {
+  field("hidden_error", evaluation.hidden_error);
+  field("kl", evaluation.kl);
+  field("kl_error", evaluation.kl_error);
+  field("kl_p99", evaluation.kl_p99);
+  field("top1", evaluation.top1);
+  field("ear", evaluation.ear);
+  field("perplexity", evaluation.perplexity);
+  field("source_perplexity", evaluation.source_perplexity);
+}
+
+void describe(auto& field, Record& record) {
+  field("program", record.program);
+  field("settings", record.settings);
+  field("tokens", record.tokens);
+  field("costs", record.costs);
+  field("plan", record.plan);
+  field("bytes", record.bytes);
+  field("tensors", record.tensors);
+  field("warnings", record.warnings);
+  field("evaluation", record.evaluation);
+}
+
+Choice Record::choice() const {
+  const std::vector<std::string> types = planned_types(plan, costs.units);
+  Choice result;
+  for (std::size_t unit = 0; unit < types.size(); ++unit) {
+    result.push_back(require_option(costs.units[unit], types[unit]));
+  }
+  return result;
+}
+
+bool names_gguf_file(const fs::path& out) { return same_word(out.extension().string(), ".gguf"); }
+
+fs::path record_path(const fs::path& out) {
+  return names_gguf_file(out) ? fs::path(out).replace_extension(".bitwright.json")
+                              : out / "bitwright.json";
+}
+
+void write_record(const fs::path& path, const Record& record) {
+  write_json(path, stamp(to_document(record), "record"));
+}
+
+Record read_record(const fs::path& path) {
+  const Json document = read_document(path);
+  const JsonPlace root(document, path.string());
+  if (document_kind(root) != "record") {
+    refuse("{} is not the record that `bitwright quantize` leaves", path.string());
+  }
+  auto record = root.as<Record>();
+  check_table(record.costs, path.string());
+  return record;
+}
+
+Json evaluation_document(const Evaluation& evaluation) { return to_document(evaluation); }
+
+Json tokens_document(const TokensUsed& tokens) { return to_document(tokens); }
+
+}  // namespace bitwright

@@ -1,0 +1,92 @@
+#pragma once
+
+#include <nlohmann/json_fwd.hpp>
+
+#include "plan/plan_file.h"
+
+namespace bitwright {
+
+/// What was asked for, with defaults resolved. Files appear by name alone, never by path.
+struct RunSettings {
+  std::string goal;  ///< the option's name, such as "bpw"
+  std::string goal_value;
+  std::optional<double> nominal_bits;  ///< the goal as a number, if it is that one
+  std::optional<int> group_size;
+  std::vector<std::string> types;
+  std::vector<std::string> pins;
+  std::optional<std::string> solver;
+  std::string effort;
+  std::string rounding;
+  bool keep_basis = true;
+  std::vector<std::string> calibration;  ///< none for the built-in corpus
+  std::int64_t seed = 0;
+  std::optional<std::string> dtype;
+  std::optional<std::string> runtime;
+  std::optional<int> tensor_parallel;
+  std::optional<std::string> kv_cache;
+};
+
+/// The tokens that were really run.
+struct TokensUsed {
+  std::int64_t statistics = 0;
+  std::int64_t scoring = 0;
+  std::int64_t check = 0;
+  std::int64_t seq_len = 0;
+};
+
+struct TensorRecord {
+  std::string name;
+  std::string role;
+  std::string unit;
+  std::string type;
+  std::int64_t rows = 0;
+  std::int64_t cols = 0;
+  std::int64_t bytes = 0;
+  std::optional<double> unit_cost;  ///< predicted, for the whole unit
+  double source_energy = 0;         ///< sum of w^2
+  double decoded_energy = 0;        ///< sum of q^2
+  double error_energy = 0;          ///< sum of (w - q)^2
+};
+
+/// See eval/evaluate.h. A model with no head has only `hidden_error`.
+struct Evaluation {
+  std::optional<double> hidden_error;
+  std::optional<double> kl;
+  std::optional<double> kl_error;
+  std::optional<double> kl_p99;
+  std::optional<double> top1;
+  std::optional<double> ear;
+  std::optional<double> perplexity;
+  std::optional<double> source_perplexity;
+};
+
+/// All that is known about a run. It holds no time and no local path, so equal runs leave equal
+/// records.
+struct Record {
+  std::string program = BITWRIGHT_VERSION;
+  RunSettings settings;
+  TokensUsed tokens;
+  CostTable costs;
+  PlanFile plan;
+  std::int64_t bytes = 0;
+  std::vector<TensorRecord> tensors;
+  std::vector<std::string> warnings;  ///< every fallback is among them
+  std::optional<Evaluation> evaluation;
+
+  /// The plan, as options of the cost table.
+  [[nodiscard]] Choice choice() const;
+};
+
+/// Where the record of OUT is: inside a folder, or beside a GGUF file.
+fs::path record_path(const fs::path& out);
+
+void write_record(const fs::path& path, const Record& record);
+Record read_record(const fs::path& path);
+
+nlohmann::json evaluation_document(const Evaluation& evaluation);
+nlohmann::json tokens_document(const TokensUsed& tokens);
+
+/// Whether `out` names a GGUF file and not a folder.
+bool names_gguf_file(const fs::path& out);
+
+}  // namespace bitwright

@@ -1,0 +1,194 @@
+#include "report/views.h"
+
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <functional>
+#include <numeric>
+
+#include "base/error.h"
+#include "base/json.h"
+#include "plan/names.h"
+#include "plan/selection.h"
+#include "report/table.h"
+
+namespace bitwright {
+namespace {
+
+std::string dump(const Json& value) {
+  return value.dump(2, ' ', false, Json::error_handler_t::replace) + "\n";
+}
+
+double ratio(std::int64_t a, std::int64_t b) {
+  return b == 0 ? 0 : static_cast<double>(a) / static_cast<double>(b);
+}
+
+std::string figure(std::optional<double> value) {
+  return value ? fmt::format("{:.4g}", *value) : "-";
+}
+
+std::string percent(std::optional<double> share) {
+  return share ? fmt::format("{:.1f}%", 100 * *share) : "-";
+}
+
+std::string kl_with_error(const Evaluation& evaluation) {
+  return fmt::format("{} +/- {:.2g}", figure(evaluation.kl), evaluation.kl_error.value_or(0));
+}
+
+/// How much of a model each type holds.
+class Mix {
+ public:
+  void add(const std::string& type, std::int64_t tensors, std::int64_t parameters,
+           std::int64_t bytes) {
+    Share& share = shares_[type];
+    share.tensors += tensors;
+    share.parameters += parameters;
+    share.bytes += bytes;
+    parameters_ += parameters;
+  }
+
+  [[nodiscard]] std::int64_t parameters() const { return parameters_; }
+
+  [[nodiscard]] Json json() const {
+    Json result = Json::object();
+    for (const auto& [type, share] : shares_) {
+      result[type] = {
+          {"tensors", share.tensors}, {"parameters", share.parameters}, {"bytes", share.bytes}};
+    }
+    return result;
+  }
+
+  /// Shares of the weights, largest first.
+  [[nodiscard]] std::string text() const {
+    std::multimap<std::int64_t, std::string, std::greater<>> ranked;
+    for (const auto& [type, share] : shares_) ranked.emplace(share.parameters, type);
+    std::vector<std::string> parts;
+    parts.reserve(ranked.size());
+    for (const auto& [parameters, type] : ranked) {
+      parts.push_back(fmt::format("{} {}", type, percent(ratio(parameters, parameters_))));
+    }
+    return fmt::to_string(fmt::join(parts, ", "));
+  }
+
+ private:
+  struct Share {
+    std::int64_t tensors = 0;
+    std::int64_t parameters = 0;
+    std::int64_t bytes = 0;
+  };
+  std::map<std::string, Share> shares_;
+  std::int64_t parameters_ = 0;
+};
+
+Mix mix_of(const CostTable& table, const Choice& choice) {
+  Mix mix;
+  for (std::size_t index = 0; index < choice.size(); ++index) {
+    const CostUnit& unit = table.units[index];
+    const TypeOption& option = unit.options[choice[index]];
+    mix.add(option.type, std::ssize(unit.members), unit.parameters, option.bytes);
+  }
+  return mix;
+}
+
+TextRows evaluation_rows(const Evaluation& evaluation, std::int64_t tokens) {
+  const std::string basis = fmt::format(" on {} held-out tokens", tokens);
+  if (!evaluation.kl) return {{"hidden-state error", figure(evaluation.hidden_error) + basis}};
+  return {{"measured KL", kl_with_error(evaluation) + basis},
+          {"top-1 agreement", percent(evaluation.top1)}};
+}
+
+}  // namespace
+
+View summary_view(const Record& record) {
+  const CostTable& table = record.costs;
+  const Choice choice = record.choice();
+  const Mix mix = mix_of(table, choice);
+  const double bpw = 8 * ratio(record.bytes, table.parameters);
+  const double nominal = nominal_bits(table, choice);
+  TextRows rows{{"bytes", format_bytes(record.bytes)},
+                {"bits a weight", fmt::format("{:.3f} true, {:.3f} nominal", bpw, nominal)},
+                {"types", mix.text()}};
+  Json json{{"format", table.format},
+            {"bytes", record.bytes},
+            {"bpw", bpw},
+            {"nominal_bits", nominal},
+            {"parameters", table.parameters},
+            {"types", mix.json()},
+            {"tensors", record.plan.tensors},
+            {"tokens", tokens_document(record.tokens)},
+            {"warnings", record.warnings}};
+  if (const std::optional<double> cost = total_cost(table, choice); cost && table.score) {
+    const bool is_kl = *table.score == "fisher";
+    rows.push_back({is_kl ? "predicted KL" : "summed " + *table.score, figure(cost)});
+    json["score"] = *table.score;
+    json[is_kl ? "predicted_kl" : "summed_score"] = *cost;
+  }
+  if (record.evaluation) {
+    const TextRows more = evaluation_rows(*record.evaluation, record.tokens.check);
+    rows.insert(rows.end(), more.begin(), more.end());
+    json.update(evaluation_document(*record.evaluation));
+  }
+  return {.text = format_table(rows), .json = dump(json)};
+}
+
+View named_view(const Record& record, std::string_view name) {
+  if (!same_word(name, "selection")) refuse("--as takes selection, not '{}'", name);
+  const std::string json = dump(selection_document(
+      record.costs, record.choice(), record.settings.solver.value_or(record.settings.goal),
+      record.settings.nominal_bits));
+  return {.text = json, .json = json};
+}
+
+View comparison_view(std::span<const Comparison> results, std::int64_t source_parameters,
+                     std::int64_t tokens) {
+  const Evaluation& first = results.front().evaluation;
+  TextRows rows{{"model", "bytes", "bpw", "hidden-state error"}};
+  if (first.kl) rows = {{"model", "bytes", "bpw", "KL", "KL p99", "top-1", "EAR", "perplexity"}};
+  Json list = Json::array();
+  for (const auto& [path, bytes, evaluation] : results) {
+    const double bpw = 8 * ratio(bytes, source_parameters);
+    auto& row = rows.emplace_back(std::vector{path, fmt::to_string(bytes), figure(bpw)});
+    if (first.kl) {
+      row.insert(row.end(),
+                 {kl_with_error(evaluation), figure(evaluation.kl_p99), percent(evaluation.top1),
+                  figure(evaluation.ear), figure(evaluation.perplexity)});
+    } else {
+      row.push_back(figure(evaluation.hidden_error));
+    }
+    list.push_back(evaluation_document(evaluation));
+    list.back().update({{"path", path}, {"bytes", bytes}, {"bpw", bpw}});
+  }
+  std::string footer = fmt::format("{} tokens", tokens);
+  if (first.kl) footer += "; the source's perplexity is " + figure(first.source_perplexity);
+  return {.text = format_table(rows) + footer + "\n",
+          .json = dump({{"tokens", tokens}, {"results", list}})};
+}
+
+View inventory_view(const Inventory& inventory) {
+  Mix mix;
+  TextRows tensors{{"tensor", "type", "shape", "bytes"}};
+  Json list = Json::array();
+  for (const auto& [name, type, shape, bytes] : inventory.tensors) {
+    mix.add(type, 1, std::reduce(shape.begin(), shape.end(), std::int64_t{1}, std::multiplies()),
+            bytes);
+    tensors.push_back({name, type, fmt::to_string(fmt::join(shape, " x ")), fmt::to_string(bytes)});
+    list.push_back({{"name", name}, {"type", type}, {"shape", shape}, {"bytes", bytes}});
+  }
+  const double bpw = 8 * ratio(inventory.bytes, mix.parameters());
+  const TextRows totals{{"format", inventory.format},
+                        {"architecture", inventory.architecture},
+                        {"parameters", fmt::to_string(mix.parameters())},
+                        {"bytes", format_bytes(inventory.bytes)},
+                        {"bits a weight", fmt::format("{:.3f}", bpw)},
+                        {"types", mix.text()}};
+  return {.text = format_table(tensors) + "\n" + format_table(totals),
+          .json = dump({{"format", inventory.format},
+                        {"architecture", inventory.architecture},
+                        {"parameters", mix.parameters()},
+                        {"bytes", inventory.bytes},
+                        {"bpw", bpw},
+                        {"types", mix.json()},
+                        {"tensors", list}})};
+}
+
+}  // namespace bitwright

@@ -1,0 +1,46 @@
+#pragma once
+
+#include <span>
+
+#include "report/record.h"
+
+namespace bitwright {
+
+/// One result for people and for programs.
+struct View {
+  std::string text;
+  std::string json;
+};
+
+/// The closing table of `quantize` and `plan`.
+View summary_view(const Record& record);
+
+/// `report --as NAME`. Refuses a name that it does not know, and a run that has no such view.
+View named_view(const Record& record, std::string_view name);
+
+struct Comparison {
+  std::string path;
+  std::int64_t bytes = 0;
+  Evaluation evaluation;
+};
+
+View comparison_view(std::span<const Comparison> results, std::int64_t source_parameters,
+                     std::int64_t tokens);
+
+struct Inventory {
+  struct Tensor {
+    std::string name;
+    std::string type;
+    std::vector<std::int64_t> shape;
+    std::int64_t bytes = 0;
+  };
+
+  std::string format;
+  std::string architecture;
+  std::int64_t bytes = 0;
+  std::vector<Tensor> tensors;
+};
+
+View inventory_view(const Inventory& inventory);
+
+}  // namespace bitwright
