@@ -8,9 +8,8 @@
 
 namespace bitwright {
 
-/// Where a ggml block keeps each part of scale x level[code] + offset. Packing and decoding both
-/// read this. An integer of 8 bits is two's complement; a narrower one counts from its lowest
-/// value.
+/// Where a ggml block keeps each part of scale x level[code] + offset, for packing and decoding.
+/// An integer of 8 bits is two's complement; a narrower one counts up from its lowest value.
 struct GgmlLayout {
   Codec codec;
   int scale_at = 0;   ///< the byte of the F16 that is the scale, or that multiplies the steps
