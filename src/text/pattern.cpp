@@ -20,6 +20,17 @@ std::string error_text(int code) {
   return reinterpret_cast<const char*>(message.data());
 }
 
+// The default limit on backtracking stops even a linear pattern on a 10 MB run of one character.
+pcre2_match_context* match_context() {
+  static const auto context = [] {
+    std::shared_ptr<pcre2_match_context> made(pcre2_match_context_create(nullptr),
+                                              pcre2_match_context_free);
+    pcre2_set_match_limit(made.get(), 1'000'000'000);
+    return made;
+  }();
+  return context.get();
+}
+
 // Patterns are written for Oniguruma. PCRE2's \s differs from its by U+180E, and PCRE2 would read
 // a nested or intersected class as plain characters.
 std::string to_pcre(std::string_view expression) {
@@ -70,8 +81,9 @@ std::optional<Match> Pattern::find(std::string_view text, std::size_t from) cons
       pcre2_match_data_create(1, nullptr), pcre2_match_data_free);
   if (from >= text.size()) return std::nullopt;
   // Checking UTF-8 here would read the rest of the text once for every match.
-  const int status = pcre2_match(static_cast<const pcre2_code*>(code_.get()), bytes_of(text),
-                                 text.size(), from, PCRE2_NO_UTF_CHECK, data.get(), nullptr);
+  const int status =
+      pcre2_match(static_cast<const pcre2_code*>(code_.get()), bytes_of(text), text.size(), from,
+                  PCRE2_NO_UTF_CHECK, data.get(), match_context());
   if (status == PCRE2_ERROR_NOMATCH) return std::nullopt;
   if (status < 0) refuse("the tokenizer's pattern fails on this text: {}", error_text(status));
   const PCRE2_SIZE* offsets = pcre2_get_ovector_pointer(data.get());
