@@ -1,0 +1,45 @@
+#include "codec/mlx_affine.h"
+
+#include <fmt/format.h>
+
+#include "kernels/pack.h"
+
+namespace bitwright {
+
+Codec mlx_affine_codec(int bits, int group, FloatType scale_type) {
+  return {.name = fmt::format("q{}g{}", bits, group),
+          .bits = bits,
+          .levels = {.low = 0, .high = static_cast<float>((1 << bits) - 1)},
+          .group = group,
+          .block = group,
+          .scale_type = scale_type,
+          .negative_scales = true,
+          .offset = OffsetKind::Float};
+}
+
+MlxTensors<std::vector<std::byte>> pack_mlx_affine(const Quantized& quantized) {
+  const Codec& codec = quantized.codec;
+  MlxTensors<std::vector<std::byte>> tensors;
+  tensors.weight.resize(quantized.codes.size() * codec.bits / 8);
+  tensors.scales.resize(quantized.scales.size() * byte_width(codec.scale_type));
+  tensors.biases.resize(tensors.scales.size());
+  pack_bit_stream(quantized.codes, codec.bits, tensors.weight);
+  store_floats(codec.scale_type, quantized.scales, tensors.scales);
+  store_floats(codec.scale_type, quantized.offsets, tensors.biases);
+  return tensors;
+}
+
+Quantized unpack_mlx_affine(const Codec& codec, std::int64_t cols,
+                            const MlxTensors<std::span<const std::byte>>& tensors) {
+  const std::int64_t weights = std::ssize(tensors.weight) * 8 / codec.bits;
+  Quantized quantized{.codec = codec, .rows = weights / cols, .cols = cols};
+  quantized.codes.resize(weights);
+  quantized.scales.resize(weights / codec.group);
+  quantized.offsets.resize(weights / codec.group);
+  unpack_bit_stream(tensors.weight, codec.bits, quantized.codes);
+  load_floats(codec.scale_type, tensors.scales, quantized.scales);
+  load_floats(codec.scale_type, tensors.biases, quantized.offsets);
+  return quantized;
+}
+
+}  // namespace bitwright

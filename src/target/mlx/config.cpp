@@ -1,0 +1,175 @@
+#include "target/mlx/config.h"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <set>
+
+#include "base/error.h"
+#include "base/json.h"
+#include "target/side_files.h"
+
+namespace bitwright {
+namespace {
+
+enum class Biases : std::uint8_t {
+  None,
+  QueryKeyValue,
+  ByFlag,  ///< attention_bias and mlp_bias, each for all the projections of its block
+};
+
+// What the class that mlx-lm builds for a model type can express.
+struct MlxClass {
+  std::string_view model_type;
+  Biases biases = Biases::None;
+  bool head_dim = false;  // other than hidden / heads
+  bool windows = false;
+  bool multipliers = false;
+};
+
+constexpr std::string_view kHybrid = "granitemoehybrid";
+
+constexpr std::array<MlxClass, 6> kClasses{{
+    {.model_type = "llama", .biases = Biases::ByFlag, .head_dim = true, .windows = true},
+    {.model_type = "mistral", .biases = Biases::ByFlag, .head_dim = true, .windows = true},
+    {.model_type = "qwen2", .biases = Biases::QueryKeyValue},
+    {.model_type = "qwen3", .head_dim = true},
+    {.model_type = "granite", .biases = Biases::ByFlag, .multipliers = true},
+    {.model_type = kHybrid, .biases = Biases::ByFlag, .multipliers = true},
+}};
+
+[[noreturn]] void refuse_source(const std::string& reason) {
+  refuse("mlx-lm cannot run this model: {}. Try --format compressed-tensors", reason);
+}
+
+void set_sizes(const Architecture& model, const MlxClass& mlx, Json& config) {
+  if (!mlx.head_dim && model.head_dim != model.hidden / model.heads) {
+    refuse_source(
+        fmt::format("its {} class ignores head_dim = {}", mlx.model_type, model.head_dim));
+  }
+  config.update({{"vocab_size", model.vocabulary},
+                 {"hidden_size", model.hidden},
+                 {"intermediate_size", model.intermediate},
+                 {"num_hidden_layers", model.layers},
+                 {"num_attention_heads", model.heads},
+                 {"num_key_value_heads", model.kv_heads},
+                 {"max_position_embeddings", model.context},
+                 {"rms_norm_eps", model.norm_epsilon}});
+  if (mlx.head_dim) config["head_dim"] = model.head_dim;
+  if (!mlx.multipliers) return;
+  config.update({{"embedding_multiplier", model.embedding_multiplier},
+                 {"residual_multiplier", model.residual_multiplier},
+                 {"attention_multiplier", model.attention_scale},
+                 {"logits_scaling", model.logits_divisor}});
+}
+
+void set_biases(const Source& source, const MlxClass& mlx, Json& config) {
+  std::set<Kind> biased;
+  if (mlx.biases == Biases::QueryKeyValue) biased = {Kind::Query, Kind::Key, Kind::Value};
+  if (mlx.biases == Biases::ByFlag) {
+    const bool attention = source.has(bias_of({0, Kind::Query}));
+    const bool mlp = source.has(bias_of({0, Kind::Gate}));
+    if (attention) biased.insert({Kind::Query, Kind::Key, Kind::Value, Kind::Output});
+    if (mlp) biased.insert({Kind::Gate, Kind::Up, Kind::Down});
+    config.update({{"attention_bias", attention}, {"mlp_bias", mlp}});
+  }
+  for (const auto& [role, tensor] : source.tensors()) {
+    const bool expected = biased.contains(role.kind);
+    if (!role.bias && source.has(bias_of(role)) != expected) {
+      refuse_source(fmt::format("its {} class has {} bias beside {}", mlx.model_type,
+                                expected ? "a" : "no", tensor.name));
+    }
+  }
+}
+
+// mlx-lm ignores attention_factor, and multiplies by 1 + 0.1 mscale ln(factor) instead.
+Json yarn_scaling(const Rope& rope) {
+  if (!rope.truncate) refuse_source("its yarn ignores truncate = false");
+  if (rope.factor <= 1 && rope.attention_factor != 1) {
+    refuse_source("its yarn has no attention_factor unless factor is above 1");
+  }
+  Json scaling{{"rope_type", "yarn"},
+               {"factor", rope.factor},
+               {"original_max_position_embeddings", rope.original_context},
+               {"beta_fast", rope.beta_fast},
+               {"beta_slow", rope.beta_slow},
+               {"attention_factor", rope.attention_factor}};
+  if (rope.factor > 1) {
+    scaling["mscale"] = (rope.attention_factor - 1) / (0.1 * std::log(rope.factor));
+  }
+  return scaling;
+}
+
+Json rope_scaling(const Rope& rope) {
+  switch (rope.scaling) {
+    case Rope::Scaling::None: break;
+    case Rope::Scaling::Linear: return {{"rope_type", "linear"}, {"factor", rope.factor}};
+    case Rope::Scaling::Llama3:
+      return {{"rope_type", "llama3"},
+              {"factor", rope.factor},
+              {"original_max_position_embeddings", rope.original_context},
+              {"low_freq_factor", rope.low_frequency_factor},
+              {"high_freq_factor", rope.high_frequency_factor}};
+    case Rope::Scaling::Yarn: return yarn_scaling(rope);
+  }
+  return nullptr;
+}
+
+void set_rope(const Rope& rope, Json& config) {
+  config.erase("rope_parameters");
+  config.erase("rope_traditional");
+  config["rope_theta"] = rope.theta;
+  config["rope_scaling"] = rope_scaling(rope);
+}
+
+// The Llama class takes one window for the layers that layer_types marks, but it fails to load
+// unless some layer sees everything. Within the shortest window, full attention is the same thing.
+void set_windows(const Architecture& model, const MlxClass& mlx, Json& config, Progress& progress) {
+  config.erase("layer_types");
+  std::set<std::int64_t> sizes(model.windows.begin(), model.windows.end());
+  const bool some_full = sizes.erase(0) > 0;
+  if (sizes.empty() || *sizes.begin() >= model.context) return;
+  const std::int64_t window = *sizes.begin();
+  if (mlx.windows && some_full && sizes.size() == 1) {
+    config["sliding_window"] = window;
+    for (const std::int64_t size : model.windows) {
+      config["layer_types"].push_back(size == 0 ? "full_attention" : "sliding_attention");
+    }
+    return;
+  }
+  config["max_position_embeddings"] = window;
+  progress.warn(fmt::format(
+      "mlx-lm cannot apply this model's sliding window, so it follows the source only for the "
+      "first {} tokens; max_position_embeddings now says so, instead of {}",
+      window, model.context));
+}
+
+// The hybrid class ignores rope scaling. With attention alone, the Granite class is the same model.
+void set_hybrid(const Architecture& model, Json& config) {
+  if (model.rope.scaling != Rope::Scaling::None) {
+    config["model_type"] = "granite";
+    config["architectures"] = Json::array({"GraniteForCausalLM"});
+    return;
+  }
+  config["layer_types"] = std::vector<std::string>(model.layers, "attention");
+  config["num_local_experts"] = 0;
+  config["position_embedding_type"] = "rope";
+}
+
+}  // namespace
+
+Json mlx_config(const Source& source, FloatType type, Progress& progress) {
+  const Architecture& model = source.architecture();
+  if (!model.has_head) refuse_source("it has no output head");
+  const auto* mlx = std::ranges::find(kClasses, model.model_type, &MlxClass::model_type);
+  if (mlx == kClasses.end()) refuse_source(fmt::format("{} has no MLX layout", model.model_type));
+  Json config = portable_config(source, type);
+  set_sizes(model, *mlx, config);
+  set_biases(source, *mlx, config);
+  set_rope(model.rope, config);
+  set_windows(model, *mlx, config, progress);
+  if (model.model_type == kHybrid) set_hybrid(model, config);
+  return config;
+}
+
+}  // namespace bitwright

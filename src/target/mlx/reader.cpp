@@ -1,0 +1,67 @@
+#include <algorithm>
+
+#include "base/error.h"
+#include "base/json.h"
+#include "codec/mlx_affine.h"
+#include "target/mlx/mlx.h"
+
+namespace bitwright {
+namespace {
+
+// An override replaces the top-level settings whole, and what it leaves out is MLX's own default.
+const Json& settings_for(const Json& settings, const std::string& module) {
+  const auto found = settings.find(module);
+  return found != settings.end() && found->is_object() ? *found : settings;
+}
+
+FolderTensor affine_module(const Checkpoint& checkpoint, const std::string& module,
+                           const StoredTensor& scales, const Json& settings) {
+  const int bits = settings.value("bits", 4);
+  const int group = settings.value("group_size", 64);
+  if (std::ranges::count(kMlxWidths, bits) == 0 || std::ranges::count(kMlxGroups, group) == 0) {
+    refuse("config.json gives {} {} bits in groups of {}, which MLX lacks", module, bits, group);
+  }
+  if (scales.shape.size() < 2 || scales.bytes.empty()) refuse("{} is not a matrix", scales.name);
+  const std::int64_t cols = scales.shape.back() * group;
+  std::vector<std::int64_t> shape = scales.shape;
+  shape.back() = cols * bits / 32;
+  const StoredTensor& weight = checkpoint.at(module + ".weight");
+  const StoredTensor& biases = checkpoint.at(module + ".biases");
+  expect_layout(weight, Dtype::U32, shape);
+  expect_layout(biases, scales.dtype, scales.shape);
+  shape.back() = cols;
+
+  const Codec codec = mlx_affine_codec(bits, group, float_type_of(scales));
+  const auto read = [&weight, &scales, &biases, codec, cols](std::int64_t first_row,
+                                                             std::span<float> values) {
+    const auto rows_of = [&](const StoredTensor& tensor) {
+      const std::int64_t row_bytes = tensor.shape.back() * byte_width(tensor.dtype);
+      return tensor.bytes.subspan(first_row * row_bytes, std::ssize(values) / cols * row_bytes);
+    };
+    decode(unpack_mlx_affine(codec, cols, {rows_of(weight), rows_of(scales), rows_of(biases)}),
+           values);
+    for (const StoredTensor* tensor : {&weight, &scales, &biases}) release_pages(rows_of(*tensor));
+  };
+  return {weight.name, codec.name, shape, {&weight, &scales, &biases}, read};
+}
+
+}  // namespace
+
+PackedModules read_mlx_modules(const Checkpoint& checkpoint, const Json& settings) {
+  constexpr std::string_view kScales = ".scales";
+  PackedModules modules;
+  for (const StoredTensor& tensor : checkpoint.tensors()) {
+    if (!tensor.name.ends_with(kScales)) continue;
+    const std::string module = tensor.name.substr(0, tensor.name.size() - kScales.size());
+    const Json& own = settings_for(settings, module);
+    const std::string mode = own.value("mode", "affine");
+    if (mode == "affine") {
+      modules.tensors.push_back(affine_module(checkpoint, module, tensor, own));
+    } else {
+      modules.obstacle = fmt::format("{} is in {} mode, and only affine is decoded", module, mode);
+    }
+  }
+  return modules;
+}
+
+}  // namespace bitwright

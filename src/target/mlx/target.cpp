@@ -1,0 +1,138 @@
+#include <fmt/ranges.h>
+
+#include <algorithm>
+
+#include "base/error.h"
+#include "base/json.h"
+#include "codec/mlx_affine.h"
+#include "target/folder_target.h"
+#include "target/mlx/config.h"
+#include "target/mlx/mlx.h"
+
+namespace bitwright {
+namespace {
+
+constexpr int kDefaultGroup = 64;
+
+Json settings_of(const Codec& codec) { return {{"group_size", codec.group}, {"bits", codec.bits}}; }
+
+// The commonest codec is the default. A float module needs no entry, since it has no scales.
+Json quantization_settings(const Assignment& assignment, const Places& places) {
+  std::map<std::string, int> uses;
+  const Codec* commonest = nullptr;
+  for (const auto& [role, codec] : assignment) {
+    if (codec.plain) continue;
+    const int count = ++uses[codec.name];
+    if (commonest == nullptr || count > uses[commonest->name]) commonest = &codec;
+  }
+  if (commonest == nullptr) return nullptr;
+  Json settings = settings_of(*commonest);
+  settings["mode"] = "affine";
+  for (const auto& [role, codec] : assignment) {
+    if (!codec.plain && codec.name != commonest->name) {
+      settings[places.at(role).module()] = settings_of(codec);
+    }
+  }
+  return settings;
+}
+
+class MlxWriter final : public FolderWriter {
+ public:
+  using FolderWriter::FolderWriter;
+
+ private:
+  void write_packed(Role role, std::int64_t first_row, const Quantized& rows) override {
+    const auto write = [&](const char* suffix, std::span<const std::byte> bytes) {
+      file().write(place(role).module() + suffix, std::ssize(bytes) / rows.rows * first_row, bytes);
+    };
+    const auto tensors = pack_mlx_affine(rows);
+    write(".weight", tensors.weight);
+    write(".scales", tensors.scales);
+    write(".biases", tensors.biases);
+  }
+};
+
+class MlxTarget final : public FolderTarget {
+ public:
+  MlxTarget(const Source& source, const TargetOptions& options, Progress& progress)
+      : FolderTarget(source, options, llama_places(source)),
+        config_(mlx_config(source, type(), progress)) {}
+
+  [[nodiscard]] Codec codec_for_bits(int bits, std::optional<int> group) const override {
+    if (bits == 16) return float_codec(type());
+    for (const Codec& codec : codecs()) {
+      if (codec.bits == bits && codec.group == group.value_or(kDefaultGroup)) return codec;
+    }
+    refuse("MLX has no {} bits in groups of {}. --bits takes {} or 16, and --group-size takes {}",
+           bits, group.value_or(kDefaultGroup), fmt::join(kMlxWidths, ", "),
+           fmt::join(kMlxGroups, ", "));
+  }
+
+  [[nodiscard]] std::vector<Codec> default_menu() const override {
+    std::vector<Codec> menu = codecs();
+    menu.push_back(float_codec(type()));
+    return menu;
+  }
+
+  [[nodiscard]] std::vector<std::vector<Role>> units() const override {
+    std::vector<std::vector<Role>> units;
+    for (const auto& [role, place] : places()) {
+      if (is_matrix(role)) units.push_back({role});
+    }
+    return units;
+  }
+
+  [[nodiscard]] bool accepts(Role role, const Codec& codec) const override {
+    if (codec.plain) return codec.plain == type();
+    return source().shape(role).cols % codec.group == 0;
+  }
+
+  [[nodiscard]] std::unique_ptr<Writer> create(const fs::path& folder,
+                                               const Assignment& assignment) const override {
+    return std::make_unique<MlxWriter>(*this, folder, assignment);
+  }
+
+  [[nodiscard]] SafetensorsMetadata metadata() const override { return {{"format", "mlx"}}; }
+
+  [[nodiscard]] Json config(const Assignment& assignment) const override {
+    Json config = config_;
+    const Json settings = quantization_settings(assignment, places());
+    if (!settings.is_null()) config["quantization"] = settings;
+    return config;
+  }
+
+ private:
+  [[nodiscard]] std::vector<Codec> codecs() const override {
+    std::vector<Codec> codecs;
+    for (const int bits : kMlxWidths) {
+      for (const int group : kMlxGroups) codecs.push_back(mlx_affine_codec(bits, group, type()));
+    }
+    return codecs;
+  }
+
+  [[nodiscard]] std::string_view codec_names() const override {
+    return "q2, q3, q4, q5, q6 or q8 followed by g32, g64 or g128 (such as q4g64)";
+  }
+
+  [[nodiscard]] std::vector<TensorLayout> packed_layouts(const std::string& module, Shape shape,
+                                                         const Codec& codec) const override {
+    const std::vector<std::int64_t> grid{shape.rows, shape.cols / codec.group};
+    return {{module + ".weight", Dtype::U32, {shape.rows, shape.cols * codec.bits / 32}},
+            {module + ".scales", to_dtype(type()), grid},
+            {module + ".biases", to_dtype(type()), grid}};
+  }
+
+  Json config_;
+};
+
+}  // namespace
+
+std::unique_ptr<Target> make_mlx_target(const Source& source, const TargetOptions& options,
+                                        Progress& progress) {
+  if (!options.runtime.empty() && options.runtime != "mlx-lm") {
+    refuse("--runtime {} is not supported with --format mlx; use mlx-lm", options.runtime);
+  }
+  return std::make_unique<MlxTarget>(source, options, progress);
+}
+
+}  // namespace bitwright

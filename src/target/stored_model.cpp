@@ -1,0 +1,56 @@
+#include "target/stored_model.h"
+
+#include <fmt/ranges.h>
+
+#include <optional>
+#include <set>
+
+#include "base/error.h"
+#include "target/folder_model.h"
+#include "target/gguf/gguf.h"
+#include "target/names.h"
+
+namespace bitwright {
+namespace {
+
+// Of a split model, NAME-00001-of-00003.gguf, only the first part counts.
+bool starts_gguf_model(const std::string& name) {
+  if (!name.ends_with(".gguf") || name.starts_with('.')) return false;
+  if (name.find("mmproj") != std::string::npos) return false;
+  constexpr std::string_view kFirstPart = "-00001-of-";
+  return name.find("-of-0") == std::string::npos || name.find(kFirstPart) != std::string::npos;
+}
+
+// The GGUF file that `path` stands for; none if it is a folder of safetensors.
+std::optional<fs::path> find_gguf(const fs::path& path) {
+  if (!fs::exists(path)) refuse("{} does not exist", path.string());
+  if (!fs::is_directory(path)) {
+    if (lowercase(path.extension().string()) == ".gguf") return path;
+    refuse("{} is not a .gguf file; for safetensors, give the folder", path.string());
+  }
+  std::set<std::string> models;
+  for (const fs::directory_entry& entry : fs::directory_iterator(path)) {
+    const std::string name = entry.path().filename().string();
+    if (name.ends_with(".safetensors")) return std::nullopt;
+    if (starts_gguf_model(lowercase(name))) models.insert(name);
+  }
+  if (models.empty()) refuse("{} holds no .gguf or .safetensors model", path.string());
+  if (models.size() > 1) {
+    refuse("{} holds several models; name one of {}", path.string(), fmt::join(models, ", "));
+  }
+  return path / *models.begin();
+}
+
+}  // namespace
+
+std::unique_ptr<StoredModel> open_stored_model(const fs::path& path, const Source& source) {
+  const std::optional<fs::path> gguf = find_gguf(path);
+  return gguf ? open_gguf_model(*gguf, source) : open_folder_model(path, source);
+}
+
+ModelSummary summarize_model(const fs::path& path) {
+  const std::optional<fs::path> gguf = find_gguf(path);
+  return gguf ? summarize_gguf(*gguf) : summarize_folder(path);
+}
+
+}  // namespace bitwright

@@ -1,0 +1,23 @@
+#include "target/target.h"
+
+#include "base/error.h"
+#include "target/compressed/compressed.h"
+#include "target/gguf/gguf.h"
+#include "target/mlx/mlx.h"
+
+namespace bitwright {
+
+Codec Target::codec_for_scheme(std::string_view name) const {
+  refuse("--scheme {} needs --format compressed-tensors; here, use --bits or --types", name);
+}
+
+std::unique_ptr<Target> make_target(const Source& source, const TargetOptions& options,
+                                    Progress& progress) {
+  if (options.format == Format::CompressedTensors) return make_compressed_target(source, options);
+  if (options.fp8_cache) refuse("--kv-cache fp8 needs --format compressed-tensors");
+  if (options.tensor_parallel != 1) refuse("--tensor-parallel needs --format compressed-tensors");
+  return options.format == Format::Mlx ? make_mlx_target(source, options, progress)
+                                       : make_gguf_target(source, options, progress);
+}
+
+}  // namespace bitwright
