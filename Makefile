@@ -1,0 +1,77 @@
+# Needs only make and a conda client (micromamba, mamba or conda). The rest is installed into .env/.
+#
+#   make build    build/bitwright, which runs with no environment active
+#   make demo     quantize a small model, and print its size and KL
+#   make test     the unit tests, then the tests against the stock runtimes
+#   make lint     formatting, clang-tidy, ruff and mypy; FILES="a.cpp b.cpp" narrows clang-tidy
+#   make format   format the C++ and the Python
+#   make bench    compare with other quantizers; ARGS="--help" lists the options
+#   make clean    remove the build tree
+
+BITWRIGHT_BUILD ?= build
+JOBS ?= $(shell getconf _NPROCESSORS_ONLN)
+export BITWRIGHT_BUILD
+
+# ccache keeps its files in the user's cache folder. These settings let another clone, with its own
+# copy of the compiler, find them, precompiled headers included.
+export CCACHE_BASEDIR ?= $(CURDIR)
+export CCACHE_COMPILERCHECK ?= %compiler% --version
+export CCACHE_NOHASHDIR ?= 1
+export CCACHE_SLOPPINESS ?= pch_defines,time_macros,include_file_ctime,include_file_mtime
+# It does not recognise conda's GCC by name, and would tie precompiled headers to file times.
+ifeq ($(shell uname),Linux)
+export CCACHE_COMPILERTYPE ?= gcc
+endif
+
+# Packages in the user's home folder would shadow the pinned ones.
+export PYTHONNOUSERSITE := 1
+
+IN_BUILD_ENV := CONDA_PREFIX="$(CURDIR)/.env/build" PATH="$(CURDIR)/.env/build/bin:$$PATH"
+LINT := .env/lint/bin
+PYTHON := .env/oracles/bin/python
+CXX_FILES = $(shell find include src tests -name '*.cpp' -o -name '*.h')
+
+.PHONY: build demo test lint format bench clean configure build-env lint-env oracles-env
+.NOTPARALLEL:
+
+build: configure
+	$(IN_BUILD_ENV) cmake --build "$(BITWRIGHT_BUILD)" --parallel $(JOBS) --target bitwright
+
+demo: build
+	"$(BITWRIGHT_BUILD)/bitwright" quantize HuggingFaceTB/SmolLM2-135M-Instruct -o out-demo \
+	  --format gguf --bpw 5.5 --effort fast --force
+
+test: configure oracles-env
+	$(IN_BUILD_ENV) cmake --build "$(BITWRIGHT_BUILD)" --parallel $(JOBS)
+	$(IN_BUILD_ENV) ctest --test-dir "$(BITWRIGHT_BUILD)" --parallel $(JOBS) \
+	  --output-on-failure --no-tests=error; unit=$$?; $(PYTHON) -m pytest && exit $$unit
+
+lint: configure lint-env
+	@$(LINT)/clang-format --dry-run --Werror $(CXX_FILES)
+	$(LINT)/ruff format --check
+	$(LINT)/ruff check
+	$(LINT)/mypy
+	$(LINT)/python scripts/tidy.py --build "$(BITWRIGHT_BUILD)" --jobs $(JOBS) $(FILES)
+
+format: lint-env
+	@$(LINT)/clang-format -i $(CXX_FILES)
+	$(LINT)/ruff check --select I --fix
+	$(LINT)/ruff format
+
+bench: build oracles-env
+	$(PYTHON) bench/compare.py $(ARGS)
+
+clean:
+	rm -rf build
+
+configure: build-env
+	$(IN_BUILD_ENV) cmake --preset release -B "$(BITWRIGHT_BUILD)" --log-level=WARNING
+
+build-env:
+	@scripts/install-env.sh build .
+
+lint-env:
+	@scripts/install-env.sh lint scripts
+
+oracles-env:
+	@scripts/install-env.sh oracles tests/oracle
