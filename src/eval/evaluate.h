@@ -30,7 +30,7 @@ struct Divergence {
 };
 
 struct Fidelity {
-  double hidden_error = 0;  ///< error energy over energy, of the last hidden state
+  double hidden_error = 0;               ///< error energy over energy, of the last hidden state
   std::optional<Divergence> divergence;  ///< absent if the model has no head
 };
 

@@ -1,0 +1,152 @@
+#include "eval/evaluate.h"
+
+#include "base/error.h"
+#include "base/parallel.h"
+#include "kernels/softmax.h"
+#include "model/walker.h"
+#include "round/rounded_inputs.h"
+
+namespace bitwright {
+namespace {
+
+constexpr std::int64_t kLogitsAtOnce = 1 << 26;
+
+// One model on its way through the text.
+struct Run {
+  Run(const Architecture& architecture, const Candidate& candidate, const Tokens& tokens)
+      : model{.architecture = architecture, .weights = *candidate.weights},
+        hidden(model.embed(tokens.ids)) {
+    tap.roundings = candidate.inputs;
+  }
+
+  void logits(std::int64_t first, const Tensor& out) {
+    model.logits(tap.input(model.head(), hidden.narrow(0, first, out.size(0))), out);
+  }
+
+  Model model;
+  RoundedInputs tap;
+  Tensor hidden;
+};
+
+// Leaves each run's normed last hidden state.
+void run_layers(std::span<Run> runs, const Tokens& tokens, Progress& progress) {
+  walk(runs.front().model.architecture, Direction::Forward, "check", progress,
+       [&](const Block& block) {
+         for (Run& run : runs) run_block(run.model, block, tokens, run.hidden, run.tap);
+       });
+  for (Run& run : runs) {
+    run.hidden = normed_stream(run.model, tokens, run.hidden, run.model.read(kFinalNorm));
+  }
+}
+
+// The columns of a table with one row a position.
+enum Column : std::uint8_t { Kl, Overlap, SameTop, SourceSurprise, Surprise, Columns };
+
+void compare_positions(const Tensor& p, const Tensor& q, const Tensor& next, const Tensor& table) {
+  const std::int64_t width = p.size(1);
+  parallel_for(p.size(0), [&](std::int64_t t) {
+    const std::span source = elements(p).subspan(t * width, width);
+    const std::span other = elements(q).subspan(t * width, width);
+    const kernels::Comparison result = kernels::compare_logits(source, other);
+    const std::int64_t id = elements<std::int64_t>(next)[t];
+    const std::span row = elements<double>(table).subspan(t * Columns, Columns);
+    row[Kl] = std::max(result.kl, 0.0);
+    row[Overlap] = result.overlap;
+    row[SameTop] = result.same_top ? 1 : 0;
+    row[SourceSurprise] = result.log_sum_p - source[id];
+    row[Surprise] = result.log_sum_q - other[id];
+  });
+}
+
+// Positions in a window are alike, so the standard error comes from the windows' means if it can.
+Divergence summarize(const Tensor& table, std::int64_t length) {
+  const Tensor kl = table.select(1, Kl).contiguous();
+  const Tensor draws = kl.size(0) > length ? kl.view({-1, length}).mean(1) : kl;
+  const Tensor predicting = table.view({-1, length, Columns}).slice(1, 0, length - 1);
+  const auto perplexity = [&](Column column) {
+    return predicting.select(2, column).mean().exp().item<double>();
+  };
+  return {.kl = kl.mean().item<double>(),
+          .kl_error = draws.size(0) > 1 ? draws.std().item<double>() / std::sqrt(draws.size(0)) : 0,
+          .kl_p99 = kl.quantile(0.99).item<double>(),
+          .top1 = table.select(1, SameTop).mean().item<double>(),
+          .ear = table.select(1, Overlap).mean().item<double>(),
+          .perplexity = perplexity(Surprise),
+          .source_perplexity = perplexity(SourceSurprise)};
+}
+
+// [candidates, positions, Columns]; the first run is the source.
+Tensor compare_logits(std::span<Run> runs, const Tokens& tokens, Progress& progress) {
+  const std::int64_t vocabulary = runs.front().model.architecture.vocabulary;
+  const std::int64_t step =
+      std::min(tokens.size(), std::max<std::int64_t>(1, kLogitsAtOnce / vocabulary / 128) * 128);
+  const Tensor next = tokens.ids.roll(-1);
+  const Tensor logits = at::empty({2, step, vocabulary});
+  Tensor tables = at::empty({std::ssize(runs) - 1, tokens.size(), Columns}, at::kDouble);
+  progress.step("check logits", "token", 0, tokens.size());
+  for (std::int64_t first = 0; first < tokens.size(); first += step) {
+    const std::int64_t count = std::min(step, tokens.size() - first);
+    const Tensor p = logits[0].narrow(0, 0, count);
+    const Tensor q = logits[1].narrow(0, 0, count);
+    runs.front().logits(first, p);
+    for (std::int64_t i = 1; i < std::ssize(runs); ++i) {
+      runs[i].logits(first, q);
+      compare_positions(p, q, next.narrow(0, first, count), tables[i - 1].narrow(0, first, count));
+    }
+    progress.step("check logits", "token", first + count, tokens.size());
+  }
+  return tables;
+}
+
+// The two final norms may differ by a fold, which is no error.
+double hidden_error(const Run& source, const Run& other) {
+  const Tensor unfold =
+      (source.model.read(kFinalNorm) / other.model.read(kFinalNorm)).nan_to_num(1, 1, 1);
+  const Tensor seen = source.model.architecture.has_head ? other.hidden * unfold : other.hidden;
+  return ((seen - source.hidden).norm() / source.hidden.norm()).square().item<double>();
+}
+
+}  // namespace
+
+std::vector<Fidelity> evaluate(const Source& source, std::span<const Candidate> candidates,
+                               const Windows& windows, const fs::path& /*work*/,
+                               Progress& progress) {
+  const Architecture& architecture = source.architecture();
+  const Tokens tokens({&windows});
+  std::vector<Run> runs;
+  runs.emplace_back(architecture, Candidate{.weights = &source}, tokens);
+  for (const Candidate& candidate : candidates) runs.emplace_back(architecture, candidate, tokens);
+  run_layers(runs, tokens, progress);
+
+  std::vector<Fidelity> results;
+  for (const Run& run : std::span(runs).subspan(1)) {
+    results.push_back({.hidden_error = hidden_error(runs.front(), run)});
+    if (!std::isfinite(results.back().hidden_error)) {
+      fail("quantized model {} computes values that are not finite", results.size());
+    }
+  }
+  if (architecture.has_head) {
+    const Tensor tables = compare_logits(runs, tokens, progress);
+    for (std::int64_t i = 0; i < tables.size(0); ++i) {
+      results[i].divergence = summarize(tables[i], windows.length);
+    }
+  }
+  return results;
+}
+
+std::vector<float> compute_logits(const Architecture& architecture, const Candidate& model,
+                                  const Windows& windows, const fs::path& /*work*/) {
+  const Tokens tokens({&windows});
+  Run run(architecture, model, tokens);
+  Progress silent;
+  run_layers({&run, 1}, tokens, silent);
+  Tensor out = run.hidden;
+  if (architecture.has_head) {
+    out = at::empty({tokens.size(), architecture.vocabulary});
+    run.logits(0, out);
+  }
+  const std::span values = elements(out);
+  return {values.begin(), values.end()};
+}
+
+}  // namespace bitwright

@@ -1,0 +1,105 @@
+#include "measure/labels.h"
+
+#include <numeric>
+
+#include "base/parallel.h"
+#include "base/random.h"
+#include "kernels/softmax.h"
+#include "model/matmul.h"
+#include "round/tune.h"
+
+namespace bitwright {
+namespace {
+
+const std::int64_t kDraws = tune("DRAWS", 32);
+constexpr std::int64_t kTokensAtOnce = 1024;
+constexpr std::int64_t kStretch = 64;
+
+// Finds where a running sum of probabilities passes a value, a stretch at a time.
+class Quantiles {
+ public:
+  explicit Quantiles(std::span<const float> p) : p_(p) {
+    float total = 0;
+    for (auto from = p.begin(); from < p.end(); from += std::min(kStretch, p.end() - from)) {
+      starts_.push_back(total);
+      total += std::reduce(from, from + std::min(kStretch, p.end() - from));
+    }
+  }
+
+  [[nodiscard]] std::int64_t operator()(double share) const {
+    const std::int64_t stretch = std::ranges::upper_bound(starts_, share) - starts_.begin() - 1;
+    const std::int64_t last = std::min((stretch + 1) * kStretch, std::ssize(p_)) - 1;
+    std::int64_t i = stretch * kStretch;
+    for (share -= starts_[stretch]; i < last && share >= p_[i]; ++i) share -= p_[i];
+    return i;
+  }
+
+ private:
+  std::span<const float> p_;
+  std::vector<float> starts_;
+};
+
+// Reservoir sampling over slabs of the vocabulary: each draw moves into this slab with the slab's
+// share of the mass seen so far.
+void redraw(std::span<float> logits, float scale, std::int64_t first_id, std::uint64_t key,
+            double& log_mass, std::span<std::int64_t> draws) {
+  const double log_slab = kernels::softmax(logits, scale);
+  const double top = std::max(log_mass, log_slab);
+  log_mass = top + std::log(std::exp(log_mass - top) + std::exp(log_slab - top));
+  const double share = std::exp(log_slab - log_mass);
+  std::optional<Quantiles> quantiles;
+  for (std::size_t k = 0; k < draws.size(); ++k) {
+    const double u = keyed_uniform({key, k});
+    if (!(u < share)) continue;
+    if (!quantiles) quantiles.emplace(logits);
+    draws[k] = first_id + (*quantiles)(u / share);
+  }
+}
+
+Tensor signed_coefficients(const Tensor& ids, double divisor) {
+  Tensor coefficients = at::zeros(ids.sizes());
+  const std::span id = elements<std::int64_t>(ids);
+  const std::span count = elements(coefficients);
+  for (std::int64_t i = 0; i < std::ssize(id); ++i) {
+    const auto first_alike = std::find(id.begin() + i / kDraws * kDraws, id.end(), id[i]);
+    count[first_alike - id.begin()] += i % 2 == 0 ? 1 : -1;
+  }
+  return coefficients.div_(std::sqrt(kDraws) * divisor);
+}
+
+}  // namespace
+
+LogitGradient draw_logit_gradient(const Model& model, const Tensor& hidden, std::uint64_t seed,
+                                  Progress& progress) {
+  const std::int64_t tokens = hidden.size(0);
+  const double divisor = model.architecture.logits_divisor;
+  const Tensor ids = at::zeros({tokens, kDraws}, at::kLong);
+  const std::span draws = elements<std::int64_t>(ids);
+  std::vector<double> log_mass(tokens, -std::numeric_limits<double>::infinity());
+  progress.step("draw labels", "row", 0, model.architecture.vocabulary);
+  model.for_each_slab(model.head(), [&](std::int64_t first_id, const Tensor& slab) {
+    const Tensor rows = slab.to(model.type);
+    const std::int64_t width = rows.size(0);
+    for (std::int64_t first = 0; first < tokens; first += kTokensAtOnce) {
+      const Tensor logits = product(hidden.slice(0, first, first + kTokensAtOnce), rows.t());
+      const std::span all = elements(logits);
+      parallel_for(logits.size(0), [&](std::int64_t i) {
+        const std::uint64_t token = first + i;
+        redraw(all.subspan(i * width, width), static_cast<float>(1 / divisor), first_id,
+               keyed_bits({seed, token, static_cast<std::uint64_t>(first_id)}), log_mass[token],
+               draws.subspan(token * kDraws, kDraws));
+      });
+    }
+    progress.step("draw labels", "row", first_id + width, model.architecture.vocabulary);
+  });
+  return {.ids = ids, .coefficients = signed_coefficients(ids, divisor)};
+}
+
+Tensor draw_isotropic_gradient(const Tensor& hidden, std::uint64_t seed) {
+  Tensor signs = at::empty(hidden.sizes());
+  std::uint64_t place = 0;
+  for (float& sign : elements(signs)) sign = keyed_bits({seed, place++}) % 2 == 0 ? 1 : -1;
+  return signs;
+}
+
+}  // namespace bitwright

@@ -1,0 +1,105 @@
+#include "measure/measure.h"
+#include "measure/probe.h"
+#include "model/matmul.h"
+#include "model/walker.h"
+#include "round/rounded_inputs.h"
+#include "round/stage_sums.h"
+
+namespace bitwright {
+namespace {
+
+constexpr std::int64_t kSampledRows = 256;
+
+// The output energies of evenly drawn rows of one matrix, rounded with a searched grid.
+class OutputProbe {
+ public:
+  OutputProbe(const Model& model, Role role, const std::vector<Codec>& menu) : menu_(menu) {
+    sample_ = sample_rows(at::ones(model.weights.shape(role).rows), kSampledRows, 0);
+    rows_ = model.mix_rows(role, sample_.rows.unsqueeze(1).contiguous(),
+                           at::ones({sample_.rows.size(0), 1}));
+    tried_ = try_codecs(menu, rows_, {}, {.search = true});
+    for (const bool holds : tried_.holds) {
+      result.error.push_back(holds ? 0 : std::numeric_limits<double>::infinity());
+    }
+  }
+
+  void add(const Tensor& input) {
+    const Tensor x = input.to(at::kFloat);
+    result.output += energy(product(x, rows_.t()));
+    for (std::int64_t i = 0; i < std::ssize(menu_); ++i) {
+      const InputRounding rounding = input_rounding_for(menu_[i].inputs, largest_element(x));
+      const Tensor rounded = with_rounded_inputs(rounding, x);
+      const Tensor miss = product(rounded, tried_.errors[i].t());
+      if (rounding.kind != InputKind::Float) add_product(miss, rounded - x, rows_.t());
+      result.error[i] += energy(miss);
+    }
+  }
+
+  // An embedding has no input, so its rows stand for its outputs.
+  void add_rows() { add(at::eye(rows_.size(1))); }
+
+  OutputError result;
+
+ private:
+  [[nodiscard]] double energy(const Tensor& outputs) const {
+    return (outputs.square().sum(0) * sample_.weights).sum().item<double>();
+  }
+
+  const std::vector<Codec>& menu_;
+  RowSample sample_;
+  Tensor rows_;
+  RoundingErrors tried_;
+};
+
+class ProbingTap : public Tap {
+ public:
+  ProbingTap(const Model& model, const Menus& menus) : model_(model), menus_(menus) {}
+
+  OutputProbe* probe(Role role) {
+    const auto menu = menus_.find(role);
+    if (menu == menus_.end()) return nullptr;
+    return &probes_.try_emplace(role, model_, role, menu->second).first->second;
+  }
+
+  Tensor input(Role role, const Tensor& x) override {
+    if (OutputProbe* found = probe(role)) found->add(x);
+    return x;
+  }
+
+  void move_results(std::map<Role, OutputError>& results) {
+    for (const auto& [role, probe] : probes_) results[role] = probe.result;
+    probes_.clear();
+  }
+
+ private:
+  const Model& model_;
+  const Menus& menus_;
+  std::map<Role, OutputProbe> probes_;
+};
+
+}  // namespace
+
+std::map<Role, OutputError> measure_output_error(const Source& source, const Menus& menus,
+                                                 const Windows& windows, const fs::path& /*work*/,
+                                                 Progress& progress) {
+  const Model model{.architecture = source.architecture(), .weights = source, .type = fast_type()};
+  const Tokens tokens({&windows});
+  const Tensor stream = model.embed(tokens.ids);
+  std::map<Role, OutputError> results;
+  ProbingTap tap(model, menus);
+  walk(model.architecture, Direction::Forward, "measure", progress, [&](const Block& block) {
+    run_block(model, block, tokens, stream, tap);
+    tap.move_results(results);
+  });
+  if (model.architecture.has_head) {
+    const Tensor hidden = normed_stream(model, tokens, stream, model.read(kFinalNorm));
+    for (const Batch& batch : tokens.batches) tap.input(model.head(), batch.take(hidden));
+  }
+  if (!model.architecture.has_head || model.head() != kEmbedding) {
+    if (OutputProbe* embedding = tap.probe(kEmbedding)) embedding->add_rows();
+  }
+  tap.move_results(results);
+  return results;
+}
+
+}  // namespace bitwright

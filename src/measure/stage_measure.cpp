@@ -1,0 +1,112 @@
+#include "measure/stage_measure.h"
+
+#include "base/random.h"
+#include "round/fold.h"
+#include "round/stage_sums.h"
+#include "round/tune.h"
+
+namespace bitwright {
+namespace {
+
+void add_output_blocks(const Tensor& blocks, const Tensor& gradient) {
+  const std::int64_t size = blocks.size(1);
+  for (std::int64_t first = 0; first < blocks.size(0); first += size) {
+    const Tensor part = gradient.slice(1, first, first + size);
+    add_product(blocks.narrow(0, first, part.size(1)).narrow(1, 0, part.size(1)), part.t(), part);
+  }
+}
+
+Tensor diagonal_of(const Tensor& blocks) {
+  return blocks.gather(1, at::arange(blocks.size(0)).remainder(blocks.size(1)).unsqueeze(1))
+      .squeeze(1);
+}
+
+std::uint64_t sample_key(std::uint64_t seed, Role role) {
+  for (const char c : to_string(role)) seed = keyed_bits({seed, static_cast<std::uint64_t>(c)});
+  return seed;
+}
+
+}  // namespace
+
+StageMeasure::StageMeasure(Measurement& measurement, const Stage& stage,
+                           std::optional<Role> producer)
+    : measurement_(measurement),
+      stage_(stage),
+      producer_(producer),
+      hessian_(measurement.model.weights.shape(stage.readers.front()).cols),
+      token_weights_(at::zeros(measurement.statistics_tokens)) {
+  for (const Role role : stage.readers) {
+    const std::int64_t rows = measurement.model.weights.shape(role).rows;
+    output_blocks_.push_back(
+        at::zeros({rows, output_block_size(rows, measurement.method.row_block)}));
+  }
+}
+
+void StageMeasure::add_statistics(const StageTrace& trace, const Batch& batch) {
+  const Tensor weights = at::zeros(trace.input.size(0));
+  for (std::size_t i = 0; i < output_blocks_.size(); ++i) {
+    const Tensor norms = at::linalg_vector_norm(trace.gradients[i], 2, 1).to(at::kFloat);
+    weights.add_(norms.square());
+    const double gp = tune("GP", 0);
+    add_output_blocks(output_blocks_[i],
+                      gp == 0 ? trace.gradients[i]
+                              : weighted(trace.gradients[i], norms.clamp_min(1e-20).pow(-2 * gp)));
+  }
+  weights.pow_(tune("DP", 1));
+  batch.add(token_weights_, weights, 1);
+  hessian_.add(weighted(trace.input, weights));
+  largest_input_ = std::max(largest_input_, largest_element(trace.input));
+}
+
+Tensor StageMeasure::choose_stage_fold(const Tensor& hessian, const Parameters& weights) const {
+  std::vector<Tensor> readers;
+  for (const Role role : stage_.readers) readers.push_back(weights.at(role));
+  const InputFactor unfolded(hessian.clone(), effective_tokens(token_weights_));
+  const Tensor fold = choose_fold(unfolded.pivots(), readers);
+  return stage_.readers.front().kind == Kind::Output
+             ? share_between_heads(fold, measurement_.model.architecture)
+             : fold;
+}
+
+void StageMeasure::prepare(const Parameters& weights) {
+  const Method& method = measurement_.method;
+  Tensor hessian = hessian_.take();
+  measurement_.work.save(Kept::TokenWeights, stage_.readers.front(), token_weights_);
+  Tensor fold;
+  if (producer_ && measurement_.folds()) {
+    fold = choose_stage_fold(hessian, weights);
+    measurement_.work.save(Kept::Fold, *producer_, fold);
+    hessian.div_(fold).div_(fold.unsqueeze(1));
+  }
+  std::optional<InputFactor> factor;
+  for (std::size_t i = 0; i < stage_.readers.size(); ++i) {
+    const Role role = stage_.readers[i];
+    const Tensor blocks = std::move(output_blocks_[i]);
+    measurement_.work.save(Kept::OutputBlocks, role, blocks);
+    const auto menu = measurement_.menus.find(role);
+    if (menu == measurement_.menus.end()) continue;
+    if (!factor) factor.emplace(hessian, effective_tokens(token_weights_));
+    const RowSample sample =
+        sample_rows(diagonal_of(blocks), method.sampled_rows, sample_key(method.seed, role));
+    scored_.push_back(
+        {.reader = i,
+         .gain = method.rounding == Rounding::Gptq ? factor_outputs(blocks).gain : 1,
+         .probe = Probe(menu->second, weights.at(role), sample, fold, factor->options(method),
+                        largest_input_, measurement_.sequences())});
+  }
+}
+
+void StageMeasure::add_scores(const StageTrace& trace, const Batch& batch) {
+  for (Scored& scored : scored_) {
+    scored.probe.add(trace.input, trace.gradients[scored.reader],
+                     batch.take(measurement_.tokens.sequences));
+  }
+}
+
+void StageMeasure::finish() {
+  for (const Scored& scored : scored_) {
+    measurement_.damage[stage_.readers[scored.reader]] = scored.probe.damage(scored.gain);
+  }
+}
+
+}  // namespace bitwright

@@ -1,0 +1,135 @@
+#include "measure/tables.h"
+
+#include "base/random.h"
+#include "measure/probe.h"
+#include "round/fold.h"
+#include "round/rounded_inputs.h"
+#include "round/stage_sums.h"
+
+namespace bitwright {
+namespace {
+
+constexpr std::int64_t kRowsForEachOfALayer = 16;
+
+// In either use, token t adds coefficients[t, k] x vectors[t] to the gradient of row ids[t, k].
+struct Use {
+  Tensor vectors;
+  Tensor ids;
+  Tensor coefficients;
+
+  [[nodiscard]] Use scoring_part(std::int64_t first) const {
+    return {vectors.slice(0, first), ids.slice(0, first), coefficients.slice(0, first)};
+  }
+};
+
+Tensor read_sample(const Model& model, Role table, const Tensor& rows) {
+  return model.mix_rows(table, rows.unsqueeze(1).contiguous(), at::ones({rows.size(0), 1}));
+}
+
+// Few rows are touched by the scoring text, so they are drawn by their gradients in that text.
+RowSample sample_touched_rows(const Measurement& measurement, const std::vector<Use>& uses) {
+  const Tensor importance = at::zeros(measurement.model.architecture.vocabulary);
+  for (const Use& use : uses) {
+    const Tensor energy = at::linalg_vector_norm(use.vectors, 2, 1, true).to(at::kFloat).square();
+    importance.index_add_(0, use.ids.flatten(), (use.coefficients.square() * energy).flatten());
+  }
+  return sample_rows(importance, kRowsForEachOfALayer * measurement.method.sampled_rows,
+                     keyed_bits({measurement.method.seed}));
+}
+
+// The sampled rows' gradient over tokens [first, first + count), as [rows, hidden].
+Tensor row_gradients(const std::vector<Use>& uses, const Tensor& slots, std::int64_t rows,
+                     std::int64_t first, std::int64_t count) {
+  Tensor gradients = at::zeros({rows, uses.front().vectors.size(1)});
+  for (const Use& use : uses) {
+    const Tensor dense = at::zeros({count, rows + 1});  // the last column takes the other rows
+    dense.scatter_add_(1, slots.take(use.ids.narrow(0, first, count)),
+                       use.coefficients.narrow(0, first, count));
+    add_product(gradients, dense.narrow(1, 0, rows).to(fast_type()).t(),
+                use.vectors.narrow(0, first, count).to(fast_type()));
+  }
+  return gradients;
+}
+
+// What rounding the head's inputs adds, by the same sum as in Probe.
+double input_damage(const Measurement& measurement, Role table, const Use& use, InputKind kind,
+                    std::int64_t length) {
+  if (kind == InputKind::Float) return 0;
+  const Tensor x = use.vectors.to(at::kFloat);
+  const Tensor miss = with_rounded_inputs(input_rounding_for(kind, largest_element(x)), x) - x;
+  const Tensor at_input = measurement.model.mix_rows(table, use.ids, use.coefficients);
+  return (miss * at_input).view({x.size(0) / length, -1}).sum(1).square().sum().item<double>() / 2;
+}
+
+std::vector<double> score(const Measurement& measurement, Role table, std::vector<Use> uses,
+                          const Tensor& fold, const EncodeOptions& options) {
+  for (Use& use : uses) use = use.scoring_part(measurement.statistics_tokens);
+  const std::vector<Codec>& menu = measurement.menus.at(table);
+  const RowSample sample = sample_touched_rows(measurement, uses);
+  const std::int64_t rows = sample.rows.size(0);
+  const RoundingErrors tried =
+      try_codecs(menu, read_sample(measurement.model, table, sample.rows), fold, options);
+  const Tensor slots = at::full({measurement.model.architecture.vocabulary}, rows, at::kLong)
+                           .index_copy_(0, sample.rows, at::arange(rows));
+  const std::int64_t length = measurement.tokens.batches.back().length;
+  std::vector<double> damage(menu.size());
+  for (std::int64_t first = 0; first < uses.front().ids.size(0); first += length) {
+    const Tensor gradients = row_gradients(uses, slots, rows, first, length);
+    for (std::int64_t i = 0; i < std::ssize(menu); ++i) {
+      const Tensor sums = (tried.errors[i] * gradients).sum(1);
+      damage[i] += (sums.square() * sample.weights).sum().item<double>() / 2;
+    }
+  }
+  for (std::size_t i = 0; i < menu.size(); ++i) {
+    damage[i] += tried.holds[i]
+                     ? input_damage(measurement, table, uses.front(), menu[i].inputs, length)
+                     : std::numeric_limits<double>::infinity();
+  }
+  return damage;
+}
+
+Tensor choose_head_fold(const Measurement& measurement, const Tensor& hessian, double tokens) {
+  const std::int64_t vocabulary = measurement.model.architecture.vocabulary;
+  const Tensor rows = at::arange(0, vocabulary, std::max<std::int64_t>(1, vocabulary / 4096));
+  return choose_fold(InputFactor(hessian.clone(), tokens).pivots(),
+                     {read_sample(measurement.model, kHead, rows)});
+}
+
+}  // namespace
+
+void measure_table(Measurement& measurement, Role table, const std::optional<HeadUse>& head,
+                   const Tensor& at_rows) {
+  std::vector<Use> uses;
+  if (head) uses.push_back({head->hidden, head->gradient.ids, head->gradient.coefficients});
+  if (at_rows.defined()) {
+    const Tensor ids = measurement.tokens.ids.unsqueeze(1);
+    uses.push_back({at_rows, ids, at::ones(ids.sizes())});
+  }
+
+  Gram gram(measurement.model.architecture.hidden);
+  Tensor token_weights;
+  for (const Use& use : uses) {
+    token_weights = use.coefficients.narrow(0, 0, measurement.statistics_tokens).square().sum(1);
+    for (const Batch& batch : measurement.tokens.batches) {
+      if (batch.part != Measurement::kStatistics) continue;
+      gram.add(weighted(batch.take(use.vectors), batch.take(token_weights)).to(fast_type()));
+    }
+  }
+  Tensor hessian = gram.take();
+  const double tokens = effective_tokens(token_weights);
+  measurement.work.save(Kept::TokenWeights, table, token_weights);
+  if (table == kEmbedding) measurement.work.save(Kept::Hessian, table, hessian);
+
+  Tensor fold;
+  if (table == kHead && measurement.folds()) {
+    fold = choose_head_fold(measurement, hessian, tokens);
+    measurement.work.save(Kept::Fold, kFinalNorm, fold);
+    hessian.div_(fold).div_(fold.unsqueeze(1));
+  }
+  if (!measurement.menus.contains(table)) return;
+  const InputFactor factor(std::move(hessian), tokens);
+  measurement.damage[table] =
+      score(measurement, table, uses, fold, factor.options(measurement.method));
+}
+
+}  // namespace bitwright

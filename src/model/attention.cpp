@@ -1,0 +1,141 @@
+#include "model/attention.h"
+
+#include "base/parallel.h"
+#include "kernels/softmax.h"
+#include "model/matmul.h"
+
+// LibTorch's own CPU attention multiplies through MKL, and takes three times as long on AMD.
+namespace bitwright {
+namespace {
+
+// Query positions handled at once, so that their scores stay in the second-level cache.
+constexpr std::int64_t kStripPositions = 64;
+
+struct Mask {
+  std::int64_t group;  // query heads that share a key head
+  std::int64_t window;
+  double scale;
+
+  [[nodiscard]] std::int64_t first_seen(std::int64_t position) const {
+    return window == 0 ? 0 : std::max<std::int64_t>(0, position + 1 - window);
+  }
+};
+
+// Some positions of one key head of one sequence, and the keys that they can see.
+struct Strip {
+  Mask mask;
+  std::int64_t head;
+  std::int64_t first;
+  std::int64_t end;
+
+  // From [sequences x key heads, positions x group, width].
+  [[nodiscard]] Tensor queries(const Tensor& all) const {
+    return all[head].slice(0, first * mask.group, end * mask.group);
+  }
+
+  // From [sequences x key heads, positions, width].
+  [[nodiscard]] Tensor keys(const Tensor& all) const {
+    return all[head].slice(0, mask.first_seen(first), end);
+  }
+
+  [[nodiscard]] Tensor probabilities(const Tensor& q, const Tensor& k) const {
+    Tensor scores = product(queries(q), keys(k).t());
+    const std::span all = elements(scores);
+    const std::int64_t width = scores.size(1);
+    const std::int64_t origin = mask.first_seen(first);
+    for (std::int64_t r = 0; r < scores.size(0); ++r) {
+      const std::span row = all.subspan(r * width, width);
+      const std::int64_t position = first + r / mask.group;
+      const std::int64_t from = mask.first_seen(position) - origin;
+      const std::int64_t to = position + 1 - origin;
+      std::ranges::fill(row.first(from), 0);
+      std::ranges::fill(row.subspan(to), 0);
+      kernels::softmax(row.subspan(from, to - from), static_cast<float>(mask.scale));
+    }
+    return scores;
+  }
+};
+
+void for_each_strip(const Tensor& keys, const Mask& mask,
+                    const std::function<void(const Strip&)>& body) {
+  parallel_for(keys.size(0), [&](std::int64_t head) {
+    const at::AutoDispatchBelowADInplaceOrView plain;
+    for (std::int64_t first = 0; first < keys.size(1); first += kStripPositions) {
+      const std::int64_t end = std::min(keys.size(1), first + kStripPositions);
+      body({.mask = mask, .head = head, .first = first, .end = end});
+    }
+  });
+}
+
+struct Attention : torch::autograd::Function<Attention> {
+  static Tensor forward(torch::autograd::AutogradContext* context, const Tensor& q, const Tensor& k,
+                        const Tensor& v, double scale, std::int64_t window) {
+    Tensor out = at::empty({q.size(0), q.size(1), v.size(2)}, q.options());
+    const Mask mask{.group = q.size(1) / k.size(1), .window = window, .scale = scale};
+    for_each_strip(k, mask, [&](const Strip& strip) {
+      set_product(strip.queries(out), strip.probabilities(q, k).to(q.dtype()), strip.keys(v));
+    });
+    context->save_for_backward({q, k, v});
+    context->saved_data["scale"] = scale;
+    context->saved_data["window"] = window;
+    return out;
+  }
+
+  static std::vector<Tensor> backward(torch::autograd::AutogradContext* context,
+                                      const std::vector<Tensor>& gradients) {
+    const std::vector<Tensor> saved = context->get_saved_variables();
+    const Tensor& q = saved[0];
+    const Tensor& k = saved[1];
+    const Tensor& v = saved[2];
+    const Mask mask{.group = q.size(1) / k.size(1),
+                    .window = context->saved_data["window"].toInt(),
+                    .scale = context->saved_data["scale"].toDouble()};
+    const Tensor d_out = gradients[0].contiguous();
+    const Tensor d_q = at::empty_like(q);
+    const Tensor d_k = at::zeros(k.sizes());
+    const Tensor d_v = at::zeros(v.sizes());
+    for_each_strip(k, mask, [&](const Strip& strip) {
+      const Tensor p = strip.probabilities(q, k);
+      const Tensor d_p = product(strip.queries(d_out), strip.keys(v).t());
+      const Tensor d_scores = at::_softmax_backward_data(d_p, p, 1, at::kFloat).to(q.dtype());
+      add_product(strip.keys(d_v), p.to(q.dtype()).t(), strip.queries(d_out));
+      add_product(strip.keys(d_k), d_scores.t(), strip.queries(q));
+      set_product(strip.queries(d_q), d_scores, strip.keys(k));
+    });
+    return {d_q * mask.scale, (d_k * mask.scale).to(q.dtype()), d_v.to(q.dtype()), {}, {}};
+  }
+};
+
+}  // namespace
+
+Tensor rotate(const Tensor& x, const Rope& rope) {
+  const Tensor frequencies = at::tensor(rope_frequencies(rope, x.size(3)), at::kDouble);
+  const Tensor angles = at::outer(at::arange(x.size(1), at::kFloat), frequencies.to(at::kFloat));
+  // Tables as wide as a token keep the products in long inner loops.
+  const auto table = [&](const Tensor& first_half, const Tensor& second_half) {
+    const Tensor head = at::cat({first_half, second_half}, 1) * rope.attention_factor;
+    return head.to(x.dtype()).unsqueeze(1).repeat({1, x.size(2), 1});
+  };
+  const Tensor cos = angles.cos();
+  const Tensor sin = angles.sin();
+  return at::addcmul(x * table(cos, cos), x.roll(x.size(3) / 2, 3), table(-sin, sin));
+}
+
+Tensor attend(const Tensor& queries, const Tensor& keys, const Tensor& values, double scale,
+              std::int64_t window) {
+  const std::int64_t sequences = keys.size(0);
+  const std::int64_t positions = keys.size(1);
+  const std::int64_t heads = keys.size(2);
+  const auto by_key_head = [&](const Tensor& x) {
+    const Tensor grouped =
+        x.reshape({sequences, positions, heads, -1}).transpose(1, 2).contiguous();
+    return grouped.view({sequences * heads, -1, x.size(3)});
+  };
+  const Tensor out =
+      Attention::apply(by_key_head(queries), by_key_head(keys), by_key_head(values), scale, window);
+  return out.view({sequences, heads, positions, -1})
+      .transpose(1, 2)
+      .reshape({sequences, positions, -1, values.size(3)});
+}
+
+}  // namespace bitwright

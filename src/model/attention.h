@@ -1,0 +1,16 @@
+#pragma once
+
+#include "family/architecture.h"
+#include "model/torch.h"
+
+namespace bitwright {
+
+/// Turns each head of x [sequences, positions, heads, width] by its position.
+Tensor rotate(const Tensor& x, const Rope& rope);
+
+/// Causal attention with a gradient. Operands are [sequences, positions, heads, width]; queries may
+/// have a multiple of the keys' heads. A position sees the last `window` ones, or all if that is 0.
+Tensor attend(const Tensor& queries, const Tensor& keys, const Tensor& values, double scale,
+              std::int64_t window);
+
+}  // namespace bitwright

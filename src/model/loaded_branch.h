@@ -1,0 +1,54 @@
+#pragma once
+
+#include "model/block.h"
+#include "model/model.h"
+
+namespace bitwright {
+
+using Parameters = std::map<Role, Tensor>;
+
+/// Every tensor of a branch, in float32.
+Parameters read_parameters(const Model& model, const Branch& branch);
+
+/// Watches, and may alter, what flows through a branch.
+class Tap {
+ public:
+  virtual ~Tap() = default;
+
+  /// What matrix `role` multiplies, given its input.
+  virtual Tensor input(Role /*role*/, const Tensor& x) { return x; }
+  virtual void output(Role /*role*/, const Tensor& /*x*/, const Tensor& /*y*/) {}
+
+  /// The keys and values that a runtime would cache.
+  virtual void cache(int /*layer*/, const Tensor& /*keys*/, const Tensor& /*values*/) {}
+};
+
+/// A branch with its weights in memory. Activations are [tokens, width] in the model's type.
+class LoadedBranch {
+ public:
+  LoadedBranch(const Model& model, const Branch& branch, const Parameters& parameters);
+
+  void set(Role role, const Tensor& values);
+  [[nodiscard]] const Tensor& get(Role role) const { return parameters_.at(role); }
+  [[nodiscard]] const Branch& branch() const { return branch_; }
+
+  /// One matrix, with its bias.
+  Tensor project(Role role, const Tensor& x, Tap& tap) const;
+
+  /// The input of a stage, from the normed stream `x` of sequences `length` long.
+  Tensor stage_input(std::size_t stage, const Tensor& x, std::int64_t length, Tap& tap) const;
+
+  /// The input of the last stage.
+  Tensor mixed(const Tensor& x, std::int64_t length, Tap& tap) const {
+    return stage_input(branch_.stages.size() - 1, x, length, tap);
+  }
+
+ private:
+  Tensor attention(const Tensor& x, std::int64_t length, Tap& tap) const;
+
+  const Model& model_;
+  const Branch& branch_;
+  Parameters parameters_;
+};
+
+}  // namespace bitwright

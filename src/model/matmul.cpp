@@ -1,0 +1,130 @@
+#include "model/matmul.h"
+
+#include <array>
+#include <oneapi/dnnl/dnnl.hpp>
+
+namespace bitwright {
+namespace {
+
+constexpr std::size_t kCachedPrimitives = 512;
+
+const dnnl::engine& cpu_engine() {
+  static const dnnl::engine engine(dnnl::engine::kind::cpu, 0);
+  return engine;
+}
+
+// The stride of an axis of length 1 is arbitrary in LibTorch, but must be plain for oneDNN.
+std::array<std::int64_t, 2> strides_of(const Tensor& matrix) {
+  if (matrix.is_contiguous()) return {matrix.size(1), 1};
+  return {matrix.stride(0), matrix.stride(1)};
+}
+
+dnnl::memory::desc describe(const Tensor& matrix) {
+  using Type = dnnl::memory::data_type;
+  const auto [outer, inner] = strides_of(matrix);
+  return {matrix.sizes().vec(), matrix.scalar_type() == at::kFloat ? Type::f32 : Type::bf16,
+          dnnl::memory::dims{outer, inner}};
+}
+
+struct Multiplier {
+  dnnl::matmul primitive;
+  std::unordered_map<int, dnnl::memory> arguments;
+};
+
+Multiplier make_multiplier(const Tensor& out, const Tensor& a, const Tensor& b, bool add) {
+  dnnl::primitive_attr attributes;
+  if (add) {
+    dnnl::post_ops operations;
+    operations.append_sum();
+    attributes.set_post_ops(operations);
+  }
+  const auto unbound = [](const Tensor& matrix) {
+    return dnnl::memory(describe(matrix), cpu_engine(), DNNL_MEMORY_NONE);
+  };
+  return {.primitive =
+              dnnl::matmul({cpu_engine(), describe(a), describe(b), describe(out), attributes}),
+          .arguments = {{DNNL_ARG_SRC, unbound(a)},
+                        {DNNL_ARG_WEIGHTS, unbound(b)},
+                        {DNNL_ARG_DST, unbound(out)}}};
+}
+
+void multiply(const Tensor& out, const Tensor& a, const Tensor& b, bool add) {
+  // Describing a product costs as much as running one of attention's, so each thread keeps its own.
+  thread_local std::map<std::vector<std::int64_t>, Multiplier> cache;
+  thread_local dnnl::stream stream(cpu_engine());
+  std::vector<std::int64_t> key{static_cast<std::int64_t>(add)};
+  for (const Tensor* matrix : {&out, &a, &b}) {
+    const auto [outer, inner] = strides_of(*matrix);
+    key.insert(key.end(), {matrix->size(0), matrix->size(1), outer, inner, matrix->element_size()});
+  }
+  auto found = cache.find(key);
+  if (found == cache.end()) {
+    if (cache.size() == kCachedPrimitives) cache.clear();
+    found = cache.emplace(std::move(key), make_multiplier(out, a, b, add)).first;
+  }
+  auto& [primitive, arguments] = found->second;
+  arguments[DNNL_ARG_SRC].set_data_handle(a.data_ptr());
+  arguments[DNNL_ARG_WEIGHTS].set_data_handle(b.data_ptr());
+  arguments[DNNL_ARG_DST].set_data_handle(out.data_ptr());
+  primitive.execute(stream, arguments);
+  stream.wait();
+}
+
+struct Linear : torch::autograd::Function<Linear> {
+  static Tensor forward(torch::autograd::AutogradContext* context, const Tensor& x,
+                        const Tensor& weight) {
+    context->save_for_backward({weight});
+    return product(x.contiguous(), weight.t(), x.scalar_type());
+  }
+
+  static std::vector<Tensor> backward(torch::autograd::AutogradContext* context,
+                                      const std::vector<Tensor>& gradients) {
+    const Tensor weight = context->get_saved_variables()[0];
+    return {product(gradients[0].contiguous(), weight, weight.scalar_type()), Tensor()};
+  }
+};
+
+std::int64_t gram_step(std::int64_t width) {
+  return std::max<std::int64_t>(256, width / 1024 * 128);
+}
+
+}  // namespace
+
+at::ScalarType fast_type() {
+  const auto needed = static_cast<unsigned>(dnnl::cpu_isa::avx512_core_bf16);
+  const auto present = static_cast<unsigned>(dnnl::get_effective_cpu_isa());
+  return (present & needed) == needed ? at::kBFloat16 : at::kFloat;
+}
+
+Tensor product(const Tensor& a, const Tensor& b, at::ScalarType type) {
+  Tensor out = at::empty({a.size(0), b.size(1)}, type);
+  set_product(out, a, b);
+  return out;
+}
+
+void set_product(const Tensor& out, const Tensor& a, const Tensor& b) {
+  multiply(out, a, b, false);
+}
+
+void add_product(const Tensor& sum, const Tensor& a, const Tensor& b) { multiply(sum, a, b, true); }
+
+Tensor apply_matrix(const Tensor& x, const Tensor& weight) { return Linear::apply(x, weight); }
+
+void Gram::add(const Tensor& x) {
+  const std::int64_t step = gram_step(x.size(1));
+  for (std::int64_t first = 0; first < x.size(1); first += step) {
+    add_product(upper_.slice(0, first, first + step).slice(1, first),
+                x.slice(1, first, first + step).t(), x.slice(1, first));
+  }
+}
+
+Tensor Gram::take() {
+  const std::int64_t step = gram_step(upper_.size(0));
+  for (std::int64_t first = step; first < upper_.size(0); first += step) {
+    const Tensor above = upper_.slice(1, first, first + step).slice(0, 0, first);
+    upper_.slice(0, first, first + step).slice(1, 0, first).copy_(above.t());
+  }
+  return std::move(upper_);
+}
+
+}  // namespace bitwright

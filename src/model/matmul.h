@@ -1,0 +1,38 @@
+#pragma once
+
+#include "model/torch.h"
+
+// Matrix products through oneDNN, summed in float32. Operands are 2-D, of one type, and may be
+// transposed or narrowed views.
+namespace bitwright {
+
+/// bfloat16 where the CPU multiplies it natively; elsewhere it is far slower than float32.
+at::ScalarType fast_type();
+
+/// a b, as `type`.
+Tensor product(const Tensor& a, const Tensor& b, at::ScalarType type = at::kFloat);
+
+/// out = a b
+void set_product(const Tensor& out, const Tensor& a, const Tensor& b);
+
+/// sum += a b
+void add_product(const Tensor& sum, const Tensor& a, const Tensor& b);
+
+/// x weight^T in x's type, with a gradient for x alone.
+Tensor apply_matrix(const Tensor& x, const Tensor& weight);
+
+/// A running sum of x^T x that computes only the blocks on and above the diagonal.
+class Gram {
+ public:
+  explicit Gram(std::int64_t width) : upper_(at::zeros({width, width})) {}
+
+  void add(const Tensor& x);
+
+  /// The whole symmetric matrix. Ends the sum.
+  Tensor take();
+
+ private:
+  Tensor upper_;
+};
+
+}  // namespace bitwright

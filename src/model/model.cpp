@@ -1,0 +1,80 @@
+#include "model/model.h"
+
+#include "base/parallel.h"
+#include "model/matmul.h"
+
+namespace bitwright {
+namespace {
+
+constexpr std::int64_t kSlabWeights = 1 << 22;
+constexpr std::int64_t kWeightsInTask = 1 << 19;
+
+Tensor read_rows(const Weights& weights, Role role, std::int64_t first, std::int64_t count) {
+  const std::int64_t cols = weights.shape(role).cols;
+  Tensor rows = at::empty({count, cols});
+  const std::span values = elements(rows);
+  const std::int64_t step = std::max<std::int64_t>(1, kWeightsInTask / cols);
+  parallel_for((count + step - 1) / step, [&](std::int64_t task) {
+    const std::int64_t row = task * step;
+    weights.read(role, first + row, values.subspan(row * cols, std::min(step, count - row) * cols));
+  });
+  return rows;
+}
+
+}  // namespace
+
+Tensor Model::read(Role role) const {
+  const Tensor rows = read_rows(weights, role, 0, weights.shape(role).rows);
+  return is_matrix(role) ? rows : rows.squeeze(0);
+}
+
+void Model::for_each_slab(Role role,
+                          const std::function<void(std::int64_t, const Tensor&)>& body) const {
+  const auto [rows, cols] = weights.shape(role);
+  const std::int64_t step = 128 * std::clamp<std::int64_t>(kSlabWeights / cols / 128, 1, 32);
+  for (std::int64_t first = 0; first < rows; first += step) {
+    body(first, read_rows(weights, role, first, std::min(step, rows - first)));
+  }
+}
+
+Tensor Model::normalize(const Tensor& x, const Tensor& weight) const {
+  const Tensor wide = x.to(at::kFloat);
+  const Tensor mean_square = at::linalg_vector_norm(wide, 2, -1, true).square() / x.size(-1);
+  return (wide * (mean_square + architecture.norm_epsilon).rsqrt() * weight).to(type);
+}
+
+Tensor Model::mix_rows(Role table, const Tensor& ids, const Tensor& coefficients) const {
+  const std::int64_t cols = weights.shape(table).cols;
+  Tensor mixed = at::zeros({ids.size(0), cols});
+  const std::span sums = elements(mixed);
+  const std::span id = elements<std::int64_t>(ids);
+  const std::span coefficient = elements(coefficients);
+  const std::int64_t draws = ids.size(1);
+  for_each_slab(table, [&](std::int64_t first, const Tensor& slab) {
+    const std::span rows = elements(slab);
+    const std::int64_t end = first + slab.size(0);
+    for (std::int64_t i = 0; i < std::ssize(id); ++i) {
+      if (id[i] < first || id[i] >= end || coefficient[i] == 0) continue;
+      const std::span sum = sums.subspan(i / draws * cols, cols);
+      std::ranges::transform(
+          sum, rows.subspan((id[i] - first) * cols, cols), sum.begin(),
+          [c = coefficient[i]](float so_far, float w) { return so_far + c * w; });
+    }
+  });
+  return mixed;
+}
+
+Tensor Model::embed(const Tensor& ids) const {
+  const Tensor column = ids.unsqueeze(1);
+  return mix_rows(kEmbedding, column,
+                  at::full(column.sizes(), architecture.embedding_multiplier, at::kFloat));
+}
+
+void Model::logits(const Tensor& hidden, const Tensor& out) const {
+  const Tensor scaled = hidden / architecture.logits_divisor;
+  for_each_slab(head(), [&](std::int64_t first, const Tensor& rows) {
+    set_product(out.narrow(1, first, rows.size(0)), scaled, rows.to(type).t());
+  });
+}
+
+}  // namespace bitwright

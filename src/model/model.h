@@ -1,0 +1,38 @@
+#pragma once
+
+#include "family/architecture.h"
+#include "family/weights.h"
+#include "model/torch.h"
+
+namespace bitwright {
+
+/// A model that stays on disk, and the type in which it is multiplied.
+struct Model {
+  const Architecture& architecture;
+  const Weights& weights;
+  at::ScalarType type = at::kFloat;
+
+  /// A matrix or a 1-D vector, in float32.
+  [[nodiscard]] Tensor read(Role role) const;
+
+  /// Calls `body` with successive rows of a table too large to hold, in float32.
+  void for_each_slab(Role role,
+                     const std::function<void(std::int64_t first, const Tensor& rows)>& body) const;
+
+  /// The matrix that turns the last hidden state into logits.
+  [[nodiscard]] Role head() const { return weights.has(kHead) ? kHead : kEmbedding; }
+
+  /// RMS norm over the last axis, computed in float32 and returned as `type`.
+  [[nodiscard]] Tensor normalize(const Tensor& x, const Tensor& weight) const;
+
+  /// For ids and coefficients [tokens, k]: the sum over k of coefficient x the table's row.
+  [[nodiscard]] Tensor mix_rows(Role table, const Tensor& ids, const Tensor& coefficients) const;
+
+  /// The residual stream before the first layer, float32 [tokens, hidden].
+  [[nodiscard]] Tensor embed(const Tensor& ids) const;
+
+  /// Float32 [tokens, vocabulary], from the normed last hidden state.
+  void logits(const Tensor& hidden, const Tensor& out) const;
+};
+
+}  // namespace bitwright

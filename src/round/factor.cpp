@@ -1,0 +1,194 @@
+#include "round/factor.h"
+
+#include "base/parallel.h"
+#include "kernels/tile.h"
+#include "model/matmul.h"
+#include "round/tune.h"
+
+namespace bitwright {
+namespace {
+
+using kernels::kTileRows;
+
+constexpr int kDampingSteps = 4;
+constexpr std::int64_t kPanel = 128;
+
+// at::index_select along columns takes several times as long.
+Tensor permute_columns(const Tensor& matrix, const Tensor& rows, const Tensor& columns) {
+  Tensor out = at::empty({rows.size(0), columns.size(0)});
+  const std::span from = elements(matrix);
+  const std::span to = elements(out);
+  const std::span row = elements<std::int64_t>(rows);
+  const std::span column = elements<std::int64_t>(columns);
+  const std::int64_t width = matrix.size(1);
+  parallel_for(std::ssize(row), [&](std::int64_t r) {
+    std::ranges::transform(column, &to[r * column.size()],
+                           [source = &from[row[r] * width]](std::int64_t c) { return source[c]; });
+  });
+  return out;
+}
+
+Tensor falling_order(const Tensor& values) { return values.argsort(true, 0, true); }
+
+// Overwrites the symmetric A with the lower triangular L for which A = L^T L. This is Cholesky's
+// method from the last row up, by panels, with the bulk of the work in oneDNN's products.
+bool factor_in_place(const Tensor& a) {
+  for (std::int64_t end = a.size(0); end > 0; end -= kPanel) {
+    const std::int64_t first = std::max<std::int64_t>(0, end - kPanel);
+    const Tensor panel = a.slice(0, first, end).slice(1, 0, end);
+    if (end < a.size(0)) {
+      const Tensor done = a.slice(0, end);
+      add_product(panel, done.slice(1, first, end).t().neg().contiguous(), done.slice(1, 0, end));
+    }
+    const Tensor corner = panel.slice(1, first);
+    const auto [flipped, failure] = at::linalg_cholesky_ex(corner.flip({0, 1}));
+    if (failure.item<int>() != 0) return false;
+    const Tensor upper = flipped.flip({0, 1});
+    corner.copy_(upper.t());
+    if (first == 0) break;
+    const Tensor inverse = at::linalg_solve_triangular(upper, at::eye(end - first), true);
+    const Tensor left = panel.slice(1, 0, first);
+    left.copy_(product(inverse.contiguous(), left));
+  }
+  a.tril_();
+  return at::isfinite(a.diagonal()).all().item<bool>();
+}
+
+// Overwrites B with B L^-1, or with B L^-T, for a unit lower triangular L.
+void solve_in_place(const Tensor& b, const Tensor& lower, bool transposed) {
+  const std::int64_t size = lower.size(0);
+  const std::int64_t panels = (size + kPanel - 1) / kPanel;
+  const Tensor factor = transposed ? lower.t() : lower;
+  for (std::int64_t i = 0; i < panels; ++i) {
+    const std::int64_t first = (transposed ? i : panels - 1 - i) * kPanel;
+    const std::int64_t end = std::min(size, first + kPanel);
+    const auto solved = [&](const Tensor& x, int axis) {
+      return transposed ? x.slice(axis, 0, first) : x.slice(axis, end);
+    };
+    const Tensor columns = factor.slice(1, first, end);
+    Tensor rest = b.slice(1, first, end).clone(at::MemoryFormat::Contiguous);
+    if (i > 0) rest -= product(solved(b, 1), solved(columns, 0));
+    const Tensor inverse =
+        at::linalg_solve_triangular(columns.slice(0, first, end), at::eye(end - first), transposed);
+    set_product(b.slice(1, first, end), rest, inverse.contiguous());
+  }
+}
+
+// Factors one block of G, and returns the damage that is left for each unit of error.
+double factor_block(const Tensor& g, std::int64_t first, RowFeedback::Block& block) {
+  const std::int64_t size = g.size(0);
+  const Tensor order = falling_order(g.diagonal());
+  for (const std::int64_t row : elements<std::int64_t>(order)) block.order.push_back(first + row);
+  const auto trace = g.diagonal().sum().item<double>();
+  if (!(trace > 0) || !std::isfinite(trace)) return trace;
+
+  const Tensor lower = permute_columns(g.contiguous(), order, order).div_(trace / size);
+  lower.diagonal().mul_(1 + tune("GREL", 0)).add_(tune("GDAMP", 0.3));
+  if (!factor_in_place(lower)) return trace;
+
+  // A tile's rows are rounded together, so the factor is made to have identities on its diagonal.
+  const std::int64_t tiles = (size + kTileRows - 1) / kTileRows;
+  const Tensor feedback = at::zeros({tiles, size, kTileRows});
+  for (std::int64_t tile = 1; tile < tiles; ++tile) {
+    const std::int64_t top = tile * kTileRows;
+    const Tensor rows = lower.slice(0, top, top + kTileRows);
+    const Tensor shares = at::linalg_solve_triangular(rows.slice(1, top, top + kTileRows),
+                                                      rows.slice(1, 0, top), false);
+    const Tensor lanes = at::arange(kTileRows).clamp_max(shares.size(0) - 1);
+    feedback[tile].slice(0, 0, top).copy_(shares.index_select(0, lanes).t());
+  }
+  const std::span values = elements(feedback);
+  block.feedback.assign(values.begin(), values.end());
+  double left = 0;
+  for (std::int64_t top = 0; top < size; top += kTileRows) {
+    left += lower.slice(0, top, top + kTileRows)
+                .slice(1, top, top + kTileRows)
+                .square()
+                .sum()
+                .item<double>();
+  }
+  return left / (1 + tune("GREL", 0) + tune("GDAMP", 0.3)) * trace / size;
+}
+
+}  // namespace
+
+double effective_tokens(const Tensor& token_weights) {
+  const Tensor d = token_weights.to(at::kDouble);
+  const auto squares = d.square().sum().item<double>();
+  return squares > 0 ? d.sum().square().item<double>() / squares : 0;
+}
+
+InputFactor::InputFactor(Tensor hessian, double tokens) : hessian_(std::move(hessian)) {
+  const std::int64_t size = hessian_.size(0);
+  unit_ = hessian_.diagonal().mean().item<double>();
+  informed_ = unit_ > 1e-30 && std::isfinite(unit_);
+  if (informed_) {
+    const Tensor diagonal = hessian_.div_(unit_).diagonal().clone();
+    const double scarcity = static_cast<double>(size) / std::max(tokens, 1.0);
+    Tensor damping = tune("DAMP", 0.1) + diagonal * (tune("REL", 0) + tune("RELN", 0) * scarcity) +
+                     tune("DAMPN", 0) * scarcity;
+    for (int step = 0; step < kDampingSteps; ++step, damping = damping * 10) {
+      if (try_factor(damping)) return;
+    }
+  }
+  informed_ = false;
+  unit_ = 1;
+  hessian_.zero_();
+  try_factor(at::ones(size));
+}
+
+bool InputFactor::try_factor(const Tensor& damping) {
+  order_ = falling_order(hessian_.diagonal());
+  feedback_ = permute_columns(hessian_, order_, order_);
+  feedback_.diagonal().add_(damping.index_select(0, order_));
+  if (!factor_in_place(feedback_)) return false;
+  const Tensor roots = feedback_.diagonal().clone();
+  feedback_.div_(roots.unsqueeze(1));
+  pivots_ = at::empty_like(roots).index_copy_(0, order_, roots.square());
+  hessian_.diagonal().add_(damping);
+  steps_ = order_.to(at::kInt);
+  columns_ = {.order = elements<std::int32_t>(steps_),
+              .feedback = elements(feedback_).data(),
+              .hessian = elements(hessian_).data()};
+  return true;
+}
+
+Tensor InputFactor::solve(const Tensor& rows) const {
+  const Tensor all = at::arange(rows.size(0));
+  const Tensor sorted = permute_columns(rows.contiguous(), all, order_);
+  solve_in_place(sorted, feedback_, false);
+  sorted.div_(pivots_.index_select(0, order_) * unit_);
+  solve_in_place(sorted, feedback_, true);
+  return permute_columns(sorted, all, order_.argsort());
+}
+
+EncodeOptions InputFactor::options(const Method& method) const {
+  if (method.rounding != Rounding::Gptq) return {.search = method.rounding == Rounding::Search};
+  return {
+      .search = true, .importance = elements(pivots_), .columns = &columns_, .refit = method.refit};
+}
+
+std::int64_t output_block_size(std::int64_t rows, std::int64_t wanted) {
+  constexpr std::int64_t kHeadWidth = 64;  // rows of one head are the most alike
+  const std::int64_t blocks = std::max<std::int64_t>(1, (rows + wanted / 2) / wanted);
+  return std::min(rows, (rows + blocks * kHeadWidth - 1) / (blocks * kHeadWidth) * kHeadWidth);
+}
+
+OutputFactor factor_outputs(const Tensor& blocks) {
+  const std::int64_t size = blocks.size(1);
+  const std::int64_t count = (blocks.size(0) + size - 1) / size;
+  OutputFactor factor;
+  factor.rows.blocks.resize(count);
+  const Tensor sums = at::empty({count, 2}, at::kDouble);
+  parallel_for(count, [&](std::int64_t i) {
+    const Tensor rows = blocks.slice(0, i * size, (i + 1) * size);
+    const Tensor g = rows.slice(1, 0, rows.size(0));
+    elements<double>(sums)[2 * i] = factor_block(g, i * size, factor.rows.blocks[i]);
+    elements<double>(sums)[2 * i + 1] = g.diagonal().sum().item<double>();
+  });
+  const double gain = (sums.sum(0)[0] / sums.sum(0)[1]).item<double>();
+  factor.gain = gain < 1 ? gain : 1;
+  return factor;
+}
+
+}  // namespace bitwright

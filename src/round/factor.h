@@ -1,0 +1,57 @@
+#pragma once
+
+#include "codec/encode.h"
+#include "codec/feedback.h"
+#include "model/torch.h"
+#include "round/method.h"
+
+namespace bitwright {
+
+/// How many equally weighted tokens these weights are worth: (sum d)^2 / sum d^2.
+double effective_tokens(const Tensor& token_weights);
+
+/// The input statistics H of a stage, damped and factored for rounding.
+class InputFactor {
+ public:
+  /// Raises the damping in a few steps if H will not factor, and then gives up feedback.
+  /// Takes over `hessian`'s memory.
+  InputFactor(Tensor hessian, double tokens);
+
+  /// False if H held nothing usable, so that columns are rounded independently.
+  [[nodiscard]] bool informed() const { return informed_; }
+
+  /// The weight that is left on each column's error once later columns have made up for it.
+  [[nodiscard]] const Tensor& pivots() const { return pivots_; }
+
+  /// rows H^-1
+  [[nodiscard]] Tensor solve(const Tensor& rows) const;
+
+  /// Options that take the steps of `method`. They point into this object.
+  [[nodiscard]] EncodeOptions options(const Method& method) const;
+
+ private:
+  bool try_factor(const Tensor& damping);
+
+  Tensor hessian_;
+  double unit_ = 1;  // hessian_ is H over this, its mean diagonal
+  Tensor order_;
+  Tensor steps_;
+  Tensor feedback_;
+  Tensor pivots_;
+  ColumnFeedback columns_;
+  bool informed_ = true;
+};
+
+/// The width of G's diagonal blocks for a matrix of `rows` rows: about `wanted`, and even.
+std::int64_t output_block_size(std::int64_t rows, std::int64_t wanted);
+
+/// The output statistics G of a matrix, factored for feedback between tiles of rows.
+struct OutputFactor {
+  RowFeedback rows;
+  double gain = 1;  ///< the share of the damage that remains with this feedback
+};
+
+/// `blocks` is [rows, block]: G's diagonal blocks, one under another.
+OutputFactor factor_outputs(const Tensor& blocks);
+
+}  // namespace bitwright

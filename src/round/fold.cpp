@@ -1,0 +1,79 @@
+#include "round/fold.h"
+
+#include "round/tune.h"
+
+namespace bitwright {
+namespace {
+
+constexpr double kLargestFold = 16;
+
+// [key heads, query heads for each, head width]
+Tensor by_heads(const Tensor& fold, const Architecture& architecture) {
+  return fold.view({architecture.kv_heads, architecture.heads / architecture.kv_heads, -1});
+}
+
+}  // namespace
+
+Tensor choose_fold(const Tensor& pivots, const std::vector<Tensor>& readers) {
+  const Tensor variance = at::zeros_like(pivots);
+  for (const Tensor& weights : readers) {
+    const Tensor squares = weights.square();
+    variance.add_(squares.div_(squares.mean(1, true).clamp_min(1e-30)).sum(0));
+  }
+  const Tensor floor = variance.mean() * 1e-3 + 1e-30;
+  const Tensor logs = (pivots.log() * tune("FOLD", 0.15) -
+                       (variance + floor).log() * tune("FOLDV", tune("FOLD", 0.15)));
+  return (logs - logs.mean()).exp().nan_to_num(1).clamp(1 / kLargestFold, kLargestFold);
+}
+
+Tensor share_between_heads(const Tensor& fold, const Architecture& architecture) {
+  const Tensor heads = by_heads(fold, architecture);
+  return heads.log().mean(1, true).exp().expand_as(heads).flatten();
+}
+
+Tensor fold_of_rows(const Tensor& fold, Role producer, const Architecture& architecture) {
+  return producer.kind == Kind::Value ? by_heads(fold, architecture).select(1, 0).flatten() : fold;
+}
+
+FoldedNorm fold_norm(const Tensor& weight, const Tensor& fold, FloatType stored) {
+  FoldedNorm folded{.weight = weight / fold, .fold = fold.clone()};
+  const std::span before = elements(weight);
+  const std::span after = elements(folded.weight);
+  const std::span implied = elements(folded.fold);
+  for (std::size_t i = 0; i < before.size(); ++i) {
+    after[i] = round_to(stored, after[i]);
+    const bool representable = std::isnormal(after[i]);
+    implied[i] = representable ? before[i] / after[i] : 1;
+    if (!representable) after[i] = before[i];
+  }
+  return folded;
+}
+
+Tensor Scaling::undo(const Tensor& folded) const {
+  const Tensor partly = columns.defined() ? folded / columns : folded;
+  return rows.defined() ? partly * rows.unsqueeze(1) : partly;
+}
+
+std::map<Role, Scaling> fold_branch(const Architecture& architecture, const Branch& branch,
+                                    const Tensor& norm_fold, const WorkFolder& work,
+                                    Parameters& parameters) {
+  std::map<Role, Scaling> scalings;
+  for (const Stage& stage : branch.stages) {
+    Tensor fold = &stage == &branch.stages.front() ? norm_fold : Tensor();
+    if (stage.producer && work.has(Kept::Fold, *stage.producer)) {
+      const Role producer = *stage.producer;
+      fold = work.load(Kept::Fold, producer);
+      const Tensor rows = fold_of_rows(fold, producer, architecture);
+      scalings[producer].rows = rows;
+      parameters.at(producer).div_(rows.unsqueeze(1));
+      if (parameters.contains(bias_of(producer))) parameters.at(bias_of(producer)).div_(rows);
+    }
+    for (const Role reader : stage.readers) {
+      scalings[reader].columns = fold;
+      if (fold.defined()) parameters.at(reader).mul_(fold);
+    }
+  }
+  return scalings;
+}
+
+}  // namespace bitwright

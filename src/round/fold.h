@@ -1,0 +1,41 @@
+#pragma once
+
+#include "base/float_types.h"
+#include "model/loaded_branch.h"
+#include "round/work_folder.h"
+
+// A fold multiplies a stage's columns by c and divides whatever produces their input by c. The
+// model computes the same, but channels that matter more get a finer share of each group's grid.
+namespace bitwright {
+
+/// c = (pivot / relative weight variance)^0.15 with a geometric mean of 1.
+Tensor choose_fold(const Tensor& pivots, const std::vector<Tensor>& readers);
+
+/// Gives query heads that share a value head the same c, as they must.
+Tensor share_between_heads(const Tensor& fold, const Architecture& architecture);
+
+/// One c for each of the producer's rows, from one for each column of its readers.
+Tensor fold_of_rows(const Tensor& fold, Role producer, const Architecture& architecture);
+
+struct FoldedNorm {
+  Tensor weight;  ///< exact in its stored type
+  Tensor fold;    ///< the c that this weight really implies
+};
+
+FoldedNorm fold_norm(const Tensor& weight, const Tensor& fold, FloatType stored);
+
+/// How a matrix was changed: W' = W x columns / rows. Either may be undefined.
+struct Scaling {
+  Tensor rows;
+  Tensor columns;
+
+  [[nodiscard]] Tensor undo(const Tensor& folded) const;
+};
+
+/// Folds a branch's parameters in place: its first stage by `norm_fold`, if that is defined, and
+/// the later ones as measuring chose.
+std::map<Role, Scaling> fold_branch(const Architecture& architecture, const Branch& branch,
+                                    const Tensor& norm_fold, const WorkFolder& work,
+                                    Parameters& parameters);
+
+}  // namespace bitwright

@@ -1,0 +1,63 @@
+#include "round/matrix.h"
+
+#include <algorithm>
+#include <array>
+
+#include "base/error.h"
+
+namespace bitwright {
+
+Quantized encode_matrix(const Source& source, Role role, const Codec& codec,
+                        std::span<const float> weights, const EncodeOptions& options) {
+  try {
+    return encode(codec, weights, source.shape(role).cols, options);
+  } catch (const InputError& error) {
+    refuse("cannot round {}: {}; give it a wider type with --pin", source.tensors().at(role).name,
+           error.what());
+  }
+}
+
+std::vector<Role> scale_sharers(const RoundingPlan& plan, Role role) {
+  for (const std::vector<Role>& unit : plan.units) {
+    if (std::ranges::find(unit, role) != unit.end()) return unit;
+  }
+  return {role};
+}
+
+WeightError weight_error(std::span<const float> source, std::span<const float> decoded) {
+  // Short float sums in separate lanes vectorize; their totals are kept in double.
+  constexpr std::size_t kLanes = 8;
+  constexpr std::size_t kStretch = 1024;
+  WeightError total;
+  std::size_t i = 0;
+  for (; i + kStretch <= source.size(); i += kStretch) {
+    std::array<std::array<float, kLanes>, 3> sums{};
+    for (std::size_t j = i; j < i + kStretch; j += kLanes) {
+      for (std::size_t lane = 0; lane < kLanes; ++lane) {
+        const float w = source[j + lane];
+        const float q = decoded[j + lane];
+        sums[0][lane] += w * w;
+        sums[1][lane] += q * q;
+        sums[2][lane] += (w - q) * (w - q);
+      }
+    }
+    for (std::size_t lane = 0; lane < kLanes; ++lane) {
+      total += {.source = sums[0][lane], .decoded = sums[1][lane], .error = sums[2][lane]};
+    }
+  }
+  for (; i < source.size(); ++i) {
+    const double w = source[i];
+    const double q = decoded[i];
+    total += {.source = w * w, .decoded = q * q, .error = (w - q) * (w - q)};
+  }
+  return total;
+}
+
+WeightError& operator+=(WeightError& sum, const WeightError& more) {
+  sum.source += more.source;
+  sum.decoded += more.decoded;
+  sum.error += more.error;
+  return sum;
+}
+
+}  // namespace bitwright

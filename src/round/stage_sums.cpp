@@ -1,0 +1,44 @@
+#include "round/stage_sums.h"
+
+#include "round/tune.h"
+
+namespace bitwright {
+
+float largest_element(const Tensor& x) {
+  const auto [low, high] = at::aminmax(x);
+  return std::max(-low.item<float>(), high.item<float>());
+}
+
+void StageSums::accumulate(const Tensor& miss, const Tensor& z, const Tensor& weights) {
+  largest_ = std::max(largest_, largest_element(z));
+  const Tensor scaled = weighted(z, weights);
+  hessian_.add(scaled);
+  if (!correct_) return;
+  if (!cross_.defined()) cross_ = at::zeros({miss.size(1), z.size(1)});
+  add_product(cross_, weighted(miss, weights).t(), scaled);
+}
+
+void StageSums::add(const Tensor& x, const Tensor& z, const Tensor& weights) {
+  accumulate(correct_ ? x - z : Tensor(), z, weights);
+}
+
+void StageSums::add_for_writer(const Tensor& shortfall, const Tensor& z, const Tensor& weights) {
+  writer_ = true;
+  accumulate(shortfall, z, weights);
+}
+
+void StageSums::factor(double tokens) {
+  factor_ = std::make_unique<InputFactor>(hessian_.take(), tokens);
+  if (!cross_.defined()) return;
+  cross_ = factor_->solve(cross_).mul_(writer_ ? tune("ALPHAW", tune("ALPHA", 0.5))
+                                               : tune("ALPHA", 0.5));
+  if (!factor_->informed() || !std::isfinite(cross_.sum().item<float>())) cross_.reset();
+}
+
+Tensor StageSums::corrected(const Tensor& weights) const {
+  if (!cross_.defined()) return weights;
+  if (writer_) return weights + cross_;
+  return product(weights.to(fast_type()), cross_.to(fast_type())).add_(weights);
+}
+
+}  // namespace bitwright

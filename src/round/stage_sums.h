@@ -1,0 +1,48 @@
+#pragma once
+
+#include "model/matmul.h"
+#include "round/factor.h"
+
+namespace bitwright {
+
+/// Sums over tokens for one stage of the rounding sweep, in which z is the quantized model's input,
+/// x the source's, and d the token's weight.
+class StageSums {
+ public:
+  /// `correct` turns on the sums for upstream correction.
+  StageSums(std::int64_t width, bool correct) : hessian_(width), correct_(correct) {}
+
+  /// For any stage.
+  void add(const Tensor& x, const Tensor& z, const Tensor& weights);
+
+  /// For a matrix that writes to the stream: `shortfall` is what its output lacks, drift included.
+  void add_for_writer(const Tensor& shortfall, const Tensor& z, const Tensor& weights);
+
+  /// Ends the sums.
+  void factor(double tokens);
+
+  [[nodiscard]] const InputFactor& input_factor() const { return *factor_; }
+  [[nodiscard]] float largest_input() const { return largest_; }
+
+  /// The weights to aim at: W plus half of the least-squares fix for the error made upstream.
+  [[nodiscard]] Tensor corrected(const Tensor& weights) const;
+
+ private:
+  void accumulate(const Tensor& miss, const Tensor& z, const Tensor& weights);
+
+  Gram hessian_;
+  Tensor cross_;  // sum of d miss z^T; after factor(), times H^-1
+  std::unique_ptr<InputFactor> factor_;
+  bool correct_;
+  bool writer_ = false;
+  float largest_ = 0;
+};
+
+/// x with each token's row scaled by the root of its weight.
+inline Tensor weighted(const Tensor& x, const Tensor& weights) {
+  return x * weights.sqrt().to(x.dtype()).unsqueeze(1);
+}
+
+float largest_element(const Tensor& x);
+
+}  // namespace bitwright

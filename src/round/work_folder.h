@@ -1,0 +1,37 @@
+#pragma once
+
+#include "base/files.h"
+#include "family/role.h"
+#include "model/torch.h"
+
+namespace bitwright {
+
+/// What one sweep leaves for a later one.
+enum class Kept : std::uint8_t {
+  Stream,        ///< a block's input, under its norm's role
+  TokenWeights,  ///< [tokens], under a stage's first reader
+  Fold,          ///< [channels], under the norm or matrix that produces them
+  OutputBlocks,  ///< G's diagonal blocks, [rows, block]
+  Hessian,       ///< H of the embedding, which no later sweep can rebuild
+};
+
+/// Tensors kept in a folder, one file each.
+class WorkFolder {
+ public:
+  explicit WorkFolder(fs::path folder) : folder_(std::move(folder)) {}
+
+  void save(Kept what, Role role, const Tensor& tensor) const;
+  [[nodiscard]] bool has(Kept what, Role role) const;
+
+  /// One extent of `shape` may be -1.
+  [[nodiscard]] Tensor load(Kept what, Role role, at::IntArrayRef shape = {-1},
+                            at::ScalarType type = at::kFloat) const;
+  void remove(Kept what, Role role) const;
+
+ private:
+  [[nodiscard]] fs::path path_of(Kept what, Role role) const;
+
+  fs::path folder_;
+};
+
+}  // namespace bitwright
