@@ -32,10 +32,10 @@ class WriterSink final : public TensorSink {
   Writer& writer_;
 };
 
-std::vector<TensorRecord> tensor_records(const Source& source, const Target& target,
+std::vector<MatrixRecord> matrix_records(const Source& source, const Target& target,
                                          const Catalog& catalog, const Choice& choice,
                                          const WeightErrors& errors) {
-  std::vector<TensorRecord> records;
+  std::vector<MatrixRecord> records;
   for (std::size_t index = 0; index < catalog.size(); ++index) {
     const CostUnit& unit = catalog.table.units[index];
     const TypeOption& option = unit.options[choice[index]];
@@ -58,24 +58,12 @@ std::vector<TensorRecord> tensor_records(const Source& source, const Target& tar
   return records;
 }
 
-/// Leaves the last part of `path` wherever `message` has the whole of it.
-void shorten_path(std::string& message, fs::path path) {
-  if (!path.has_filename()) path = path.parent_path();
-  if (!path.has_parent_path()) return;
-  const std::string whole = path.string();
-  const std::string name = path.filename().string();
-  for (std::size_t at = 0; (at = message.find(whole, at)) != std::string::npos; at += name.size()) {
-    message.replace(at, whole.size(), name);
-  }
-}
-
 }  // namespace
 
 Job::Job(const Request& request, const fs::path& model, const fs::path& work_parent,
          Journal& journal)
     : request_(request),
       journal_(journal),
-      model_(model),
       source_(model),
       target_(make_target(source_, request.target, journal)),
       catalog_(source_, *target_),
@@ -126,9 +114,7 @@ void Job::measure() {
   if (!source_.architecture().has_head) {
     refuse("this model has no head, so it has no KL to predict; use --score relative-mse");
   }
-  const bool held_out = text().scoring.tokens() > 0;
-  if (!held_out) journal_.warn("the text is too short to score on tokens of its own");
-  const Windows& scoring = held_out ? text().scoring : text().statistics;
+  const Windows& scoring = text().scoring;
   cost_by_damage(catalog_, measure_fisher(source_, menus, text().statistics, scoring,
                                           request_.method, work_.path(), journal_));
   record_.tokens.scoring = scoring.tokens();
@@ -137,13 +123,14 @@ void Job::measure() {
 
 const Calibration& Job::text() {
   if (text_) return *text_;
-  const Tokenizer tokenizer(model_);
+  const Tokenizer tokenizer(source_.folder());
   const Method& method = request_.method;
+  const bool scores = request_.budget && !request_.costs && request_.score == Score::Fisher;
   const Calibration& text = text_.emplace(
       load_calibration(tokenizer,
                        {.files = request_.options.calibration,
                         .statistics_tokens = method.statistics_tokens,
-                        .scoring_tokens = method.scoring_tokens,
+                        .scoring_tokens = scores ? method.scoring_tokens : 0,
                         .check_tokens = method.check_tokens,
                         .length = window_length(source_, request_.options.seq_len, journal_),
                         .seed = method.seed},
@@ -161,7 +148,7 @@ void Job::write(const Output& output) {
   WriterSink sink(*target_, *writer);
   const WeightErrors errors = round(plan, sink);
   writer->finish();
-  record_.tensors = tensor_records(source_, *target_, catalog_, choice_, errors);
+  record_.tensors = matrix_records(source_, *target_, catalog_, choice_, errors);
 }
 
 WeightErrors Job::round(const RoundingPlan& plan, TensorSink& sink) {
@@ -185,10 +172,6 @@ void Job::verify(const Output& output) {
     fail("wrote {} bytes of weights, but planned {}", models[0]->bytes(), record_.bytes);
   }
   if (!text_) return;
-  if (text_->check.tokens() == 0) {
-    journal_.warn("the text is too short to keep any for the final check; run `bitwright eval`");
-    return;
-  }
   record_.evaluation =
       evaluate_stored(source_, models, text_->check, work_.path(), journal_).front();
   record_.tokens.check = text_->check.tokens();
@@ -197,11 +180,6 @@ void Job::verify(const Output& output) {
 Record Job::record() const {
   Record record = record_;
   record.warnings = journal_.warnings();
-  for (std::string& warning : record.warnings) {
-    for (const fs::path& file : request_.options.calibration) shorten_path(warning, file);
-    shorten_path(warning, work_.path());
-    shorten_path(warning, model_);
-  }
   return record;
 }
 

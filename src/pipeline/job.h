@@ -33,7 +33,6 @@ class Job {
 
   const Request& request_;
   Journal& journal_;
-  fs::path model_;
   Source source_;
   std::unique_ptr<Target> target_;
   Catalog catalog_;

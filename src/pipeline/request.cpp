@@ -112,9 +112,7 @@ void refuse_idle_options(const Request& request) {
   const QuantizeOptions& options = request.options;
   const bool budget = request.budget.has_value();
   const bool bits = options.goal.bits.has_value();
-  const bool for_vllm = request.target.format == Format::CompressedTensors;
   constexpr std::string_view kBudget = "--size, --bpw or --nominal-bits";
-  constexpr std::string_view kVllm = "--format compressed-tensors";
   const auto require = [](std::string_view option, bool given, bool useful, std::string_view need) {
     if (given && !useful) refuse("{} applies only with {}", option, need);
   };
@@ -124,8 +122,6 @@ void refuse_idle_options(const Request& request) {
   require("--score", !options.score.empty(), budget, kBudget);
   require("--solver", !options.solver.empty(), budget, kBudget);
   require("--dtype", !options.dtype.empty(), request.target.format == Format::Mlx, "--format mlx");
-  require("--kv-cache", !options.kv_cache.empty(), for_vllm, kVllm);
-  require("--tensor-parallel", options.tensor_parallel.value_or(1) > 1, for_vllm, kVllm);
 }
 
 void parse_planning(Request& request) {

@@ -150,14 +150,16 @@ Choice spend_budget(const CostTable& table, const Budget& budget, Solver solver,
   const std::vector<Slot> slots = slots_of(table, budget);
   const std::int64_t limit = limit_of(table, budget);
   const auto solve = [&](std::int64_t capacity) {
-    Packing packing = solver == Solver::Exact ? solve_knapsack(slots, capacity)
-                                              : Packing{.choice = solve_threshold(slots, capacity)};
-    if (packing.gap > 0) {
-      progress.warn(fmt::format("the plan's cost may be up to {:.3g} above the best", packing.gap));
+    Solution solution = solver == Solver::Exact
+                            ? solve_knapsack(slots, capacity)
+                            : Solution{.choice = solve_threshold(slots, capacity)};
+    if (solution.gap > 0) {
+      progress.warn(
+          fmt::format("the plan's cost may be up to {:.3g} above the best", solution.gap));
     }
     if (solver == Solver::Exact || counts_bytes(budget))
-      fill(table, slots, capacity, packing.choice);
-    return packing.choice;
+      fill(table, slots, capacity, solution.choice);
+    return solution.choice;
   };
   if (!counts_bytes(budget)) return solve(limit);
 

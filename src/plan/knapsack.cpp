@@ -18,8 +18,8 @@ namespace bitwright {
 namespace {
 
 constexpr double kTolerance = 1e-9;
-constexpr std::size_t kMaxStates = std::size_t{1} << 25;
-constexpr std::size_t kMaxLiveStates = std::size_t{1} << 20;
+constexpr std::size_t kMaxStates = std::size_t{1} << 23;
+constexpr std::size_t kMaxLiveStates = std::size_t{1} << 19;
 
 /// How a partial choice extends one from the step before.
 struct Link {
@@ -31,9 +31,27 @@ struct State {
   std::int64_t weight = 0;
   double cost = 0;
   double bound = 0;  ///< no completion costs less
+  double price = 0;  ///< of weight, in the relaxation that gave the bound
   std::size_t split_slot = 0;
   Link link;
 };
+
+double priced(const Item& item, double price) {
+  return item.cost + (price * static_cast<double>(item.weight));
+}
+
+/// Each state's bound without the share of `slot`. By duality, adding an item's priced cost to it
+/// bounds the state extended by that item, which rules out most extensions at little cost.
+std::vector<double> bounds_without(const Slot& slot, const std::vector<State>& states) {
+  std::vector<double> bounds;
+  bounds.reserve(states.size());
+  for (const State& state : states) {
+    double least = std::numeric_limits<double>::infinity();
+    for (const Item& item : slot) least = std::min(least, priced(item, state.price));
+    bounds.push_back(state.bound - least);
+  }
+  return bounds;
+}
 
 /// Needs slots that are frontiers, each with a first weight of 0 and a last cost of 0.
 class Search {
@@ -41,7 +59,7 @@ class Search {
   Search(const std::vector<Slot>& slots, std::int64_t capacity)
       : slots_(slots), capacity_(capacity), relaxation_(slots) {}
 
-  Packing run() {
+  Solution run() {
     std::vector<State> states;
     if (State start; assess(start)) states.push_back(start);
     std::size_t stored = 0;
@@ -71,6 +89,7 @@ class Search {
                .upgrades = rest.upgrades};
     }
     state.bound = state.cost + rest.bound;
+    state.price = rest.price;
     state.split_slot = rest.split_slot;
     return promising(state);
   }
@@ -79,11 +98,13 @@ class Search {
   std::vector<State> decide(std::size_t slot, const std::vector<State>& states) {
     relaxation_.remove(slot);
     order_.push_back(slot);
+    const std::vector<double> bounds = bounds_without(slots_[slot], states);
     std::vector<State> next;
     for (std::uint32_t index = 0; index < slots_[slot].size(); ++index) {
       const Item& item = slots_[slot][index];
       const auto merged = std::ssize(next);
       for (std::uint32_t parent = 0; parent < states.size(); ++parent) {
+        if (bounds[parent] + priced(item, states[parent].price) > best_.cost) continue;
         State state{.weight = states[parent].weight + item.weight,
                     .cost = states[parent].cost + item.cost,
                     .link = {.parent = parent, .item = index}};
@@ -180,10 +201,10 @@ std::vector<std::size_t> frontier(const Slot& slot) {
   return kept;
 }
 
-Packing solve_knapsack(const std::vector<Slot>& slots, std::int64_t capacity) {
+Solution solve_knapsack(const std::vector<Slot>& slots, std::int64_t capacity) {
   const Reduced reduced = reduce(slots, capacity);
-  const Packing packing = Search(reduced.slots, reduced.capacity).run();
-  return {.choice = reduced.restore(packing.choice), .gap = packing.gap};
+  const Solution solution = Search(reduced.slots, reduced.capacity).run();
+  return {.choice = reduced.restore(solution.choice), .gap = solution.gap};
 }
 
 Choice solve_threshold(const std::vector<Slot>& slots, std::int64_t capacity) {

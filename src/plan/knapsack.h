@@ -20,15 +20,15 @@ using Choice = std::vector<std::size_t>;
 /// The items that no other beats, by rising weight and so by falling cost.
 std::vector<std::size_t> frontier(const Slot& slot);
 
-struct Packing {
+struct Solution {
   Choice choice;
   double gap = 0;  ///< how much less the best choice might cost; 0 unless the search was cut short
 };
 
 /// The choice of least total cost, to one part in 10^9, that weighs at most `capacity`. The
-/// lightest choice must fit. The search is cut short after 2^25 partial choices, which bounds its
-/// memory.
-Packing solve_knapsack(const std::vector<Slot>& slots, std::int64_t capacity);
+/// lightest choice must fit. Thousands of slots with the same gain per weight make this a subset
+/// sum, so the search is cut short after 2^23 partial choices and then says how close it came.
+Solution solve_knapsack(const std::vector<Slot>& slots, std::int64_t capacity);
 
 /// From the lightest choice, upgrades the costliest slot until the next upgrade would not fit.
 Choice solve_threshold(const std::vector<Slot>& slots, std::int64_t capacity);

@@ -58,7 +58,11 @@ Relaxation::Completion Relaxation::complete(std::int64_t room) const {
   const Upgrade& next = upgrades_[position];
   const double cost = forgone + next.step.gain;
   const double bound = forgone + (next.slope * static_cast<double>(next.step.weight - room));
-  return {.cost = cost, .bound = bound, .upgrades = position, .split_slot = next.slot};
+  return {.cost = cost,
+          .bound = bound,
+          .upgrades = position,
+          .split_slot = next.slot,
+          .price = next.slope};
 }
 
 void Relaxation::remove(std::size_t slot) {

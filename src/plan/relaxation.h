@@ -17,6 +17,7 @@ class Relaxation {
     double bound = 0;            ///< with a fraction of the next one, so it cannot be beaten
     std::size_t upgrades = 0;    ///< the position of that next upgrade
     std::size_t split_slot = 0;  ///< its slot, if `bound` is below `cost`
+    double price = 0;            ///< its gain per weight
   };
   [[nodiscard]] Completion complete(std::int64_t room) const;
 

@@ -34,7 +34,7 @@ void describe(auto& field, TokensUsed& tokens) {
   field("seq_len", tokens.seq_len);
 }
 
-void describe(auto& field, TensorRecord& tensor) {
+void describe(auto& field, MatrixRecord& tensor) {
   field("name", tensor.name);
   field("role", tensor.role);
   field("unit", tensor.unit);

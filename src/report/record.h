@@ -34,7 +34,7 @@ struct TokensUsed {
   std::int64_t seq_len = 0;
 };
 
-struct TensorRecord {
+struct MatrixRecord {
   std::string name;
   std::string role;
   std::string unit;
@@ -69,7 +69,7 @@ struct Record {
   CostTable costs;
   PlanFile plan;
   std::int64_t bytes = 0;
-  std::vector<TensorRecord> tensors;
+  std::vector<MatrixRecord> tensors;
   std::vector<std::string> warnings;  ///< every fallback is among them
   std::optional<Evaluation> evaluation;
 
