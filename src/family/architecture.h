@@ -25,6 +25,24 @@ struct Rope {
 /// The angle that each of a head's `head_dim / 2` pairs turns by in one position, scaled.
 std::vector<double> rope_frequencies(const Rope& rope, std::int64_t head_dim);
 
+/// A mixture of experts in place of some layers' MLPs.
+struct Experts {
+  enum class Scoring : std::uint8_t { Softmax, Sigmoid };
+
+  int count = 0;  ///< 0 in a dense model
+  int used = 0;   ///< for each token
+  std::int64_t width = 0;
+  std::int64_t shared_width = 0;  ///< of the expert that every token passes; 0 if there is none
+  std::vector<bool> in_layer;
+  Scoring scoring = Scoring::Softmax;
+  bool normalize = true;  ///< the chosen experts' weights sum to 1, before `multiplier`
+  double multiplier = 1;
+  int groups = 1;  ///< experts are chosen from the `groups_used` groups with the best two scores
+  int groups_used = 1;
+
+  [[nodiscard]] bool replace_mlp(int layer) const { return count > 0 && in_layer[layer]; }
+};
+
 /// A decoder, with every default of its config resolved. Biases and query and key norms are there
 /// if their tensors are.
 struct Architecture {
@@ -39,6 +57,7 @@ struct Architecture {
   std::int64_t context = 0;
   double norm_epsilon = 0;
   Rope rope;
+  Experts experts;
   std::vector<std::int64_t> windows;  ///< the positions that each layer sees; 0 for all
   bool tied = false;                  ///< the embedding is also the head, so kHead is absent
   bool has_head = true;               ///< false for an encoder that ends at its final norm

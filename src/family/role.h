@@ -10,14 +10,26 @@ namespace bitwright {
 enum class Kind : std::uint8_t {
   Embedding,
   AttentionNorm,
+  QueryDown,  ///< latent attention: to the query's low rank, which Query then reads
+  QueryDownNorm,
   Query,
+  LatentDown,  ///< latent attention: to the cached latent and the shared rotary key
+  LatentNorm,
+  LatentUp,  ///< from the latent to each head's key and value rows
+  KeyUp,     ///< LatentUp's key rows, transposed in each head: [heads x rank, key width]
+  ValueUp,   ///< LatentUp's value rows: [heads x value width, rank]
+  IndexQuery,  ///< the sparse-attention indexer
+  IndexKey,
+  IndexKeyNorm,
+  IndexWeights,
   Key,
   Value,
   QueryNorm,
   KeyNorm,
   Output,
   MlpNorm,
-  Gate,
+  Router,  ///< its bias shifts the choice of experts, but not their weights
+  Gate,    ///< Gate, Up and Down are a dense MLP, the shared expert, or with Role::expert a routed one
   Up,
   Down,
   FinalNorm,
@@ -29,6 +41,7 @@ struct Role {
   int layer = -1;  ///< -1 outside the layers
   Kind kind = Kind::Embedding;
   bool bias = false;
+  int expert = -1;  ///< -1 unless it belongs to a routed expert
 
   auto operator<=>(const Role&) const = default;
 };
