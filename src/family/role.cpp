@@ -9,39 +9,63 @@
 namespace bitwright {
 namespace {
 
+enum class Form : std::uint8_t { Vector, Matrix, FloatMatrix };
+
 struct KindRow {
   Kind kind;
   std::string_view name;
-  bool matrix;
+  Form form;
 };
 
-constexpr std::array<KindRow, 14> kKinds{{
-    {Kind::Embedding, "embedding", true},
-    {Kind::AttentionNorm, "attention_norm", false},
-    {Kind::Query, "query", true},
-    {Kind::Key, "key", true},
-    {Kind::Value, "value", true},
-    {Kind::QueryNorm, "query_norm", false},
-    {Kind::KeyNorm, "key_norm", false},
-    {Kind::Output, "output", true},
-    {Kind::MlpNorm, "mlp_norm", false},
-    {Kind::Gate, "gate", true},
-    {Kind::Up, "up", true},
-    {Kind::Down, "down", true},
-    {Kind::FinalNorm, "final_norm", false},
-    {Kind::Head, "head", true},
-}};
+constexpr std::array kKinds{
+    KindRow{Kind::Embedding, "embedding", Form::Matrix},
+    KindRow{Kind::MtpEmbedding, "mtp_embedding", Form::Matrix},
+    KindRow{Kind::MtpEmbeddingNorm, "mtp_embedding_norm", Form::Vector},
+    KindRow{Kind::MtpHiddenNorm, "mtp_hidden_norm", Form::Vector},
+    KindRow{Kind::MtpProjection, "mtp_projection", Form::Matrix},
+    KindRow{Kind::AttentionNorm, "attention_norm", Form::Vector},
+    KindRow{Kind::QueryDown, "query_down", Form::Matrix},
+    KindRow{Kind::QueryDownNorm, "query_down_norm", Form::Vector},
+    KindRow{Kind::Query, "query", Form::Matrix},
+    KindRow{Kind::LatentDown, "latent_down", Form::Matrix},
+    KindRow{Kind::LatentNorm, "latent_norm", Form::Vector},
+    KindRow{Kind::LatentUp, "latent_up", Form::Matrix},
+    KindRow{Kind::KeyUp, "key_up", Form::Matrix},
+    KindRow{Kind::ValueUp, "value_up", Form::Matrix},
+    KindRow{Kind::IndexQuery, "index_query", Form::FloatMatrix},
+    KindRow{Kind::IndexKey, "index_key", Form::FloatMatrix},
+    KindRow{Kind::IndexKeyNorm, "index_key_norm", Form::Vector},
+    KindRow{Kind::IndexWeights, "index_weights", Form::FloatMatrix},
+    KindRow{Kind::Key, "key", Form::Matrix},
+    KindRow{Kind::Value, "value", Form::Matrix},
+    KindRow{Kind::QueryNorm, "query_norm", Form::Vector},
+    KindRow{Kind::KeyNorm, "key_norm", Form::Vector},
+    KindRow{Kind::Output, "output", Form::Matrix},
+    KindRow{Kind::MlpNorm, "mlp_norm", Form::Vector},
+    KindRow{Kind::Router, "router", Form::FloatMatrix},
+    KindRow{Kind::Gate, "gate", Form::Matrix},
+    KindRow{Kind::Up, "up", Form::Matrix},
+    KindRow{Kind::Down, "down", Form::Matrix},
+    KindRow{Kind::MtpHeadNorm, "mtp_head_norm", Form::Vector},
+    KindRow{Kind::MtpHead, "mtp_head", Form::Matrix},
+    KindRow{Kind::FinalNorm, "final_norm", Form::Vector},
+    KindRow{Kind::Head, "head", Form::Matrix},
+};
 static_assert(kKinds.size() == static_cast<std::size_t>(Kind::Head) + 1);
+static_assert(std::ranges::is_sorted(kKinds, {}, &KindRow::kind));
 
-const KindRow& row_of(Kind kind) { return *std::ranges::find(kKinds, kind, &KindRow::kind); }
+const KindRow& row_of(Kind kind) { return kKinds.at(static_cast<std::size_t>(kind)); }
 
 }  // namespace
 
-bool is_matrix(Role role) { return !role.bias && row_of(role.kind).matrix; }
+bool is_matrix(Role role) { return !role.bias && row_of(role.kind).form == Form::Matrix; }
+
+bool is_vector(Role role) { return role.bias || row_of(role.kind).form == Form::Vector; }
 
 std::string to_string(Role role) {
-  const std::string name = fmt::format("{}{}", row_of(role.kind).name, role.bias ? ".bias" : "");
-  return role.layer < 0 ? name : fmt::format("{}.{}", role.layer, name);
+  const std::string layer = role.layer < 0 ? "" : fmt::format("{}.", role.layer);
+  const std::string expert = role.expert < 0 ? "" : fmt::format("expert.{}.", role.expert);
+  return fmt::format("{}{}{}{}", layer, expert, row_of(role.kind).name, role.bias ? ".bias" : "");
 }
 
 }  // namespace bitwright

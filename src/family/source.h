@@ -13,31 +13,54 @@
 
 namespace bitwright {
 
-/// A tensor of the source. A fused one, such as gate with up, is one SourceTensor for each role.
+/// A tensor of the source. A fused one, such as gate with up or a stack of experts, is one
+/// SourceTensor for each role.
 struct SourceTensor {
   std::string name;  ///< as in the checkpoint; the parts of a fused tensor share it
+  std::string part;  ///< empty unless fused: "gate", "expert.17.gate", "key_up"
   Shape shape;
-  FloatType type = FloatType::BF16;
-  std::int64_t first_row = 0;  ///< where this part starts in the stored tensor
+  FloatType type = FloatType::BF16;  ///< with `fp8`, that of the model's other matrices
+  bool fp8 = false;
+
+  /// Where this part starts among the rows of its fused tensor, or of its expert in a stack.
+  std::int64_t first_row = 0;
+
+  /// What pins and reports call it: "NAME" or "NAME:PART".
+  [[nodiscard]] std::string label() const { return part.empty() ? name : name + ":" + part; }
+};
+
+/// How a source is to be seen.
+struct SourceOptions {
+  bool split_latent = false;  ///< list KeyUp and ValueUp in place of LatentUp
+  bool keep_mtp = false;      ///< list the stored multi-token-prediction layers
+
+  bool operator==(const SourceOptions&) const = default;
 };
 
 /// A checkpoint of a supported family, checked from its headers. `read` refuses a NaN or an
 /// infinity, with the tensor's name and the index.
 class Source : public Weights {
  public:
-  explicit Source(const fs::path& folder);
+  explicit Source(const fs::path& folder, SourceOptions options = {});
 
   /// Refuses what the constructor would on config.json alone, so it needs no weights.
   static void check_config(const fs::path& folder);
 
   [[nodiscard]] const fs::path& folder() const;
+  [[nodiscard]] SourceOptions options() const;
+
+  /// The same checkpoint under other options, without opening its files again.
+  [[nodiscard]] Source with(SourceOptions options) const;
 
   /// The decoder's config: config.json, or its `text_config`. `tie_word_embeddings` is always
-  /// there, and agrees with the tensors.
+  /// there; it and `num_nextn_predict_layers` agree with `tensors`. `quantization_config` is not.
   [[nodiscard]] const nlohmann::json& config() const;
 
   [[nodiscard]] const Architecture& architecture() const;
   [[nodiscard]] const std::map<Role, SourceTensor>& tensors() const;
+
+  /// The multi-token-prediction layers that the checkpoint holds, whether kept or not.
+  [[nodiscard]] int stored_mtp_layers() const;
 
   /// The number of weights. A tied embedding counts once.
   [[nodiscard]] std::int64_t parameters() const;
@@ -51,6 +74,8 @@ class Source : public Weights {
 
  private:
   struct State;
+  explicit Source(std::shared_ptr<const State> state) : state_(std::move(state)) {}
+
   std::shared_ptr<const State> state_;
 };
 
