@@ -75,10 +75,9 @@ CostsFile read_costs(const fs::path& path) {
   } else if (!root["groups"].empty()) {
     file = {.table = read_selection(root), .selection = true};
   } else {
-    refuse(
-        "{} holds no costs; give a *.costs.json from `bitwright plan -o`, a bitwright.json, or a "
-        "selection table with \"groups\"",
-        path.string());
+    refuse(R"({} holds no costs: it has neither "bitwright": "costs" nor a selection's "groups"; )"
+           "`bitwright plan -o` writes them beside the plan",
+           path.string());
   }
   check_table(file.table, path.string());
   require_costs(file.table, path.string());

@@ -70,7 +70,8 @@ PlanFile read_plan(const fs::path& path) {
   const JsonPlace root(document, path.string());
   const std::string kind = document_kind(root);
   if (kind != "plan" && kind != "record") {
-    refuse("{} is not a plan; `bitwright plan -o FILE` writes one", path.string());
+    refuse(R"({} is not a plan: it lacks "bitwright": "plan"; `bitwright plan -o` writes one)",
+           path.string());
   }
   return (kind == "plan" ? root : root["plan"]).as<PlanFile>();
 }

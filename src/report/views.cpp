@@ -108,6 +108,9 @@ View summary_view(const Record& record) {
   TextRows rows{{"bytes", format_bytes(record.bytes)},
                 {"bits a weight", fmt::format("{:.3f} true, {:.3f} nominal", bpw, nominal)},
                 {"types", mix.text()}};
+  if (table.overhead_bytes == 0) {  // a selection table, which knows no true sizes
+    rows = {{"nominal bits", fmt::format("{:.3f}", nominal)}, rows.back()};
+  }
   Json json{{"format", table.format},
             {"bytes", record.bytes},
             {"bpw", bpw},
