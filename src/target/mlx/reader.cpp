@@ -14,10 +14,16 @@ const Json& settings_for(const Json& settings, const std::string& module) {
   return found != settings.end() && found->is_object() ? *found : settings;
 }
 
+// mlx-lm's mixed recipes write null where they mean the default.
+int setting_or(const Json& settings, const char* key, int fallback) {
+  const Json value = settings.value(key, Json());
+  return value.is_null() ? fallback : value.get<int>();
+}
+
 FolderTensor affine_module(const Checkpoint& checkpoint, const std::string& module,
                            const StoredTensor& scales, const Json& settings) {
-  const int bits = settings.value("bits", 4);
-  const int group = settings.value("group_size", 64);
+  const int bits = setting_or(settings, "bits", 4);
+  const int group = setting_or(settings, "group_size", 64);
   if (std::ranges::count(kMlxWidths, bits) == 0 || std::ranges::count(kMlxGroups, group) == 0) {
     refuse("config.json gives {} {} bits in groups of {}, which MLX lacks", module, bits, group);
   }
