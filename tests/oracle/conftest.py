@@ -1,3 +1,5 @@
+# tiny_models imports torch, which must come before any test imports MLX: MLX would load the
+# system's libstdc++, which can be too old for torch.
 import json
 
 import pytest
