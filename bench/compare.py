@@ -1,0 +1,143 @@
+"""Runs bitwright beside other quantizers, on the same model and cores and at each peer's bytes."""
+
+import argparse
+import functools
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from peers import PEERS, ROOT, Job
+from timing import Usage, in_sequence, timed
+
+BITWRIGHT = ROOT / os.environ.get("BITWRIGHT_BUILD", "build") / "bitwright"
+WORK = ROOT / "bench" / "work"
+EFFORTS = ("fast", "standard")
+
+# key: (heading, unit, format). Each is also given as a ratio to the peer.
+COMPARED = {
+    "kl": ("KL", 1, ".4f"),
+    "wall_seconds": ("Wall s", 1, ".1f"),
+    "cpu_seconds": ("CPU s", 1, ".1f"),
+    "peak_bytes": ("Peak MB", 1e6, ".0f"),
+}
+
+Result = dict[str, Any]
+
+# Rows of one peer share steps, such as the imatrix. These run once and count in every row.
+timed_once = functools.cache(timed)
+
+
+def parse_rows(text: str) -> list[tuple[str, str]]:
+    name, _, variant = text.partition(":")
+    if name not in PEERS:
+        raise argparse.ArgumentTypeError(f"no peer {name!r}; there are {', '.join(PEERS)}")
+    return [(name, each) for each in ([variant] if variant else PEERS[name].variants)]
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__)
+    add = parser.add_argument
+    add(
+        "rows",
+        nargs="*",
+        type=parse_rows,
+        default=[parse_rows(name) for name in PEERS],
+        metavar="PEER[:VARIANT]",
+        help="llama.cpp:PRESET, mlx-lm:BITS or llm-compressor:GROUP_SIZE; all by default",
+    )
+    add("--model", default="ibm-granite/granite-4.0-350m", help="a folder or a Hub name")
+    add("--effort", action="append", help=f"repeatable; {' and '.join(EFFORTS)} by default")
+    add("--threads", type=int, default=os.cpu_count())
+    add("--text", type=Path, help="score on this file, not the corpus's final-check part")
+    add("--tokens", type=int, help="how many tokens to score on")
+    add("--work", type=Path, default=WORK, help="each run makes a new folder in this one")
+    args = parser.parse_args()
+    if args.text and not args.text.is_file():
+        parser.error(f"{args.text} is not a file")
+    return args
+
+
+def prepare(args: argparse.Namespace) -> Job:
+    args.work.mkdir(parents=True, exist_ok=True)
+    folder = Path(tempfile.mkdtemp(prefix="run-", dir=args.work)).resolve()
+    calibration = folder / "calibration.txt"
+    command = [sys.executable, ROOT / "bench" / "prepare.py", args.model, calibration]
+    model = Path(subprocess.check_output(command, text=True).splitlines()[-1])
+    return Job(model, calibration, folder, args.threads)
+
+
+def weight_bytes(path: Path) -> int:
+    files = path.glob("*.safetensors") if path.is_dir() else [path]
+    return sum(file.stat().st_size for file in files)
+
+
+def evaluate(job: Job, paths: list[Path], args: argparse.Namespace) -> list[Result]:
+    options = {"--threads": job.threads, "--text": args.text, "--tokens": args.tokens}
+    given = [f"{name}={value}" for name, value in options.items() if value]
+    output = subprocess.check_output([BITWRIGHT, "eval", job.model, *paths, *given, "--json"])
+    return list(json.loads(output)["results"])
+
+
+def run_row(job: Job, name: str, variant: str, args: argparse.Namespace) -> list[Result]:
+    """The peer's result, then ours at each effort."""
+    peer = PEERS[name]
+    suffix = ".gguf" if peer.format == "gguf" else ""
+    log = job.folder / "log.txt"
+    theirs = job.folder / f"{name}-{variant}{suffix}"
+    runs: dict[str, tuple[Path, dict[str, Usage]]] = {}
+
+    print(f"{name} {variant}", file=sys.stderr)
+    steps = peer.steps(job, variant, theirs)
+    runs[name] = theirs, {step: timed_once(steps[step], job.threads, log) for step in steps}
+    for effort in args.effort or EFFORTS:
+        print(f"bitwright {effort}", file=sys.stderr)
+        ours = job.folder / f"{name}-{variant}-bitwright-{effort}{suffix}"
+        goal = ("--format", peer.format, "--size", weight_bytes(theirs), "--effort", effort)
+        command = (BITWRIGHT, "quantize", job.model, "-o", ours, *goal, "--threads", job.threads)
+        runs[f"bitwright {effort}"] = ours, {"quantize": timed(command, job.threads, log)}
+
+    scores = evaluate(job, [path for path, _ in runs.values()], args)
+    results: list[Result] = []
+    for (tool, (_, usages)), score in zip(runs.items(), scores, strict=True):
+        result = {"row": f"{name}:{variant}", "tool": tool} | score
+        result |= asdict(in_sequence(list(usages.values())))
+        result["steps"] = {step: asdict(usage) for step, usage in usages.items()}
+        results.append(result)
+    for result in results[1:]:
+        result["ratios"] = {key: result[key] / results[0][key] for key in COMPARED}
+    return results
+
+
+def markdown_table(results: list[Result]) -> str:
+    rows = [["Row", "Tool", "Bytes", *(heading for heading, _, _ in COMPARED.values())]]
+    for result in results:
+        row = [result["row"], result["tool"], str(result["bytes"])]
+        for key, (_, unit, spec) in COMPARED.items():
+            ratio = f" ({result['ratios'][key]:.2f}x)" if "ratios" in result else ""
+            row.append(format(result[key] / unit, spec) + ratio)
+        rows.append(row)
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    rows.insert(1, ["-" * width for width in widths])
+    return "\n".join(f"| {' | '.join(map(str.ljust, row, widths))} |" for row in rows)
+
+
+def main() -> None:
+    args = parse_arguments()
+    job = prepare(args)
+    report = job.folder / "results.json"
+    print(f"Models, log.txt and {report.name} go to {job.folder}", file=sys.stderr)
+    results: list[Result] = []
+    setting = {"model": args.model, "threads": job.threads, "text": args.text and args.text.name}
+    for name, variant in dict.fromkeys(row for rows in args.rows for row in rows):
+        results += run_row(job, name, variant, args)
+        report.write_text(json.dumps(setting | {"results": results}, indent=2) + "\n")
+    print(markdown_table(results))
+
+
+if __name__ == "__main__":
+    main()
