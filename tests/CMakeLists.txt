@@ -11,14 +11,14 @@ foreach(module IN LISTS folders)
   endif()
   add_executable(${module}_test ${sources})
   target_include_directories(${module}_test PRIVATE unit)
-  target_compile_definitions(
-    ${module}_test PRIVATE BITWRIGHT_FIXTURES="${CMAKE_CURRENT_SOURCE_DIR}/fixtures")
+  target_compile_definitions(${module}_test PRIVATE BITWRIGHT_FIXTURES="fixtures")
   target_link_libraries(
     ${module}_test PRIVATE bitwright_${module} GTest::gmock GTest::gtest_main hwy::hwy)
   if(module IN_LIST torch_modules)
     bitwright_use_torch(${module}_test)
   endif()
-  gtest_discover_tests(${module}_test DISCOVERY_MODE PRE_TEST)
+  gtest_discover_tests(
+    ${module}_test DISCOVERY_MODE PRE_TEST WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR})
 endforeach()
 
 # Programs that show internal results to the Python tests: probes/MODULE_probe.cpp.

@@ -30,10 +30,9 @@ struct Run {
 
 // Leaves each run's normed last hidden state.
 void run_layers(std::span<Run> runs, const Tokens& tokens, Progress& progress) {
-  walk(runs.front().model.architecture, Direction::Forward, "check", progress,
-       [&](const Block& block) {
-         for (Run& run : runs) run_block(run.model, block, tokens, run.hidden, run.tap);
-       });
+  walk(runs.front().model, Direction::Forward, "check", progress, [&](const Block& block) {
+    for (Run& run : runs) run_block(run.model, block, tokens, run.hidden, run.tap);
+  });
   for (Run& run : runs) {
     run.hidden = normed_stream(run.model, tokens, run.hidden, run.model.read(kFinalNorm));
   }
@@ -109,8 +108,7 @@ double hidden_error(const Run& source, const Run& other) {
 }  // namespace
 
 std::vector<Fidelity> evaluate(const Source& source, std::span<const Candidate> candidates,
-                               const Windows& windows, const fs::path& /*work*/,
-                               Progress& progress) {
+                               const Windows& windows, Progress& progress) {
   const Architecture& architecture = source.architecture();
   const Tokens tokens({&windows});
   std::vector<Run> runs;
@@ -135,7 +133,7 @@ std::vector<Fidelity> evaluate(const Source& source, std::span<const Candidate> 
 }
 
 std::vector<float> compute_logits(const Architecture& architecture, const Candidate& model,
-                                  const Windows& windows, const fs::path& /*work*/) {
+                                  const Windows& windows) {
   const Tokens tokens({&windows});
   Run run(architecture, model, tokens);
   Progress silent;

@@ -34,12 +34,12 @@ struct Fidelity {
   std::optional<Divergence> divergence;  ///< absent if the model has no head
 };
 
-/// Runs the source and each candidate in float32. `work` is a folder for scratch files.
+/// Runs the source and each candidate in float32.
 std::vector<Fidelity> evaluate(const Source& source, std::span<const Candidate> candidates,
-                               const Windows& windows, const fs::path& work, Progress& progress);
+                               const Windows& windows, Progress& progress);
 
 /// [tokens, vocabulary] in float32; the last hidden state if the model has no head.
 std::vector<float> compute_logits(const Architecture& architecture, const Candidate& model,
-                                  const Windows& windows, const fs::path& work);
+                                  const Windows& windows);
 
 }  // namespace bitwright

@@ -10,7 +10,7 @@ Tensor sweep_forward(const Measurement& measurement, Progress& progress) {
   const Model& model = measurement.model;
   Tensor stream = model.embed(measurement.tokens.ids);
   Tap untapped;
-  walk(model.architecture, Direction::Forward, "run", progress, [&](const Block& block) {
+  walk(model, Direction::Forward, "run", progress, [&](const Block& block) {
     measurement.work.save(Kept::Stream, block.norm, stream.to(at::kBFloat16));
     run_block(model, block, measurement.tokens, stream, untapped);
   });
@@ -44,7 +44,7 @@ void measure_branch(Measurement& measurement, const Block& block, const Branch& 
 
 void sweep_backward(Measurement& measurement, const Tensor& gradient, Progress& progress) {
   const Model& model = measurement.model;
-  walk(model.architecture, Direction::Backward, "measure", progress, [&](const Block& block) {
+  walk(model, Direction::Backward, "measure", progress, [&](const Block& block) {
     BackwardPass pass(
         model, block, measurement.tokens,
         measurement.work.load(Kept::Stream, block.norm, gradient.sizes(), at::kBFloat16), gradient);

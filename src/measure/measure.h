@@ -31,7 +31,6 @@ struct OutputError {
 
 /// The relative-mse score, from one forward pass.
 std::map<Role, OutputError> measure_output_error(const Source& source, const Menus& menus,
-                                                 const Windows& windows, const fs::path& work,
-                                                 Progress& progress);
+                                                 const Windows& windows, Progress& progress);
 
 }  // namespace bitwright

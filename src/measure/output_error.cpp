@@ -80,14 +80,13 @@ class ProbingTap : public Tap {
 }  // namespace
 
 std::map<Role, OutputError> measure_output_error(const Source& source, const Menus& menus,
-                                                 const Windows& windows, const fs::path& /*work*/,
-                                                 Progress& progress) {
+                                                 const Windows& windows, Progress& progress) {
   const Model model{.architecture = source.architecture(), .weights = source, .type = fast_type()};
   const Tokens tokens({&windows});
   const Tensor stream = model.embed(tokens.ids);
   std::map<Role, OutputError> results;
   ProbingTap tap(model, menus);
-  walk(model.architecture, Direction::Forward, "measure", progress, [&](const Block& block) {
+  walk(model, Direction::Forward, "measure", progress, [&](const Block& block) {
     run_block(model, block, tokens, stream, tap);
     tap.move_results(results);
   });

@@ -17,8 +17,9 @@ struct Tape : Tap {
 
 }  // namespace
 
-void walk(const Architecture& architecture, Direction direction, std::string_view stage,
-          Progress& progress, const std::function<void(const Block&)>& visit) {
+void walk(const Model& model, Direction direction, std::string_view stage, Progress& progress,
+          const std::function<void(const Block&)>& visit) {
+  const Architecture& architecture = model.architecture;
   std::vector<Block> blocks = blocks_of(architecture);
   if (direction == Direction::Backward) std::ranges::reverse(blocks);
   std::int64_t done = 0;

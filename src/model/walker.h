@@ -11,8 +11,8 @@ namespace bitwright {
 enum class Direction : std::uint8_t { Forward, Backward };
 
 /// Calls `visit` for each block in turn, and reports each finished layer.
-void walk(const Architecture& architecture, Direction direction, std::string_view stage,
-          Progress& progress, const std::function<void(const Block&)>& visit);
+void walk(const Model& model, Direction direction, std::string_view stage, Progress& progress,
+          const std::function<void(const Block&)>& visit);
 
 /// The stream after a norm, in the model's type.
 Tensor normed_stream(const Model& model, const Tokens& tokens, const Tensor& stream,

@@ -48,14 +48,13 @@ void check_token_ids(const Source& source, const Tokenizer& tokenizer, const Win
 
 std::vector<Evaluation> evaluate_stored(const Source& source,
                                         std::span<const std::unique_ptr<StoredModel>> models,
-                                        const Windows& windows, const fs::path& work,
-                                        Progress& progress) {
+                                        const Windows& windows, Progress& progress) {
   std::vector<Candidate> candidates;
   for (const std::unique_ptr<StoredModel>& model : models) {
     candidates.push_back({.weights = model.get(), .inputs = model->input_roundings()});
   }
   std::vector<Evaluation> evaluations;
-  for (const Fidelity& fidelity : evaluate(source, candidates, windows, work, progress)) {
+  for (const Fidelity& fidelity : evaluate(source, candidates, windows, progress)) {
     evaluations.push_back(evaluation_of(fidelity));
   }
   return evaluations;

@@ -22,7 +22,6 @@ void check_token_ids(const Source& source, const Tokenizer& tokenizer, const Win
 /// Compares stored models with their source.
 std::vector<Evaluation> evaluate_stored(const Source& source,
                                         std::span<const std::unique_ptr<StoredModel>> models,
-                                        const Windows& windows, const fs::path& work,
-                                        Progress& progress);
+                                        const Windows& windows, Progress& progress);
 
 }  // namespace bitwright

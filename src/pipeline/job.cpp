@@ -69,6 +69,7 @@ Job::Job(const Request& request, const fs::path& model, const fs::path& work_par
       catalog_(source_, *target_),
       work_(work_parent),
       record_{.settings = request.settings} {
+  for (const std::string& warning : source_.warnings()) journal.warn(warning);
   catalog_.table.model = request.target.model_name;
   catalog_.table.format = request.format;
   if (request.costs && request.costs->selection) {
@@ -107,8 +108,8 @@ void Job::measure() {
   catalog_.table.score = score_name(request_.score);
   const Menus menus = unscored_menus(catalog_);
   if (request_.score == Score::RelativeMse) {
-    cost_by_output_error(
-        catalog_, measure_output_error(source_, menus, text().statistics, work_.path(), journal_));
+    cost_by_output_error(catalog_,
+                         measure_output_error(source_, menus, text().statistics, journal_));
     return;
   }
   if (!source_.architecture().has_head) {
@@ -172,8 +173,7 @@ void Job::verify(const Output& output) {
     fail("wrote {} bytes of weights, but planned {}", models[0]->bytes(), record_.bytes);
   }
   if (!text_) return;
-  record_.evaluation =
-      evaluate_stored(source_, models, text_->check, work_.path(), journal_).front();
+  record_.evaluation = evaluate_stored(source_, models, text_->check, journal_).front();
   record_.tokens.check = text_->check.tokens();
 }
 

@@ -43,7 +43,8 @@ Record plan_from_table(const Request& request, Journal& journal) {
 
 Record plan_from_model(const Request& request, Journal& journal) {
   const fs::path work = work_parent(request.options.resources.work);
-  Job job(request, resolve_model(request.options.model, journal), work, journal);
+  Job job(request, resolve_model(request.options.model, journal, Source::check_config), work,
+          journal);
   job.choose();
   return job.record();
 }

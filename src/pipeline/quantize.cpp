@@ -26,7 +26,7 @@ Outcome quantize(const QuantizeOptions& options, const Listener& listener) {
     Output output(options.out, options.force);
     protect_inputs(output, options);
     const fs::path work = work_parent(options.resources.work, output.neighbourhood());
-    const fs::path model = resolve_model(options.model, journal);
+    const fs::path model = resolve_model(options.model, journal, Source::check_config);
     output.protect_model(model);
 
     Job job(request, model, work, journal);

@@ -3,7 +3,6 @@
 #include "pipeline/checking.h"
 #include "pipeline/journal.h"
 #include "pipeline/request.h"
-#include "pipeline/scratch.h"
 #include "report/views.h"
 #include "text/calibration.h"
 
@@ -37,17 +36,16 @@ Outcome eval(const EvalOptions& options, const Listener& listener) {
     if (options.quantized.empty()) refuse("name at least one quantized model");
     for (const fs::path& path : options.quantized) require_present(path);
     if (!options.text.empty()) require_present(options.text);
-    const ScratchFolder work(work_parent(options.resources.work));
 
-    const Source source(resolve_model(options.model, journal));
+    const Source source(resolve_model(options.model, journal, Source::check_config));
+    for (const std::string& warning : source.warnings()) journal.warn(warning);
     std::vector<std::unique_ptr<StoredModel>> models;
     models.reserve(options.quantized.size());
     for (const fs::path& path : options.quantized)
       models.push_back(open_stored_model(path, source));
     const Windows windows = eval_windows(source, options, journal);
     std::vector<Comparison> results;
-    for (const Evaluation& result :
-         evaluate_stored(source, models, windows, work.path(), journal)) {
+    for (const Evaluation& result : evaluate_stored(source, models, windows, journal)) {
       results.push_back({.path = options.quantized[results.size()].string(),
                          .bytes = models[results.size()]->bytes(),
                          .evaluation = result});

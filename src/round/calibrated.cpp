@@ -49,7 +49,7 @@ class Rounder {
 
   WeightErrors run() {
     round_embedding();
-    walk(model_.architecture, Direction::Forward, "round", progress_,
+    walk(model_, Direction::Forward, "round", progress_,
          [&](const Block& block) { round_block(block); });
     round_head();
     return std::move(errors_);

@@ -36,11 +36,7 @@ void write_logits(const fs::path& folder, std::string_view stored_path, const fs
     stored = open_stored_model(stored_path, source);
     model = {.weights = stored.get(), .inputs = stored->input_roundings()};
   }
-  const fs::path work = out.string() + ".work";
-  fs::create_directories(work);
-  const std::vector<float> logits =
-      compute_logits(source.architecture(), model, read_ids(ids), work);
-  fs::remove_all(work);
+  const std::vector<float> logits = compute_logits(source.architecture(), model, read_ids(ids));
   const auto bytes = std::as_bytes(std::span(logits));
   RandomAccessFile(out, std::ssize(bytes)).write(0, bytes);
 }

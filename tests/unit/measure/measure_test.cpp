@@ -1,0 +1,153 @@
+#include "measure/measure.h"
+
+#include <gtest/gtest.h>
+
+#include "codec/compressed.h"
+#include "codec/mlx_affine.h"
+#include "measure/labels.h"
+#include "measure/probe.h"
+#include "model/walker.h"
+#include "round/rounded_inputs.h"
+#include "support/tiny_model.h"
+
+namespace bitwright {
+namespace {
+
+Windows random_windows(std::int64_t count, std::uint64_t seed) {
+  Windows windows{.length = 32};
+  for (std::uint64_t i = 0; i < 32U * count; ++i)
+    windows.ids.push_back(keyed_bits({seed, i}) % 256);
+  return windows;
+}
+
+// The source with one matrix rounded.
+class OneRounded : public Weights {
+ public:
+  OneRounded(const Source& source, Role role, const Codec& codec)
+      : source_(source), role_(role), values_(source.shape(role).size()) {
+    source.read(role, 0, values_);
+    decode(encode(codec, values_, source.shape(role).cols), values_);
+  }
+
+  [[nodiscard]] bool has(Role role) const override { return source_.has(role); }
+  [[nodiscard]] Shape shape(Role role) const override { return source_.shape(role); }
+  void read(Role role, std::int64_t first_row, std::span<float> values) const override {
+    if (role != role_) return source_.read(role, first_row, values);
+    std::copy_n(&values_[first_row * shape(role).cols], values.size(), values.begin());
+  }
+
+ private:
+  const Source& source_;
+  Role role_;
+  std::vector<float> values_;
+};
+
+Tensor log_probabilities(const Model& model, const Windows& windows, Tap& tap) {
+  const Tokens tokens({&windows});
+  const Tensor stream = model.embed(tokens.ids);
+  Progress silent;
+  walk(model, Direction::Forward, "", silent,
+       [&](const Block& block) { run_block(model, block, tokens, stream, tap); });
+  const Tensor logits = at::empty({tokens.size(), model.architecture.vocabulary});
+  model.logits(tap.input(model.head(), model.normalize(stream, model.read(kFinalNorm))), logits);
+  return logits.to(at::kDouble).log_softmax(1);
+}
+
+void expect_damage_near_kl(const TinyOptions& options, const Codec& codec) {
+  const TempDir folder;
+  write_tiny_model(folder.path(), options);
+  const Source source(folder.path());
+  Menus menus;
+  for (const auto& [role, tensor] : source.tensors()) {
+    if (is_matrix(role) && (role != kEmbedding || codec.inputs == InputKind::Float))
+      menus[role] = {codec};
+  }
+  const Windows scoring = random_windows(192, 2);
+  Progress silent;
+  const Damage damage = measure_fisher(
+      source, menus, random_windows(4, 1), scoring,
+      {.rounding = Rounding::Nearest, .sampled_rows = 128, .row_block = 64}, folder.path(), silent);
+  Tap untapped;
+  const Tensor p = log_probabilities({source.architecture(), source}, scoring, untapped);
+  ASSERT_EQ(damage.size(), menus.size());
+  for (const auto& [role, predicted] : damage) {
+    const OneRounded weights(source, role, codec);
+    RoundedInputs tap;
+    tap.roundings[role] = {.kind = codec.inputs};
+    const Tensor q = log_probabilities({source.architecture(), weights}, scoring, tap);
+    const auto kl = (p.exp() * (p - q)).sum(1).mean().item<double>();
+    EXPECT_NEAR(predicted[0] / kl, 1, 0.3) << to_string(role);
+  }
+}
+
+TEST(Fisher, PredictsEachMatrixsKlWithAnUntiedHead) {
+  expect_damage_near_kl({.model_type = "qwen3", .biases = true},
+                        mlx_affine_codec(5, 32, FloatType::F16));
+}
+
+TEST(Fisher, PredictsEachMatrixsKlWithATiedHeadAndMultipliers) {
+  expect_damage_near_kl({.model_type = "granite", .tied = true},
+                        mlx_affine_codec(5, 32, FloatType::F16));
+}
+
+TEST(Fisher, CountsRoundedInputs) {
+  expect_damage_near_kl({.layers = 1}, fp8_codec(0, 1, FloatType::BF16, InputKind::Fp8PerToken));
+}
+
+TEST(Labels, HaveTheFisherMatrixForCovarianceAcrossSlabs) {
+  at::manual_seed(1);
+  const TempDir folder;
+  write_tiny_model(folder.path(), {.model_type = "granite", .layers = 1, .vocabulary = 9000});
+  const Source source(folder.path());
+  const Model model{source.architecture(), source};
+  const Tensor hidden = at::randn({1, 64}) * 9;
+  Progress silent;
+  const LogitGradient drawn = draw_logit_gradient(model, hidden.repeat({3000, 1}), 5, silent);
+  const Tensor gradients = model.mix_rows(kHead, drawn.ids, drawn.coefficients);
+
+  const Tensor rows = model.read(kHead) / source.architecture().logits_divisor;
+  const Tensor p = rows.mv(hidden[0]).softmax(0);
+  const Tensor centred = rows - p.matmul(rows);
+  const Tensor expected = (centred.t() * p).mm(centred);
+  const Tensor found = gradients.t().mm(gradients) / 3000;
+  EXPECT_LT(((found - expected).norm() / expected.norm()).item<double>(), 0.15);
+}
+
+TEST(RowSample, EstimatesASumWithoutBias) {
+  at::manual_seed(2);
+  const Tensor importance = at::randn(500).exp().square();
+  const Tensor values = at::rand(500);
+  double mean = 0;
+  for (std::uint64_t key = 0; key < 400; ++key) {
+    const RowSample sample = sample_rows(importance, 64, key);
+    ASSERT_NEAR(sample.rows.size(0), 64, 1);
+    mean += (values.index_select(0, sample.rows) * sample.weights).sum().item<double>() / 400;
+  }
+  EXPECT_NEAR(mean / values.sum().item<double>(), 1, 0.04);
+}
+
+TEST(OutputError, EqualsTheEnergiesOfTheFirstProjection) {
+  const TempDir folder;
+  write_tiny_model(folder.path());
+  const Source source(folder.path());
+  const Model model{source.architecture(), source};
+  const Role query{.layer = 0, .kind = Kind::Query};
+  const Codec codec = fp8_codec(0, 1, FloatType::BF16, InputKind::Fp8PerToken);
+  const Windows windows = random_windows(8, 3);
+  Progress silent;
+  const OutputError found =
+      measure_output_error(source, {{query, {codec}}}, windows, silent).at(query);
+
+  const Tensor x = model.normalize(model.embed(Tokens({&windows}).ids),
+                                   model.read({.layer = 0, .kind = Kind::AttentionNorm}));
+  const Tensor weights = model.read(query);
+  const Tensor decoded = at::empty_like(weights);
+  decode(encode(codec, elements(weights), 64, {.search = true}), elements(decoded));
+  const Tensor y = x.mm(weights.t());
+  const Tensor miss = with_rounded_inputs({.kind = codec.inputs}, x).mm(decoded.t()) - y;
+  EXPECT_NEAR(found.output / y.square().sum().item<double>(), 1, 0.01);
+  EXPECT_NEAR(found.error[0] / miss.square().sum().item<double>(), 1, 0.05);
+}
+
+}  // namespace
+}  // namespace bitwright

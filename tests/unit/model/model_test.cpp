@@ -1,0 +1,61 @@
+#include <gtest/gtest.h>
+
+#include "model/attention.h"
+#include "model/matmul.h"
+
+namespace bitwright {
+namespace {
+
+double gap(const Tensor& ours, const Tensor& reference) {
+  return ((ours.to(at::kDouble) - reference).norm() / reference.norm()).item<double>();
+}
+
+TEST(Products, TakeTransposedAndNarrowedViewsInEitherType) {
+  at::manual_seed(1);
+  for (const at::ScalarType type : {at::kFloat, fast_type()}) {
+    for (const std::int64_t rows : {1, 37}) {
+      const Tensor a = at::randn({50, 90}).to(type).narrow(1, 3, rows).t();
+      const Tensor b = at::randn({50, 40}).to(type).narrow(1, 5, 21);
+      const Tensor expected = at::mm(a.to(at::kDouble), b.to(at::kDouble));
+      EXPECT_LT(gap(product(a, b), expected), 1e-6);
+      const Tensor sum = at::ones({rows, 30}).narrow(1, 2, 21);
+      add_product(sum, a, b);
+      EXPECT_LT(gap(sum, expected + 1), 1e-6);
+    }
+  }
+}
+
+TEST(Gram, IsWholeAndSymmetric) {
+  at::manual_seed(2);
+  const Tensor x = at::randn({64, 600});
+  Gram gram(600);
+  for (const Tensor& half : x.chunk(2)) gram.add(half);
+  EXPECT_LT(gap(gram.take(), at::mm(x.t().to(at::kDouble), x.to(at::kDouble))), 1e-6);
+}
+
+TEST(Attention, MatchesAPlainSoftmaxForwardAndBackward) {
+  at::manual_seed(3);
+  constexpr std::int64_t kLength = 131;
+  for (const std::int64_t window : {0, 1, 70}) {
+    const std::vector<Tensor> inputs{at::randn({2, kLength, 6, 8}).requires_grad_(),
+                                     at::randn({2, kLength, 2, 8}).requires_grad_(),
+                                     at::randn({2, kLength, 2, 12}).requires_grad_()};
+    const auto heads = [&](int i) {
+      return inputs[i].to(at::kDouble).repeat_interleave(i == 0 ? 1 : 3, 2).transpose(1, 2);
+    };
+    const Tensor behind = at::arange(kLength).unsqueeze(1) - at::arange(kLength);
+    const Tensor hidden = behind.lt(0).logical_or(behind.ge(window == 0 ? kLength : window));
+    const Tensor scores = (heads(0).matmul(heads(1).mT()) * 0.3).masked_fill(hidden, -1e30);
+    const Tensor expected = scores.softmax(-1).matmul(heads(2)).transpose(1, 2);
+    const Tensor ours = attend(inputs[0], inputs[1], inputs[2], 0.3, window);
+    EXPECT_LT(gap(ours, expected), 1e-5);
+
+    const Tensor seed = at::randn(ours.sizes());
+    const auto wanted = torch::autograd::grad({expected}, inputs, {seed.to(at::kDouble)});
+    const auto found = torch::autograd::grad({ours}, inputs, {seed});
+    for (int i = 0; i < 3; ++i) EXPECT_TRUE(at::allclose(found[i], wanted[i], 1e-3, 1e-4)) << i;
+  }
+}
+
+}  // namespace
+}  // namespace bitwright

@@ -1,0 +1,172 @@
+#include "round/factor.h"
+
+#include <gtest/gtest.h>
+
+#include "round/fold.h"
+#include "round/stage_sums.h"
+#include "support/every_codec.h"
+
+namespace bitwright {
+namespace {
+
+constexpr double kManyTokens = 1e9;
+
+// Activations whose channels are correlated, as real ones are.
+Tensor correlated(std::int64_t tokens, std::int64_t width) {
+  const Tensor spectrum = at::arange(1, width + 1).to(at::kFloat).pow(-0.7);
+  return (at::randn({tokens, width}) * spectrum).mm(at::randn({width, width}));
+}
+
+Tensor gram_of(const Tensor& x) { return x.t().mm(x); }
+
+Tensor damped_hessian(const InputFactor& factor) {
+  const std::int64_t size = factor.pivots().size(0);
+  const float* data = factor.options({}).columns->hessian;
+  return at::tensor(at::ArrayRef(data, size * size)).view({size, size}).to(at::kDouble);
+}
+
+Tensor rounded(const Codec& codec, const Tensor& weights, const EncodeOptions& options) {
+  Tensor decoded = at::empty_like(weights);
+  decode(encode(codec, elements(weights), weights.size(1), options), elements(decoded));
+  return decoded;
+}
+
+Tensor row_damage(const Tensor& errors, const Tensor& hessian) {
+  const Tensor wide = errors.to(at::kDouble);
+  return (wide.mm(hessian.to(at::kDouble)) * wide).sum(1);
+}
+
+// The update of the GPTQ paper, from an explicit inverse that loses one column at each step.
+TEST(InputFactor, GivesTheCodesOfTextbookGptq) {
+  at::manual_seed(1);
+  constexpr std::int64_t kWidth = 160;
+  const Tensor weights = at::randn({16, kWidth});
+  const InputFactor factor(gram_of(correlated(500, kWidth)), kManyTokens);
+  const EncodeOptions options = factor.options({});
+  const Quantized ours =
+      encode(mlx_affine_codec(3, 32, FloatType::F16), elements(weights), kWidth, options);
+  const Tensor scales = at::tensor(ours.scales).view({16, -1}).to(at::kDouble);
+  const Tensor offsets = at::tensor(ours.offsets).view({16, -1}).to(at::kDouble);
+  const Tensor codes = at::tensor(ours.codes).view({16, -1});
+
+  Tensor inverse = damped_hessian(factor).inverse();
+  const Tensor left = weights.to(at::kDouble);
+  for (const std::int32_t column : options.columns->order) {
+    const Tensor scale = scales.select(1, column / 32);
+    const Tensor shifted = left.select(1, column) - offsets.select(1, column / 32);
+    const Tensor code = (shifted / scale).round().clamp(0, 7);
+    ASSERT_TRUE(code.to(at::kByte).equal(codes.select(1, column))) << column;
+    const Tensor share = inverse[column] / inverse[column][column];
+    EXPECT_NEAR((factor.pivots()[column] * inverse[column][column]).item<double>(), 1, 1e-3);
+    left.sub_(at::outer(shifted - code * scale, share));
+    inverse = inverse - at::outer(inverse[column], share);
+  }
+}
+
+TEST(InputFactor, SolvesAgainstItsDampedMatrix) {
+  at::manual_seed(2);
+  const Tensor hessian = gram_of(correlated(400, 300));
+  const InputFactor factor(hessian.clone(), kManyTokens);
+  const Tensor rows = at::randn({7, 300});
+  const Tensor back = factor.solve(rows).to(at::kDouble).mm(damped_hessian(factor));
+  EXPECT_TRUE(at::allclose((back * hessian.diagonal().mean()).to(at::kFloat), rows, 1e-3, 1e-3));
+}
+
+TEST(InputFactor, SurvivesDegenerateStatistics) {
+  at::manual_seed(3);
+  const Tensor x = at::randn({16, 256});
+  const Tensor twins = x.clone();
+  twins.select(1, 1).copy_(twins.select(1, 0));
+  const Tensor loud = x.clone();
+  loud.select(1, 5).mul_(1e4);
+  const Tensor silent = x.clone();
+  silent.narrow(1, 32, 64).zero_();
+  const Tensor weights = at::randn({16, 256});
+  for (const Tensor& inputs : {x, twins, loud, silent, x * 0, x * 1e30}) {
+    const InputFactor factor(gram_of(inputs), 16);
+    const auto energy = gram_of(inputs).trace().item<float>();
+    EXPECT_EQ(factor.informed(), energy > 0 && std::isfinite(energy));
+    const Tensor errors =
+        rounded(*find_ggml_codec("Q4_K"), weights, factor.options({.refit = true})) - weights;
+    EXPECT_LT(errors.square().mean().item<double>(), 0.02);
+    EXPECT_LT(errors.narrow(1, 32, 64).square().mean().item<double>(), 0.02);
+  }
+}
+
+TEST(Rounding, FeedbackHelpsAndRefitNeverHurtsInEveryCodec) {
+  at::manual_seed(4);
+  const Tensor weights = at::randn({40, 256}) * 0.02;
+  const InputFactor factor(gram_of(correlated(2000, 256)), kManyTokens);
+  const Tensor hessian = damped_hessian(factor);
+  for (const Codec& codec : every_codec()) {
+    const auto damage = [&](const EncodeOptions& options) {
+      return row_damage(rounded(codec, weights, options) - weights, hessian);
+    };
+    const Tensor fed = damage(factor.options({}));
+    const Tensor refitted = damage(factor.options({.refit = true}));
+    EXPECT_LT(fed.sum().item<double>(), 0.8 * damage({.search = true}).sum().item<double>())
+        << codec.name;
+    EXPECT_TRUE(refitted.le(fed * 1.0001).all().item<bool>()) << codec.name;
+    EXPECT_LT(refitted.sum().item<double>(), fed.sum().item<double>()) << codec.name;
+  }
+}
+
+TEST(Rounding, RefittedGridsPackWithoutLoss) {
+  at::manual_seed(5);
+  const Tensor weights = at::randn({20, 256}) * 0.02;
+  const InputFactor factor(gram_of(correlated(500, 256)), kManyTokens);
+  for (const Codec& codec : ggml_codecs()) {
+    const EncodeOptions options = factor.options({.refit = true});
+    std::vector<std::byte> bytes(ggml_type(codec).bytes(weights.numel()));
+    pack_ggml(encode(codec, elements(weights), 256, options), bytes);
+    const Tensor unpacked = at::empty_like(weights);
+    decode_ggml(codec, bytes, elements(unpacked));
+    EXPECT_TRUE(unpacked.equal(rounded(codec, weights, options))) << codec.name;
+  }
+}
+
+TEST(OutputFactor, PredictsTheGainOfFeedbackBetweenRows) {
+  at::manual_seed(6);
+  constexpr std::int64_t kRows = 200;  // the last tile is short
+  const Tensor g = gram_of(correlated(2000, kRows));
+  const Tensor weights = at::randn({kRows, 512});
+  const OutputFactor factor = factor_outputs(g);
+  const auto damage = [&](const RowFeedback* rows) {
+    const Tensor errors = rounded(*find_ggml_codec("Q5_K"), weights, {.rows = rows}) - weights;
+    return row_damage(errors.t(), g).sum().item<double>();
+  };
+  const double gain = damage(&factor.rows) / damage(nullptr);
+  EXPECT_LT(gain, 0.7);
+  EXPECT_NEAR(gain, factor.gain, 0.15);
+}
+
+TEST(StageSums, CorrectionUndoesPartOfAnUpstreamError) {
+  at::manual_seed(7);
+  const Tensor x = at::randn({4000, 48});
+  const Tensor z = x + x.mm(at::randn({48, 48}) * 0.03);
+  const Tensor weights = at::randn({24, 48});
+  const Tensor wanted = x.mm(weights.t());
+  const auto miss = [&](const Tensor& w) {
+    return (z.mm(w.t()) - wanted).square().sum().item<double>();
+  };
+  StageSums reader(48, true);
+  reader.add(x, z, at::ones(4000));
+  StageSums writer(48, true);
+  writer.add_for_writer(wanted - z.mm(weights.t()), z, at::ones(4000));
+  for (StageSums* sums : {&reader, &writer}) {
+    sums->factor(kManyTokens);
+    EXPECT_LT(miss(sums->corrected(weights)), 0.4 * miss(weights));
+  }
+}
+
+TEST(Fold, ANormIsExactInItsStoredTypeEvenAtTheEdges) {
+  const Tensor weight = at::tensor({1.0F, -0.37F, 0.0F, 60000.0F, 0x1p-24F});
+  const FoldedNorm folded =
+      fold_norm(weight, at::tensor({1.7F, 0.3F, 2.0F, 0.5F, 8.0F}), FloatType::F16);
+  EXPECT_TRUE(folded.weight.to(at::kHalf).to(at::kFloat).equal(folded.weight));
+  EXPECT_TRUE(at::allclose(folded.weight * folded.fold, weight, 1e-6, 0));
+  EXPECT_NEAR(folded.fold[0].item<float>(), 1.7, 1e-2);
+}
+
+}  // namespace
+}  // namespace bitwright
