@@ -15,6 +15,7 @@ constexpr std::int64_t kLogitsAtOnce = 1 << 26;
 struct Run {
   Run(const Architecture& architecture, const Candidate& candidate, const Tokens& tokens)
       : model{.architecture = architecture, .weights = *candidate.weights},
+        blocks(blocks_of(architecture, model.weights)),
         hidden(model.embed(tokens.ids)) {
     tap.roundings = candidate.inputs;
   }
@@ -24,6 +25,7 @@ struct Run {
   }
 
   Model model;
+  std::vector<Block> blocks;  // files differ in how they split latent attention
   RoundedInputs tap;
   Tensor hidden;
 };
@@ -31,7 +33,8 @@ struct Run {
 // Leaves each run's normed last hidden state.
 void run_layers(std::span<Run> runs, const Tokens& tokens, Progress& progress) {
   walk(runs.front().model, Direction::Forward, "check", progress, [&](const Block& block) {
-    for (Run& run : runs) run_block(run.model, block, tokens, run.hidden, run.tap);
+    for (Run& run : runs)
+      run_block(run.model, run.blocks[block.index], tokens, run.hidden, run.tap);
   });
   for (Run& run : runs) {
     run.hidden = normed_stream(run.model, tokens, run.hidden, run.model.read(kFinalNorm));

@@ -21,16 +21,18 @@ Tensor sweep_forward(const Measurement& measurement, Progress& progress) {
 }
 
 void measure_branch(Measurement& measurement, const Block& block, const Branch& branch,
-                    BackwardPass& pass) {
+                    const PooledInput& pooled, BackwardPass& pass) {
   const Parameters weights = read_parameters(measurement.model, branch);
   const LoadedBranch loaded(measurement.model, branch, weights);
   std::vector<StageMeasure> stages;
   stages.reserve(branch.stages.size());
-  for (const Stage& stage : branch.stages) {
-    stages.emplace_back(measurement, stage, stages.empty() ? block.norm : stage.producer);
-  }
+  stages.emplace_back(measurement, branch.stages.front(),
+                      block.router ? std::nullopt : std::optional(block.norm), pooled);
+  for (const Stage& stage : std::span(branch.stages).subspan(1))
+    stages.emplace_back(measurement, stage, stage.producer);
+  const std::vector<Batch> batches = pass.routing().batches(branch);
   const auto trace_part = [&](int part, auto add) {
-    for (const Batch& batch : measurement.tokens.batches) {
+    for (const Batch& batch : batches) {
       if (batch.part != part) continue;
       const std::vector<StageTrace> traces = pass.trace(loaded, batch);
       for (std::size_t i = 0; i < stages.size(); ++i) std::invoke(add, stages[i], traces[i], batch);
@@ -49,7 +51,10 @@ void sweep_backward(Measurement& measurement, const Tensor& gradient, Progress& 
         model, block, measurement.tokens,
         measurement.work.load(Kept::Stream, block.norm, gradient.sizes(), at::kBFloat16), gradient);
     measurement.work.remove(Kept::Stream, block.norm);
-    for (const Branch& branch : block.branches) measure_branch(measurement, block, branch, pass);
+    const PooledInput pooled =
+        block.router ? pool_input(measurement, block, pass.normed(), gradient) : PooledInput();
+    for (const Branch& branch : block.branches)
+      measure_branch(measurement, block, branch, pooled, pass);
     pass.finish();
   });
 }

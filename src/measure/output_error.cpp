@@ -88,6 +88,10 @@ std::map<Role, OutputError> measure_output_error(const Source& source, const Men
   ProbingTap tap(model, menus);
   walk(model, Direction::Forward, "measure", progress, [&](const Block& block) {
     run_block(model, block, tokens, stream, tap);
+    for (const Branch& branch : block.branches) {  // an expert that no token reached scores 0
+      for (const Stage& stage : branch.stages)
+        std::ranges::for_each(stage.readers, [&](Role role) { tap.probe(role); });
+    }
     tap.move_results(results);
   });
   if (model.architecture.has_head) {

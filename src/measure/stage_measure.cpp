@@ -8,6 +8,12 @@
 namespace bitwright {
 namespace {
 
+constexpr std::size_t kExpertsForFold = 4;
+
+// An expert has few tokens to fill its blocks of G, and shares its unit's sample with its siblings.
+constexpr std::int64_t kExpertRowBlock = 128;
+constexpr std::int64_t kExpertSampledRows = 16;
+
 void add_output_blocks(const Tensor& blocks, const Tensor& gradient) {
   const std::int64_t size = blocks.size(1);
   for (std::int64_t first = 0; first < blocks.size(0); first += size) {
@@ -28,17 +34,39 @@ std::uint64_t sample_key(std::uint64_t seed, Role role) {
 
 }  // namespace
 
+PooledInput pool_input(const Measurement& measurement, const Block& block, const Tensor& normed,
+                       const Tensor& gradient) {
+  const Tensor weights =
+      at::linalg_vector_norm(gradient.narrow(0, 0, measurement.statistics_tokens), 2, 1);
+  measurement.work.save(Kept::TokenWeights, *block.router, weights);
+  PooledInput pooled{.hessian = pooled_hessian(measurement.tokens, normed, weights)};
+  if (!measurement.folds()) return pooled;
+  std::vector<Tensor> readers;
+  const std::size_t step = (block.branches.size() + kExpertsForFold - 1) / kExpertsForFold;
+  for (std::size_t i = 0; i < block.branches.size(); i += step) {
+    for (const Role role : block.branches[i].stages.front().readers)
+      readers.push_back(measurement.model.read(role));
+  }
+  pooled.fold =
+      choose_fold(InputFactor(pooled.hessian.clone(), effective_tokens(weights)).pivots(), readers);
+  measurement.work.save(Kept::Fold, block.norm, pooled.fold);
+  pooled.hessian.div_(pooled.fold).div_(pooled.fold.unsqueeze(1));
+  return pooled;
+}
+
 StageMeasure::StageMeasure(Measurement& measurement, const Stage& stage,
-                           std::optional<Role> producer)
+                           std::optional<Role> producer, PooledInput pooled)
     : measurement_(measurement),
       stage_(stage),
       producer_(producer),
+      pooled_(std::move(pooled)),
       hessian_(measurement.model.weights.shape(stage.readers.front()).cols),
       token_weights_(at::zeros(measurement.statistics_tokens)) {
   for (const Role role : stage.readers) {
     const std::int64_t rows = measurement.model.weights.shape(role).rows;
     output_blocks_.push_back(
-        at::zeros({rows, output_block_size(rows, measurement.method.row_block)}));
+        at::zeros({rows, output_block_size(rows, role.expert < 0 ? measurement.method.row_block
+                                                                 : kExpertRowBlock)}));
   }
 }
 
@@ -53,7 +81,7 @@ void StageMeasure::add_statistics(const StageTrace& trace, const Batch& batch) {
                               : weighted(trace.gradients[i], norms.clamp_min(1e-20).pow(-2 * gp)));
   }
   weights.pow_(tune("DP", 1));
-  batch.add(token_weights_, weights, 1);
+  batch.add(token_weights_, weights);
   hessian_.add(weighted(trace.input, weights));
   largest_input_ = std::max(largest_input_, largest_element(trace.input));
 }
@@ -72,22 +100,26 @@ void StageMeasure::prepare(const Parameters& weights) {
   const Method& method = measurement_.method;
   Tensor hessian = hessian_.take();
   measurement_.work.save(Kept::TokenWeights, stage_.readers.front(), token_weights_);
-  Tensor fold;
+  Tensor fold = pooled_.fold;
   if (producer_ && measurement_.folds()) {
     fold = choose_stage_fold(hessian, weights);
     measurement_.work.save(Kept::Fold, *producer_, fold);
-    hessian.div_(fold).div_(fold.unsqueeze(1));
   }
+  if (fold.defined()) hessian.div_(fold).div_(fold.unsqueeze(1));
+  double tokens = effective_tokens(token_weights_);
+  if (pooled_.hessian.defined() && stage_.readers.front().expert >= 0)
+    tokens = shrink_toward(pooled_.hessian, hessian, tokens);
   std::optional<InputFactor> factor;
   for (std::size_t i = 0; i < stage_.readers.size(); ++i) {
     const Role role = stage_.readers[i];
     const Tensor blocks = std::move(output_blocks_[i]);
-    measurement_.work.save(Kept::OutputBlocks, role, blocks);
+    measurement_.work.save(Kept::OutputBlocks, role, blocks.to(at::kBFloat16));
     const auto menu = measurement_.menus.find(role);
     if (menu == measurement_.menus.end()) continue;
-    if (!factor) factor.emplace(hessian, effective_tokens(token_weights_));
+    if (!factor) factor.emplace(hessian, tokens);
     const RowSample sample =
-        sample_rows(diagonal_of(blocks), method.sampled_rows, sample_key(method.seed, role));
+        sample_rows(diagonal_of(blocks), role.expert < 0 ? method.sampled_rows : kExpertSampledRows,
+                    sample_key(method.seed, role));
     scored_.push_back(
         {.reader = i,
          .gain = method.rounding == Rounding::Gptq ? factor_outputs(blocks).gain : 1,

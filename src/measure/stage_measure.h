@@ -7,11 +7,23 @@
 
 namespace bitwright {
 
+/// What the experts of a block share: one fold of their input, and H over all tokens under it.
+struct PooledInput {
+  Tensor fold;
+  Tensor hessian;
+};
+
+/// Also keeps the fold and the token weights for the rounding sweep.
+PooledInput pool_input(const Measurement& measurement, const Block& block, const Tensor& normed,
+                       const Tensor& gradient);
+
 /// Measures one stage: first its statistics, then the damage of its readers' codecs.
 class StageMeasure {
  public:
-  /// `producer` is the norm or matrix that a fold would be undone in, if there is one.
-  StageMeasure(Measurement& measurement, const Stage& stage, std::optional<Role> producer);
+  /// `producer` is the norm or matrix that a fold would be undone in, if this stage may choose one.
+  /// `pooled` is empty except for the first stage of an expert.
+  StageMeasure(Measurement& measurement, const Stage& stage, std::optional<Role> producer,
+               PooledInput pooled = {});
 
   void add_statistics(const StageTrace& trace, const Batch& batch);
 
@@ -27,6 +39,7 @@ class StageMeasure {
   Measurement& measurement_;
   const Stage& stage_;
   std::optional<Role> producer_;
+  PooledInput pooled_;
   Gram hessian_;
   Tensor token_weights_;
   std::vector<Tensor> output_blocks_;

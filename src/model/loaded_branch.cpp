@@ -1,6 +1,7 @@
 #include "model/loaded_branch.h"
 
 #include "model/attention.h"
+#include "model/latent_attention.h"
 #include "model/matmul.h"
 
 namespace bitwright {
@@ -58,6 +59,8 @@ Tensor LoadedBranch::stage_input(std::size_t stage, const Tensor& x, std::int64_
                                  Tap& tap) const {
   if (stage == 0) return x;
   if (branch_.mixer == Mixer::Attention) return attention(x, length, tap);
+  if (branch_.mixer == Mixer::LatentAttention)
+    return latent_stage_input(*this, stage, x, length, tap);
   const Tensor gate = project(branch_.role(Kind::Gate), x, tap);
   return at::silu(gate) * project(branch_.role(Kind::Up), x, tap);
 }

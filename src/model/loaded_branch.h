@@ -30,6 +30,8 @@ class LoadedBranch {
 
   void set(Role role, const Tensor& values);
   [[nodiscard]] const Tensor& get(Role role) const { return parameters_.at(role); }
+  [[nodiscard]] bool has(Role role) const { return parameters_.contains(role); }
+  [[nodiscard]] const Model& model() const { return model_; }
   [[nodiscard]] const Branch& branch() const { return branch_; }
 
   /// One matrix, with its bias.

@@ -6,7 +6,7 @@
 namespace bitwright {
 namespace {
 
-constexpr std::size_t kCachedPrimitives = 512;
+constexpr std::size_t kCachedPrimitives = 2048;
 
 const dnnl::engine& cpu_engine() {
   static const dnnl::engine engine(dnnl::engine::kind::cpu, 0);

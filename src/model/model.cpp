@@ -25,7 +25,7 @@ Tensor read_rows(const Weights& weights, Role role, std::int64_t first, std::int
 
 Tensor Model::read(Role role) const {
   const Tensor rows = read_rows(weights, role, 0, weights.shape(role).rows);
-  return is_matrix(role) ? rows : rows.squeeze(0);
+  return is_vector(role) ? rows.squeeze(0) : rows;
 }
 
 void Model::for_each_slab(Role role,

@@ -1,6 +1,8 @@
 #include "model/tokens.h"
 
 #include <cstdlib>
+
+#include "base/parallel.h"
 #if defined(__GLIBC__)
 #include <malloc.h>
 #endif
@@ -20,6 +22,49 @@ void keep_batch_memory() {
 }
 
 }  // namespace
+
+Tensor Batch::take(const Tensor& all) const {
+  return rows.defined() ? all.index_select(0, rows) : all.narrow(0, first, count);
+}
+
+Tensor Batch::take_weights(const Tensor& all) const {
+  Tensor weights = take(all);
+  weights.slice(0, count).zero_();
+  return weights;
+}
+
+void Batch::add(const Tensor& all, const Tensor& values) const {
+  const Tensor typed = values.to(all.dtype());
+  if (rows.defined()) {
+    all.index_add_(0, rows, typed);
+  } else {
+    take(all).add_(typed);
+  }
+}
+
+void Batch::add_output(const Tensor& stream, const Tensor& output, double factor) const {
+  const Tensor wide = output.to(at::kFloat);
+  if (!rows.defined()) {
+    take(stream).add_(wide, factor);
+    return;
+  }
+  // index_add_ sorts or takes one row at a time; an expert's rows are distinct, so need neither.
+  const std::int64_t width = stream.size(1);
+  const std::span all = elements(stream);
+  const std::span values = elements(wide);
+  const std::span row = elements<std::int64_t>(rows);
+  const std::span gain = elements(gains);
+  constexpr std::int64_t kRowsInTask = 64;
+  parallel_for((count + kRowsInTask - 1) / kRowsInTask, [&](std::int64_t task) {
+    for (std::int64_t i = task * kRowsInTask; i < std::min(count, (task + 1) * kRowsInTask); ++i) {
+      const std::span sum = all.subspan(row[i] * width, width);
+      std::ranges::transform(sum, values.subspan(i * width, width), sum.begin(),
+                             [c = gain[i] * static_cast<float>(factor)](float so_far, float y) {
+                               return so_far + c * y;
+                             });
+    }
+  });
+}
 
 Tokens::Tokens(std::initializer_list<const Windows*> parts) {
   keep_batch_memory();

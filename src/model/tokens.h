@@ -5,20 +5,29 @@
 
 namespace bitwright {
 
-/// Tokens that pass through a branch together: whole sequences of one part of the text.
+/// Tokens of one part of the text that pass through a branch together: whole sequences, or those
+/// routed to an expert, padded with repeats whose gain is 0.
 struct Batch {
   int part = 0;
   std::int64_t length = 0;  ///< of each sequence
   std::int64_t first = 0;
-  std::int64_t count = 0;
+  std::int64_t count = 0;  ///< without the padding
+
+  Tensor rows;   ///< int64: each token's place; undefined unless routed, as are the next two
+  Tensor gains;  ///< the router's weight on the expert's output
+  Tensor slots;  ///< int64: where Routing keeps that gain
 
   /// This batch's rows of a tensor that has one row a token.
-  [[nodiscard]] Tensor take(const Tensor& all) const { return all.narrow(0, first, count); }
+  [[nodiscard]] Tensor take(const Tensor& all) const;
 
-  /// Adds `factor` x `values` to those rows.
-  void add(const Tensor& all, const Tensor& values, double factor) const {
-    take(all).add_(values.to(all.dtype()), factor);
-  }
+  /// The same for token weights, with 0 for the padding.
+  [[nodiscard]] Tensor take_weights(const Tensor& all) const;
+
+  /// Adds `values` to those rows.
+  void add(const Tensor& all, const Tensor& values) const;
+
+  /// Adds `factor` x gain x a branch's `output` to those rows of the stream.
+  void add_output(const Tensor& stream, const Tensor& output, double factor) const;
 };
 
 /// The text of a pass: one or more parts, end to end.

@@ -20,7 +20,7 @@ struct Tape : Tap {
 void walk(const Model& model, Direction direction, std::string_view stage, Progress& progress,
           const std::function<void(const Block&)>& visit) {
   const Architecture& architecture = model.architecture;
-  std::vector<Block> blocks = blocks_of(architecture);
+  std::vector<Block> blocks = blocks_of(architecture, model.weights);
   if (direction == Direction::Backward) std::ranges::reverse(blocks);
   std::int64_t done = 0;
   progress.step(stage, "layer", done, architecture.layers);
@@ -44,12 +44,15 @@ Tensor normed_stream(const Model& model, const Tokens& tokens, const Tensor& str
 void run_block(const Model& model, const Block& block, const Tokens& tokens, const Tensor& stream,
                Tap& tap) {
   const Tensor normed = normed_stream(model, tokens, stream, model.read(block.norm));
+  const Routing routing(model, block, tokens, normed);
   for (const Branch& branch : block.branches) {
+    const std::vector<Batch> batches = routing.batches(branch);
+    if (batches.empty()) continue;
     const LoadedBranch loaded(model, branch, read_parameters(model, branch));
-    for (const Batch& batch : tokens.batches) {
+    for (const Batch& batch : batches) {
       const Tensor mixed = loaded.mixed(batch.take(normed), batch.length, tap);
-      batch.add(stream, loaded.project(branch.writer(), mixed, tap),
-                model.architecture.residual_multiplier);
+      batch.add_output(stream, loaded.project(branch.writer(), mixed, tap),
+                       model.architecture.residual_multiplier);
     }
   }
 }
@@ -76,7 +79,8 @@ BackwardPass::BackwardPass(const Model& model, const Block& block, const Tokens&
       gradient_(std::move(gradient)),
       norm_(model.read(block.norm)),
       normed_(normed_stream(model, tokens, stream_, norm_)),
-      normed_gradient_(at::zeros_like(normed_)) {}
+      normed_gradient_(at::zeros_like(normed_)),
+      routing_(model, block, tokens, normed_) {}
 
 // The last matrix is never run forward: only its gradient is wanted.
 std::vector<StageTrace> BackwardPass::trace(const LoadedBranch& loaded, const Batch& batch) {
@@ -84,9 +88,15 @@ std::vector<StageTrace> BackwardPass::trace(const LoadedBranch& loaded, const Ba
   Tape tape;
   const Tensor x = batch.take(normed_).detach().requires_grad_();
   const Tensor mixed = loaded.mixed(x, batch.length, tape);
-  const Tensor at_writer =
+  Tensor at_writer =
       (batch.take(gradient_) * model_.architecture.residual_multiplier).to(model_.type);
-  const Tensor at_mixed = product(at_writer, loaded.get(branch.writer()), model_.type);
+  Tensor at_mixed = product(at_writer, loaded.get(branch.writer()), model_.type);
+  if (batch.gains.defined()) {
+    routing_.add_gain_gradient(batch, (at_mixed * mixed.detach()).sum(1, false, at::kFloat));
+    const Tensor gains = batch.gains.to(model_.type).unsqueeze(1);
+    at_writer.mul_(gains);
+    at_mixed.mul_(gains);
+  }
 
   const auto inner_stages = std::span(branch.stages).first(branch.stages.size() - 1);
   std::vector<Tensor> wanted{x};
@@ -94,7 +104,7 @@ std::vector<StageTrace> BackwardPass::trace(const LoadedBranch& loaded, const Ba
     for (const Role role : stage.readers) wanted.push_back(tape.outputs.at(role));
   }
   const std::vector<Tensor> gradients = torch::autograd::grad({mixed}, wanted, {at_mixed});
-  batch.add(normed_gradient_, gradients.front(), 1);
+  batch.add(normed_gradient_, gradients.front());
 
   std::vector<StageTrace> traces;
   auto next = gradients.begin() + 1;
@@ -109,6 +119,7 @@ std::vector<StageTrace> BackwardPass::trace(const LoadedBranch& loaded, const Ba
 }
 
 void BackwardPass::finish() {
+  routing_.add_router_gradient(normed_, normed_gradient_);
   add_norm_gradient(model_, tokens_, stream_, norm_, normed_gradient_, gradient_);
 }
 

@@ -2,7 +2,7 @@
 
 #include "base/progress.h"
 #include "model/loaded_branch.h"
-#include "model/tokens.h"
+#include "model/routing.h"
 
 // The residual stream is float32 [tokens, hidden]. Passes move it through one block at a time, and
 // through one branch of that block at a time, so that only that branch's weights are in memory.
@@ -39,6 +39,9 @@ class BackwardPass {
   BackwardPass(const Model& model, const Block& block, const Tokens& tokens, Tensor stream,
                Tensor gradient);
 
+  [[nodiscard]] const Tensor& normed() const { return normed_; }
+  [[nodiscard]] const Routing& routing() const { return routing_; }
+
   /// Call once for each batch of each branch.
   std::vector<StageTrace> trace(const LoadedBranch& loaded, const Batch& batch);
 
@@ -52,6 +55,7 @@ class BackwardPass {
   Tensor norm_;
   Tensor normed_;
   Tensor normed_gradient_;
+  Routing routing_;
 };
 
 }  // namespace bitwright

@@ -1,11 +1,12 @@
 #include "model/walker.h"
-#include "round/fold.h"
-#include "round/matrix.h"
-#include "round/rounded_inputs.h"
-#include "round/stage_sums.h"
+#include "round/expert_errors.h"
+#include "round/matrix_rounder.h"
 
 namespace bitwright {
 namespace {
+
+constexpr int kStatistics = 0;  // Batch::part; the other part is held out
+constexpr std::int64_t kHeldOutTokens = 2048;
 
 // Rounds inputs as the runtime will, and notes the range of what it would cache.
 struct QuantizedTap : RoundedInputs {
@@ -18,10 +19,18 @@ struct QuantizedTap : RoundedInputs {
   float largest_value = 0;
 };
 
-// The two models' views of one tensor with a row for each token.
+// The two models' views of one tensor with a row for each token. The source's is undefined when
+// there is no upstream correction.
 struct Pair {
   Tensor source;
   Tensor quantized;
+};
+
+// What a block's branches read.
+struct BlockInput {
+  Pair normed;
+  Tensor fold;
+  Tensor pooled;  // H over all tokens, toward which an expert's is shrunk
 };
 
 // One branch while it is rounded, in the folded basis.
@@ -30,62 +39,38 @@ struct BranchWork {
   std::map<Role, Scaling> scalings;
   LoadedBranch source;
   LoadedBranch quantized;
+  std::vector<Batch> batches;
+  QuantizedTap tap;
+  ExpertSample sample;
+
+  [[nodiscard]] const Branch& branch() const { return source.branch(); }
 };
 
 // The last sweep: rounds in model order, and carries the source's stream beside the quantized one.
-class Rounder {
+// Both follow the source's routing.
+class Sweep {
  public:
-  Rounder(const Source& source, const RoundingPlan& plan, const Windows& statistics,
-          const Method& method, const fs::path& work, TensorSink& sink, Progress& progress)
-      : source_(source),
-        plan_(plan),
+  Sweep(const Source& source, const RoundingPlan& plan, Tokens tokens, const Method& method,
+        const fs::path& work, TensorSink& sink, Progress& progress)
+      : plan_(plan),
         method_(method),
         model_{.architecture = source.architecture(), .weights = source, .type = fast_type()},
-        tokens_({&statistics}),
+        tokens_(std::move(tokens)),
         work_(work),
         sink_(sink),
         progress_(progress),
+        rounder_(source, plan, method, work_, sink, progress),
         upstream_(method.upstream && method.rounding == Rounding::Gptq) {}
 
-  WeightErrors run() {
+  RoundingReport run() {
     round_embedding();
     walk(model_, Direction::Forward, "round", progress_,
          [&](const Block& block) { round_block(block); });
     round_head();
-    return std::move(errors_);
+    return {.weights = rounder_.finish(), .experts = std::move(experts_)};
   }
 
  private:
-  // Rounds rows of `role` toward `target`, writes them, and returns them decoded.
-  Tensor write(Role role, std::int64_t first, const Tensor& target, const EncodeOptions& options) {
-    const Quantized rounded =
-        encode_matrix(source_, role, plan_.codecs.at(role), elements(target), options);
-    sink_.write_rows(role, first, rounded);
-    Tensor decoded = at::empty_like(target);
-    decode(rounded, elements(decoded));
-    return decoded;
-  }
-
-  void note_error(Role role, const Tensor& weights, const Tensor& decoded, const Scaling& scaling) {
-    errors_[role] += weight_error(elements(scaling.undo(weights)), elements(scaling.undo(decoded)));
-  }
-
-  void note_inputs(Role role, const StageSums& sums) {
-    const std::string& name = source_.tensors().at(role).name;
-    if (!sums.input_factor().informed()) {
-      progress_.warn(
-          fmt::format("calibration said nothing about {}, so it was rounded without "
-                      "error feedback",
-                      name));
-    }
-    if (sums.largest_input() > kF16Max && !std::exchange(overflow_reported_, true)) {
-      progress_.warn(fmt::format("inputs of {} reach {:.0f}, so serving in FP16 is unsafe", name,
-                                 sums.largest_input()));
-    }
-    sink_.write_input_range(role, sums.largest_input());
-    tap_.roundings[role] = input_rounding_for(plan_.codecs.at(role).inputs, sums.largest_input());
-  }
-
   void round_embedding() {
     const std::int64_t hidden = model_.architecture.hidden;
     const InputFactor factor(work_.load(Kept::Hessian, kEmbedding, {hidden, hidden}),
@@ -95,8 +80,8 @@ class Rounder {
     const std::int64_t total = model_.architecture.vocabulary;
     progress_.step("round embedding", "row", 0, total);
     model_.for_each_slab(kEmbedding, [&](std::int64_t first, const Tensor& rows) {
-      const Tensor decoded = write(kEmbedding, first, rows, factor.options(method_));
-      note_error(kEmbedding, rows, decoded, {});
+      const Tensor decoded =
+          rounder_.write_rows(kEmbedding, first, rows, rows, {}, factor.options(method_));
       const Tensor local = tokens_.ids - first;
       const Tensor here = local.ge(0).logical_and(local.lt(rows.size(0))).nonzero().squeeze(1);
       stream_.quantized.index_copy_(0, here, decoded.index_select(0, local.index_select(0, here)));
@@ -106,136 +91,151 @@ class Rounder {
   }
 
   // Writes a norm, folded where measuring chose so, and applies it to both streams.
-  std::pair<Pair, Tensor> apply_norm(Role role) {
+  BlockInput apply_norm(Role role) {
     FoldedNorm norm{.weight = model_.read(role)};
     if (work_.has(Kept::Fold, role)) {
       norm = fold_norm(norm.weight, work_.load(Kept::Fold, role), sink_.float_type(role));
     }
-    sink_.write_floats(role, elements(norm.weight));
+    rounder_.write_floats(role, norm.weight);
     Pair normed{.quantized = normed_stream(model_, tokens_, stream_.quantized, norm.weight)};
     if (upstream_) normed.source = normed_stream(model_, tokens_, stream_.source, norm.weight);
-    return {normed, norm.fold};
+    return {.normed = normed, .fold = norm.fold};
+  }
+
+  void write_float_reader(Role role, const Tensor& fold) {
+    const Tensor weights = model_.read(role);
+    rounder_.write_floats(role, fold.defined() ? weights * fold : weights);
   }
 
   void round_block(const Block& block) {
-    const auto [normed, fold] = apply_norm(block.norm);
-    for (const Branch& branch : block.branches) {
-      Parameters weights = read_parameters(model_, branch);
-      auto scalings = fold_branch(model_.architecture, branch, fold, work_, weights);
-      for (const auto& [role, values] : weights) {
-        if (!is_matrix(role)) sink_.write_floats(role, elements(values));
-      }
-      const LoadedBranch loaded(model_, branch, weights);
-      BranchWork work{.weights = std::move(weights),
-                      .scalings = std::move(scalings),
-                      .source = loaded,
-                      .quantized = loaded};
-      for (std::size_t stage = 0; stage + 1 < branch.stages.size(); ++stage) {
-        round_inner_stage(work, stage, normed);
-      }
-      round_writer(work, normed);
-      if (branch.mixer == Mixer::Attention) {
-        sink_.write_cache_range(block.layer, tap_.largest_key, tap_.largest_value);
-      }
-      tap_ = {};
+    BlockInput input = apply_norm(block.norm);
+    const Routing routing(model_, block, tokens_,
+                          upstream_ ? input.normed.source : input.normed.quantized, input.fold);
+    if (block.router) {
+      write_float_reader(*block.router, input.fold);
+      input.pooled = pooled_hessian(tokens_, input.normed.quantized,
+                                    work_.load(Kept::TokenWeights, *block.router));
+    }
+    for (const Branch& branch : block.branches)
+      round_branch(branch, input, routing.batches(branch));
+  }
+
+  void round_branch(const Branch& branch, const BlockInput& input, std::vector<Batch> batches) {
+    Parameters weights = read_parameters(model_, branch);
+    auto scalings = fold_branch(model_.architecture, branch, input.fold, work_, weights);
+    for (const auto& [role, values] : weights) {
+      if (!is_matrix(role)) rounder_.write_floats(role, values);
+    }
+    for (const Role role : branch.float_readers) write_float_reader(role, input.fold);
+    if (branch.expert >= 0) {
+      std::int64_t& count = experts_[branch.layer].tokens.emplace_back();
+      for (const Batch& batch : batches) count += batch.part == kStatistics ? batch.count : 0;
+    }
+    const LoadedBranch loaded(model_, branch, weights);
+    BranchWork work{.weights = std::move(weights),
+                    .scalings = std::move(scalings),
+                    .source = loaded,
+                    .quantized = loaded,
+                    .batches = std::move(batches)};
+    for (std::size_t stage = 0; stage + 1 < branch.stages.size(); ++stage)
+      round_inner_stage(work, stage, input);
+    round_writer(work, input.normed);
+    if (branch.mixer == Mixer::Attention) {
+      sink_.write_cache_range(branch.layer, work.tap.largest_key, work.tap.largest_value);
     }
   }
 
-  void round_inner_stage(BranchWork& work, std::size_t index, const Pair& normed) {
-    const Stage& stage = work.source.branch().stages[index];
+  void round_inner_stage(BranchWork& work, std::size_t index, const BlockInput& input) {
+    const Stage& stage = work.branch().stages[index];
+    const bool routed = work.branch().expert >= 0;
     const Tensor weights = work_.load(Kept::TokenWeights, stage.readers.front());
-    StageSums sums(source_.shape(stage.readers.front()).cols, upstream_);
+    StageSums sums(model_.weights.shape(stage.readers.front()).cols, upstream_);
     Tap untapped;
-    for (const Batch& batch : tokens_.batches) {
-      const Tensor x = upstream_ ? work.source.stage_input(index, batch.take(normed.source),
+    for (const Batch& batch : work.batches) {
+      if (batch.part != kStatistics && !routed) continue;
+      const Tensor z = work.quantized.stage_input(index, batch.take(input.normed.quantized),
+                                                  batch.length, work.tap);
+      if (routed) work.sample.offer(batch, z);
+      if (batch.part != kStatistics) continue;
+      const Tensor x = upstream_ ? work.source.stage_input(index, batch.take(input.normed.source),
                                                            batch.length, untapped)
-                                 : Tensor();
-      sums.add(x,
-               work.quantized.stage_input(index, batch.take(normed.quantized), batch.length, tap_),
-               batch.take(weights));
+                                 : z;
+      sums.add(x, z, batch.take_weights(weights));
     }
-    sums.factor(effective_tokens(weights));
+    sums.factor(effective_tokens(weights), routed ? input.pooled : Tensor());
     round_stage(work, stage, sums);
+  }
+
+  // What the writer's output lacks. A routed expert sees too few tokens to take on the drift.
+  [[nodiscard]] Tensor shortfall(const BranchWork& work, const Batch& batch,
+                                 const Tensor& missed) const {
+    const Tensor weights = work.source.get(work.branch().writer()).t();
+    if (work.branch().expert >= 0) return product(missed, weights, model_.type);
+    const Tensor drift = batch.take(stream_.source) - batch.take(stream_.quantized);
+    add_product(drift.div_(model_.architecture.residual_multiplier), missed, weights);
+    return drift.to(model_.type);
   }
 
   // Also moves both streams past the branch.
   void round_writer(BranchWork& work, const Pair& normed) {
-    const Branch& branch = work.source.branch();
-    const Role writer = branch.writer();
+    const Role writer = work.branch().writer();
     const double multiplier = model_.architecture.residual_multiplier;
     const Tensor weights = work_.load(Kept::TokenWeights, writer);
-    StageSums sums(source_.shape(writer).cols, upstream_);
+    StageSums sums(model_.weights.shape(writer).cols, upstream_);
     Tap untapped;
     std::vector<Tensor> mixed;
-    for (const Batch& batch : tokens_.batches) {
+    for (const Batch& batch : work.batches) {
       const Tensor& z = mixed.emplace_back(
-          work.quantized.mixed(batch.take(normed.quantized), batch.length, tap_));
-      Tensor shortfall;
-      if (upstream_) {
-        const Tensor x = work.source.mixed(batch.take(normed.source), batch.length, untapped);
-        const Tensor drift = batch.take(stream_.source) - batch.take(stream_.quantized);
-        add_product(drift.div_(multiplier), x - z, work.source.get(writer).t());
-        shortfall = drift.to(model_.type);
-        batch.add(stream_.source, work.source.project(writer, x, untapped), multiplier);
+          work.quantized.mixed(batch.take(normed.quantized), batch.length, work.tap));
+      if (writer.expert >= 0) work.sample.offer(batch, z);
+      const Tensor x =
+          upstream_ ? work.source.mixed(batch.take(normed.source), batch.length, untapped) : z;
+      if (batch.part == kStatistics) {
+        sums.add_for_writer(upstream_ ? shortfall(work, batch, x - z) : Tensor(), z,
+                            batch.take_weights(weights));
       }
-      sums.add_for_writer(shortfall, z, batch.take(weights));
+      if (upstream_)
+        batch.add_output(stream_.source, work.source.project(writer, x, untapped), multiplier);
     }
     sums.factor(effective_tokens(weights));
-    round_stage(work, branch.stages.back(), sums);
+    round_stage(work, work.branch().stages.back(), sums);
     for (std::size_t i = 0; i < mixed.size(); ++i) {
-      tokens_.batches[i].add(stream_.quantized, work.quantized.project(writer, mixed[i], tap_),
-                             multiplier);
+      work.batches[i].add_output(stream_.quantized,
+                                 work.quantized.project(writer, mixed[i], work.tap), multiplier);
     }
-  }
-
-  [[nodiscard]] OutputFactor output_factor(Role role, const Tensor& row_fold) const {
-    Tensor blocks = work_.load(Kept::OutputBlocks, role, {source_.shape(role).rows, -1});
-    const std::int64_t size = blocks.size(1);
-    // Rows divided by c have gradients c times as large.
-    for (std::int64_t first = 0; row_fold.defined() && first < blocks.size(0); first += size) {
-      const Tensor c = row_fold.slice(0, first, first + size);
-      blocks.narrow(0, first, c.size(0)).narrow(1, 0, c.size(0)).mul_(at::outer(c, c));
-    }
-    return factor_outputs(blocks);
   }
 
   void round_stage(BranchWork& work, const Stage& stage, const StageSums& sums) {
     Parameters targets;
     for (const Role role : stage.readers) targets[role] = sums.corrected(work.weights.at(role));
     for (const Role role : stage.readers) {
-      const Codec& codec = plan_.codecs.at(role);
-      const Scaling& scaling = work.scalings.at(role);
-      EncodeOptions options = sums.input_factor().options(method_);
-      OutputFactor outputs;
-      if (options.columns != nullptr && !codec.plain) {
-        outputs = output_factor(role, scaling.rows);
-        options.rows = &outputs.rows;
-      }
-      if (codec.scale == ScaleKind::E4m3) {
-        for (const Role sharer : scale_sharers(plan_, role)) {
-          options.largest = std::max(options.largest, largest_element(targets.at(sharer)));
-        }
-      }
-      const Tensor decoded = write(role, 0, targets.at(role), options);
-      note_error(role, work.weights.at(role), decoded, scaling);
-      note_inputs(role, sums);
+      const Tensor decoded =
+          rounder_.write_matrix(role, work.weights.at(role), targets, work.scalings.at(role), sums);
+      work.tap.roundings[role] = rounder_.note_inputs(role, sums);
       work.quantized.set(role, decoded);
+      if (role.expert < 0) continue;
+      ExpertLayerReport& report = experts_[role.layer];
+      const auto side = role.kind == Kind::Down ? &ExpertText::down : &ExpertText::gate_up;
+      work.sample.compare(plan_.codecs.at(role), targets.at(role), decoded,
+                          report.calibration.*side, report.held_out.*side);
     }
+    work.sample = {};
   }
 
   void round_head() {
-    const auto [normed, fold] = apply_norm(kFinalNorm);
-    if (!source_.has(kHead)) return;
+    const BlockInput input = apply_norm(kFinalNorm);
+    if (!model_.weights.has(kHead)) return;
     const Tensor weights = work_.load(Kept::TokenWeights, kHead);
     StageSums sums(model_.architecture.hidden, upstream_);
     for (const Batch& batch : tokens_.batches) {
-      sums.add(upstream_ ? batch.take(normed.source) : Tensor(), batch.take(normed.quantized),
-               batch.take(weights));
+      if (batch.part != kStatistics) continue;
+      const Tensor z = batch.take(input.normed.quantized);
+      sums.add(upstream_ ? batch.take(input.normed.source) : z, z, batch.take_weights(weights));
     }
     sums.factor(effective_tokens(weights));
     const auto for_each_target = [&](const auto& body) {
       model_.for_each_slab(kHead, [&](std::int64_t first, const Tensor& rows) {
-        if (fold.defined()) rows.mul_(fold);
+        if (input.fold.defined()) rows.mul_(input.fold);
         body(first, rows, sums.corrected(rows));
       });
     };
@@ -248,13 +248,12 @@ class Rounder {
     const std::int64_t total = model_.architecture.vocabulary;
     progress_.step("round head", "row", 0, total);
     for_each_target([&](std::int64_t first, const Tensor& rows, const Tensor& target) {
-      note_error(kHead, rows, write(kHead, first, target, options), {.columns = fold});
+      rounder_.write_rows(kHead, first, rows, target, {.columns = input.fold}, options);
       progress_.step("round head", "row", first + rows.size(0), total);
     });
-    note_inputs(kHead, sums);
+    rounder_.note_inputs(kHead, sums);
   }
 
-  const Source& source_;
   const RoundingPlan& plan_;
   const Method& method_;
   Model model_;
@@ -262,19 +261,25 @@ class Rounder {
   WorkFolder work_;
   TensorSink& sink_;
   Progress& progress_;
+  MatrixRounder rounder_;
   bool upstream_;
-  bool overflow_reported_ = false;
   Pair stream_;
-  QuantizedTap tap_;
-  WeightErrors errors_;
+  std::map<int, ExpertLayerReport> experts_;
 };
 
 }  // namespace
 
-WeightErrors round_calibrated(const Source& source, const RoundingPlan& plan,
-                              const Windows& statistics, const Method& method, const fs::path& work,
-                              TensorSink& sink, Progress& progress) {
-  return Rounder(source, plan, statistics, method, work, sink, progress).run();
+RoundingReport round_calibrated(const Source& source, const RoundingPlan& plan,
+                                const Windows& statistics, const Windows& held_out,
+                                const Method& method, const fs::path& work, TensorSink& sink,
+                                Progress& progress) {
+  Windows carried;
+  if (source.architecture().experts.count > 0 && held_out.count() > 0) {
+    carried = held_out;
+    carried.ids.resize(held_out.length * std::clamp<std::int64_t>(kHeldOutTokens / held_out.length,
+                                                                  1, held_out.count()));
+  }
+  return Sweep(source, plan, Tokens({&statistics, &carried}), method, work, sink, progress).run();
 }
 
 }  // namespace bitwright

@@ -15,8 +15,6 @@ struct Piece {
   Role role;
   std::int64_t first = 0;
   std::int64_t rows = 0;
-  Quantized rounded;
-  WeightError error;
 };
 
 std::vector<Piece> pieces_of(const Source& source, Role role) {
@@ -37,67 +35,79 @@ std::span<const float> read_piece(const Source& source, const Piece& piece) {
   return values;
 }
 
-float largest_sharing_scale(const Source& source, const RoundingPlan& plan, Role role) {
-  float largest = 0;
-  if (plan.codecs.at(role).scale != ScaleKind::E4m3) return largest;
-  for (const Role sharer : scale_sharers(plan, role)) {
-    for (const Piece& piece : pieces_of(source, sharer)) {
-      largest = std::max(largest, largest_magnitude(read_piece(source, piece)));
-    }
+// The largest magnitude under each global scale, for the codecs that have one.
+std::map<Role, float> shared_maxima(const Source& source, const RoundingPlan& plan,
+                                    std::span<const Piece> pieces) {
+  const ScaleSharers sharers(plan);
+  std::map<Role, float> maxima;
+  for (const Piece& piece : pieces) {
+    if (plan.codecs.at(piece.role).scale != ScaleKind::E4m3) continue;
+    const float largest = largest_magnitude(read_piece(source, piece));
+    for (const Role sharer : sharers.of(piece.role))
+      maxima[sharer] = std::max(maxima[sharer], largest);
   }
-  return largest;
+  return maxima;
 }
 
-void round_piece(const Source& source, const Codec& codec, const EncodeOptions& options,
-                 Piece& piece) {
+struct Rounded {
+  Quantized rows;
+  WeightError error;
+};
+
+Rounded round_piece(const Source& source, const Codec& codec, const EncodeOptions& options,
+                    const Piece& piece) {
   thread_local std::vector<float> decoded;
   const std::span weights = read_piece(source, piece);
-  piece.rounded = encode_matrix(source, piece.role, codec, weights, options);
+  Quantized rows = encode_matrix(source, piece.role, codec, weights, options);
   decoded.resize(weights.size());
-  decode(piece.rounded, decoded);
-  piece.error = weight_error(weights, decoded);
-}
-
-WeightError round_matrix(const Source& source, const RoundingPlan& plan, Role role,
-                         Rounding rounding, TensorSink& sink) {
-  const EncodeOptions options{.search = rounding != Rounding::Nearest,
-                              .largest = largest_sharing_scale(source, plan, role)};
-  std::vector<Piece> pieces = pieces_of(source, role);
-  WeightError error;
-  for (std::span left(pieces); !left.empty();) {
-    const std::span wave =
-        left.first(std::min<std::size_t>(left.size(), kPiecesForThread * thread_count()));
-    parallel_for(std::ssize(wave), [&](std::int64_t i) {
-      round_piece(source, plan.codecs.at(role), options, wave[i]);
-    });
-    for (Piece& piece : wave) {
-      sink.write_rows(role, piece.first, std::exchange(piece.rounded, {}));
-      error += piece.error;
-    }
-    left = left.subspan(wave.size());
-  }
-  return error;
+  decode(rows, decoded);
+  return {.rows = std::move(rows), .error = weight_error(weights, decoded)};
 }
 
 }  // namespace
 
-WeightErrors round_data_free(const Source& source, const RoundingPlan& plan, Rounding rounding,
-                             TensorSink& sink, Progress& progress) {
-  WeightErrors errors;
-  const std::int64_t total = std::ssize(source.tensors());
-  std::int64_t done = 0;
-  progress.step("round", "tensor", done, total);
-  for (const auto& [role, tensor] : source.tensors()) {
+WeightErrors round_without_text(const Source& source, const RoundingPlan& plan,
+                                std::span<const Role> roles, Rounding rounding, TensorSink& sink,
+                                Progress& progress) {
+  std::vector<Piece> pieces;
+  for (const Role role : roles) {
     if (is_matrix(role)) {
-      errors[role] = round_matrix(source, plan, role, rounding, sink);
+      std::ranges::copy(pieces_of(source, role), std::back_inserter(pieces));
     } else {
-      std::vector<float> values(tensor.shape.size());
+      std::vector<float> values(source.shape(role).size());
       source.read(role, 0, values);
       sink.write_floats(role, values);
     }
-    progress.step("round", "tensor", ++done, total);
+  }
+  const std::map<Role, float> maxima = shared_maxima(source, plan, pieces);
+  const std::int64_t total = std::ssize(pieces);
+  const std::int64_t wave = kPiecesForThread * thread_count();
+  WeightErrors errors;
+  progress.step("round", "piece", 0, total);
+  for (std::int64_t first = 0; first < total; first += wave) {
+    std::vector<Rounded> results(std::min(wave, total - first));
+    parallel_for(std::ssize(results), [&](std::int64_t i) {
+      const Role role = pieces[first + i].role;
+      const EncodeOptions options{.search = rounding != Rounding::Nearest,
+                                  .largest = maxima.contains(role) ? maxima.at(role) : 0};
+      results[i] = round_piece(source, plan.codecs.at(role), options, pieces[first + i]);
+    });
+    for (std::int64_t i = 0; i < std::ssize(results); ++i) {
+      const Piece& piece = pieces[first + i];
+      sink.write_rows(piece.role, piece.first, results[i].rows);
+      errors[piece.role] += results[i].error;
+    }
+    progress.step("round", "piece", first + std::ssize(results), total);
   }
   return errors;
+}
+
+WeightErrors round_data_free(const Source& source, const RoundingPlan& plan, Rounding rounding,
+                             TensorSink& sink, Progress& progress) {
+  std::vector<Role> roles;
+  roles.reserve(source.tensors().size());
+  for (const auto& [role, tensor] : source.tensors()) roles.push_back(role);
+  return round_without_text(source, plan, roles, rounding, sink, progress);
 }
 
 }  // namespace bitwright

@@ -12,16 +12,20 @@ Quantized encode_matrix(const Source& source, Role role, const Codec& codec,
   try {
     return encode(codec, weights, source.shape(role).cols, options);
   } catch (const InputError& error) {
-    refuse("cannot round {}: {}; give it a wider type with --pin", source.tensors().at(role).name,
-           error.what());
+    refuse("cannot round {}: {}; give it a wider type with --pin",
+           source.tensors().at(role).label(), error.what());
   }
 }
 
-std::vector<Role> scale_sharers(const RoundingPlan& plan, Role role) {
-  for (const std::vector<Role>& unit : plan.units) {
-    if (std::ranges::find(unit, role) != unit.end()) return unit;
+ScaleSharers::ScaleSharers(const RoundingPlan& plan) {
+  for (const std::vector<Role>& set : plan.units) {
+    for (const Role role : set) sets_[role] = &set;
   }
-  return {role};
+}
+
+std::vector<Role> ScaleSharers::of(Role role) const {
+  const auto found = sets_.find(role);
+  return found == sets_.end() ? std::vector{role} : *found->second;
 }
 
 WeightError weight_error(std::span<const float> source, std::span<const float> decoded) {

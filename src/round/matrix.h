@@ -9,8 +9,22 @@ namespace bitwright {
 Quantized encode_matrix(const Source& source, Role role, const Codec& codec,
                         std::span<const float> weights, const EncodeOptions& options);
 
-/// The matrices that share a global scale with `role`, itself included.
-std::vector<Role> scale_sharers(const RoundingPlan& plan, Role role);
+/// Finds the matrices that share a global scale.
+class ScaleSharers {
+ public:
+  explicit ScaleSharers(const RoundingPlan& plan);
+
+  /// Includes `role` itself.
+  [[nodiscard]] std::vector<Role> of(Role role) const;
+
+ private:
+  std::map<Role, const std::vector<Role>*> sets_;
+};
+
+/// round_data_free for some of the tensors.
+WeightErrors round_without_text(const Source& source, const RoundingPlan& plan,
+                                std::span<const Role> roles, Rounding rounding, TensorSink& sink,
+                                Progress& progress);
 
 WeightError weight_error(std::span<const float> source, std::span<const float> decoded);
 

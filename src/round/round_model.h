@@ -39,14 +39,39 @@ struct WeightError {
 
 using WeightErrors = std::map<Role, WeightError>;
 
+/// Summed squares over a sample of the tokens of each expert in a layer.
+struct ExpertErrors {
+  double output = 0;   ///< of the outputs of the weights that rounding aimed at
+  double shipped = 0;  ///< of the error in those outputs, as written
+  double plain = 0;    ///< the same with nearest rounding to the same type
+};
+
+struct ExpertText {
+  ExpertErrors gate_up;
+  ExpertErrors down;
+};
+
+struct ExpertLayerReport {
+  std::vector<std::int64_t> tokens;  ///< calibration tokens routed to each expert
+  ExpertText calibration;
+  ExpertText held_out;
+};
+
+struct RoundingReport {
+  WeightErrors weights;
+  std::map<int, ExpertLayerReport> experts;  ///< by layer
+};
+
 /// Sends every tensor to `sink` with no model pass. `rounding` is Nearest or Search.
 WeightErrors round_data_free(const Source& source, const RoundingPlan& plan, Rounding rounding,
                              TensorSink& sink, Progress& progress);
 
 /// Sends every tensor and range to `sink`, for any method.rounding. `work` is the folder that
-/// measure_fisher filled from the same `statistics` and `method`.
-WeightErrors round_calibrated(const Source& source, const RoundingPlan& plan,
-                              const Windows& statistics, const Method& method, const fs::path& work,
-                              TensorSink& sink, Progress& progress);
+/// measure_fisher filled from the same `statistics` and `method`. `held_out` serves
+/// only the report on experts.
+RoundingReport round_calibrated(const Source& source, const RoundingPlan& plan,
+                                const Windows& statistics, const Windows& held_out,
+                                const Method& method, const fs::path& work, TensorSink& sink,
+                                Progress& progress);
 
 }  // namespace bitwright

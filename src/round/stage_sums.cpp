@@ -9,6 +9,21 @@ float largest_element(const Tensor& x) {
   return std::max(-low.item<float>(), high.item<float>());
 }
 
+Tensor pooled_hessian(const Tokens& tokens, const Tensor& normed, const Tensor& weights) {
+  Gram gram(normed.size(1));
+  for (const Batch& batch : tokens.batches) {
+    if (batch.first < weights.size(0)) gram.add(weighted(batch.take(normed), batch.take(weights)));
+  }
+  return gram.take();
+}
+
+double shrink_toward(const Tensor& pooled, const Tensor& hessian, double tokens) {
+  const double prior_tokens = 0.25 * static_cast<double>(hessian.size(0));
+  const double scale = (hessian.trace() / pooled.trace()).item<double>();
+  hessian.add_(pooled, scale > 0 && tokens > 0 ? scale * prior_tokens / tokens : 1);
+  return tokens + prior_tokens;
+}
+
 void StageSums::accumulate(const Tensor& miss, const Tensor& z, const Tensor& weights) {
   largest_ = std::max(largest_, largest_element(z));
   const Tensor scaled = weighted(z, weights);
@@ -27,8 +42,10 @@ void StageSums::add_for_writer(const Tensor& shortfall, const Tensor& z, const T
   accumulate(shortfall, z, weights);
 }
 
-void StageSums::factor(double tokens) {
-  factor_ = std::make_unique<InputFactor>(hessian_.take(), tokens);
+void StageSums::factor(double tokens, const Tensor& pooled) {
+  Tensor hessian = hessian_.take();
+  if (pooled.defined()) tokens = shrink_toward(pooled, hessian, tokens);
+  factor_ = std::make_unique<InputFactor>(std::move(hessian), tokens);
   if (!cross_.defined()) return;
   cross_ = factor_->solve(cross_).mul_(writer_ ? tune("ALPHAW", tune("ALPHA", 0.5))
                                                : tune("ALPHA", 0.5));

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "model/matmul.h"
+#include "model/tokens.h"
 #include "round/factor.h"
 
 namespace bitwright {
@@ -18,8 +19,8 @@ class StageSums {
   /// For a matrix that writes to the stream: `shortfall` is what its output lacks, drift included.
   void add_for_writer(const Tensor& shortfall, const Tensor& z, const Tensor& weights);
 
-  /// Ends the sums.
-  void factor(double tokens);
+  /// Ends the sums. An expert's H is shrunk toward `pooled`, if that is defined.
+  void factor(double tokens, const Tensor& pooled = {});
 
   [[nodiscard]] const InputFactor& input_factor() const { return *factor_; }
   [[nodiscard]] float largest_input() const { return largest_; }
@@ -44,5 +45,12 @@ inline Tensor weighted(const Tensor& x, const Tensor& weights) {
 }
 
 float largest_element(const Tensor& x);
+
+/// H over all the tokens that have `weights`, whichever experts they go to.
+Tensor pooled_hessian(const Tokens& tokens, const Tensor& normed, const Tensor& weights);
+
+/// Mixes `pooled` into an expert's H, as if it were worth a number of tokens that is fixed by the
+/// width, so that cold experts lean on it with no cliff. Returns the tokens that H is then worth.
+double shrink_toward(const Tensor& pooled, const Tensor& hessian, double tokens);
 
 }  // namespace bitwright

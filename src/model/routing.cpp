@@ -1,0 +1,95 @@
+#include "model/routing.h"
+
+#include "model/matmul.h"
+
+namespace bitwright {
+namespace {
+
+constexpr std::int64_t kBatchTokens = 1024;
+
+// oneDNN compiles code for each shape, so batches are padded to a few sizes with gains of 0.
+constexpr std::int64_t kPadding = 64;
+
+// Hides the experts outside the groups whose best two scores have the largest sums.
+Tensor keep_best_groups(const Tensor& scores, const Experts& experts) {
+  const Tensor groups = scores.view({scores.size(0), experts.groups, -1});
+  const Tensor merit = std::get<0>(groups.topk(std::min<std::int64_t>(2, groups.size(2)))).sum(2);
+  const Tensor best = std::get<1>(merit.topk(experts.groups_used));
+  const Tensor hidden = at::ones(merit.sizes(), at::kBool).scatter_(1, best, false);
+  return groups.masked_fill(hidden.unsqueeze(2), -INFINITY).flatten(1);
+}
+
+}  // namespace
+
+Routing::Choice Routing::choose(const Tensor& x) const {
+  const Tensor logits = apply_matrix(x.to(at::kFloat), router_);
+  const Tensor scores =
+      experts_.scoring == Experts::Scoring::Sigmoid ? logits.sigmoid() : logits.softmax(1);
+  Tensor merit = bias_.defined() ? scores.detach() + bias_ : scores.detach();
+  if (experts_.groups > 1) merit = keep_best_groups(merit, experts_);
+  const Tensor chosen = std::get<1>(merit.topk(experts_.used));
+  Tensor gains = scores.gather(1, chosen);
+  if (experts_.normalize) gains = gains / (gains.sum(1, true) + 1e-20);
+  return {.experts = chosen, .gains = gains * experts_.multiplier};
+}
+
+Routing::Routing(const Model& model, const Block& block, const Tokens& tokens, const Tensor& normed,
+                 const Tensor& fold)
+    : experts_(model.architecture.experts), tokens_(tokens) {
+  if (!block.router) return;
+  router_ = model.read(*block.router);
+  if (fold.defined()) router_.mul_(fold);
+  if (model.weights.has(bias_of(*block.router))) bias_ = model.read(bias_of(*block.router));
+  slots_.assign(experts_.count,
+                std::vector<std::vector<std::int64_t>>(tokens.batches.back().part + 1));
+  std::vector<Tensor> gains;
+  for (const Batch& batch : tokens.batches) {
+    const Choice choice = choose(batch.take(normed));
+    gains.push_back(choice.gains.flatten());
+    std::int64_t slot = batch.first * experts_.used;
+    for (const std::int64_t expert : elements<std::int64_t>(choice.experts)) {
+      slots_[expert][batch.part].push_back(slot++);
+    }
+  }
+  gains_ = at::cat(gains);
+  gain_gradients_ = at::zeros_like(gains_);
+}
+
+std::vector<Batch> Routing::batches(const Branch& branch) const {
+  if (branch.expert < 0) return tokens_.batches;
+  std::vector<Batch> batches;
+  int part = 0;
+  for (const std::vector<std::int64_t>& all : slots_[branch.expert]) {
+    for (std::int64_t first = 0; first < std::ssize(all); first += kBatchTokens) {
+      const std::int64_t count = std::min(kBatchTokens, std::ssize(all) - first);
+      const Tensor slots =
+          at::full({(count + kPadding - 1) / kPadding * kPadding}, all[first], at::kLong);
+      std::copy_n(&all[first], count, elements<std::int64_t>(slots).begin());
+      const Tensor gains = gains_.index_select(0, slots);
+      gains.slice(0, count).zero_();
+      batches.push_back({.part = part,
+                         .count = count,
+                         .rows = at::floor_divide(slots, experts_.used),
+                         .gains = gains,
+                         .slots = slots});
+    }
+    ++part;
+  }
+  return batches;
+}
+
+void Routing::add_gain_gradient(const Batch& batch, const Tensor& gradient) {
+  gain_gradients_.index_copy_(0, batch.slots.slice(0, 0, batch.count),
+                              gradient.slice(0, 0, batch.count));
+}
+
+void Routing::add_router_gradient(const Tensor& normed, const Tensor& at_normed) const {
+  if (!router_.defined()) return;
+  const Tensor at_gains = gain_gradients_.view({-1, experts_.used});
+  for (const Batch& batch : tokens_.batches) {
+    const Tensor x = batch.take(normed).detach().requires_grad_();
+    batch.add(at_normed, torch::autograd::grad({choose(x).gains}, {x}, {batch.take(at_gains)})[0]);
+  }
+}
+
+}  // namespace bitwright

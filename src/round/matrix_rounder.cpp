@@ -1,0 +1,87 @@
+#include "round/matrix_rounder.h"
+
+namespace bitwright {
+
+MatrixRounder::MatrixRounder(const Source& source, const RoundingPlan& plan, const Method& method,
+                             const WorkFolder& work, TensorSink& sink, Progress& progress)
+    : source_(source),
+      plan_(plan),
+      method_(method),
+      work_(work),
+      sink_(sink),
+      progress_(progress),
+      sharers_(plan) {}
+
+void MatrixRounder::write_floats(Role role, const Tensor& values) {
+  sink_.write_floats(role, elements(values));
+  written_.insert(role);
+}
+
+Tensor MatrixRounder::write_rows(Role role, std::int64_t first, const Tensor& weights,
+                                 const Tensor& target, const Scaling& scaling,
+                                 const EncodeOptions& options) {
+  const Quantized rounded =
+      encode_matrix(source_, role, plan_.codecs.at(role), elements(target), options);
+  sink_.write_rows(role, first, rounded);
+  written_.insert(role);
+  Tensor decoded = at::empty_like(target);
+  decode(rounded, elements(decoded));
+  errors_[role] += weight_error(elements(scaling.undo(weights)), elements(scaling.undo(decoded)));
+  return decoded;
+}
+
+OutputFactor MatrixRounder::output_factor(Role role, const Tensor& row_fold) const {
+  const Tensor blocks =
+      work_.load(Kept::OutputBlocks, role, {source_.shape(role).rows, -1}, at::kBFloat16)
+          .to(at::kFloat);
+  const std::int64_t size = blocks.size(1);
+  // Rows divided by c have gradients c times as large.
+  for (std::int64_t first = 0; row_fold.defined() && first < blocks.size(0); first += size) {
+    const Tensor c = row_fold.slice(0, first, first + size);
+    blocks.narrow(0, first, c.size(0)).narrow(1, 0, c.size(0)).mul_(at::outer(c, c));
+  }
+  return factor_outputs(blocks);
+}
+
+Tensor MatrixRounder::write_matrix(Role role, const Tensor& weights, const Parameters& targets,
+                                   const Scaling& scaling, const StageSums& sums) {
+  const Codec& codec = plan_.codecs.at(role);
+  EncodeOptions options = sums.input_factor().options(method_);
+  OutputFactor outputs;
+  if (options.columns != nullptr && !codec.plain) {
+    outputs = output_factor(role, scaling.rows);
+    options.rows = &outputs.rows;
+  }
+  if (codec.scale == ScaleKind::E4m3) {
+    for (const Role sharer : sharers_.of(role)) {
+      options.largest = std::max(options.largest, largest_element(targets.at(sharer)));
+    }
+  }
+  return write_rows(role, 0, weights, targets.at(role), scaling, options);
+}
+
+InputRounding MatrixRounder::note_inputs(Role role, const StageSums& sums) {
+  const std::string name = source_.tensors().at(role).label();
+  if (!sums.input_factor().informed() && role.expert < 0) {  // cold experts are reported together
+    progress_.warn(fmt::format(
+        "calibration said nothing about {}, so it was rounded without error feedback", name));
+  }
+  if (sums.largest_input() > kF16Max && !std::exchange(overflow_reported_, true)) {
+    progress_.warn(fmt::format("inputs of {} reach {:.0f}, so serving in FP16 is unsafe", name,
+                               sums.largest_input()));
+  }
+  sink_.write_input_range(role, sums.largest_input());
+  return input_rounding_for(plan_.codecs.at(role).inputs, sums.largest_input());
+}
+
+WeightErrors MatrixRounder::finish() {
+  std::vector<Role> left;
+  for (const auto& [role, tensor] : source_.tensors()) {
+    if (!written_.contains(role)) left.push_back(role);
+  }
+  Progress silent;
+  errors_.merge(round_without_text(source_, plan_, left, method_.rounding, sink_, silent));
+  return std::move(errors_);
+}
+
+}  // namespace bitwright
