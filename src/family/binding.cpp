@@ -1,17 +1,14 @@
 #include "family/binding.h"
 
-#include <fmt/ranges.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <array>
-#include <set>
 
-#include "family/read_rows.h"
+#include "family/binder.h"
 
 namespace bitwright {
 namespace {
-
-constexpr std::size_t kProblemsShown = 12;
 
 /// Where a checkpoint keeps its decoder and its head.
 struct Placement {
@@ -27,10 +24,6 @@ constexpr std::array kPlacements{
     Placement{"language_model.model.", "language_model.lm_head.weight"},
 };
 
-/// Parts of the names of buffers and training state that no forward pass reads.
-constexpr std::array<std::string_view, 5> kLeftovers{"rotary_emb.", "position_ids", "masked_bias",
-                                                     "_extra_state", "v_head.summary."};
-
 Placement find_placement(const Checkpoint& checkpoint) {
   const auto found = std::ranges::find_if(kPlacements, [&](const Placement& placement) {
     return checkpoint.find(fmt::format("{}norm.weight", placement.decoder)) != nullptr;
@@ -38,82 +31,112 @@ Placement find_placement(const Checkpoint& checkpoint) {
   return found != kPlacements.end() ? *found : kPlacements.front();
 }
 
-bool is_leftover(const StoredTensor& tensor) {
-  const auto names_it = [&](std::string_view part) {
-    return tensor.name.find(part) != std::string::npos;
-  };
-  const auto is_zero = [](std::byte byte) { return byte == std::byte{0}; };
-  return std::ranges::any_of(kLeftovers, names_it) ||
-         (tensor.name.ends_with(".bias") && std::ranges::all_of(tensor.bytes, is_zero));
+/// A layer of the checkpoint, by the start of its tensors' names.
+struct StoredLayer {
+  StoredLayer(const Placement& placement, int layer)
+      : number(layer), prefix(fmt::format("{}layers.{}.", placement.decoder, layer)) {}
+
+  [[nodiscard]] std::string name(const Module& module, bool bias = false) const {
+    return fmt::format("{}{}.{}", prefix, module.name, bias ? "bias" : "weight");
+  }
+
+  [[nodiscard]] std::string name(std::string_view pattern, int expert = 0) const {
+    return prefix + fmt::format(fmt::runtime(pattern), expert);
+  }
+
+  int number;
+  std::string prefix;
+};
+
+void claim_modules(const Modules& modules, const StoredLayer& layer, Binder& binder) {
+  for (const Module& module : modules) {
+    std::vector<Role> roles;
+    for (const Kind kind : module.kinds) roles.push_back({.layer = layer.number, .kind = kind});
+    binder.claim(layer.name(module), roles);
+    if (!module.bias) continue;
+    std::ranges::transform(roles, roles.begin(), bias_of);
+    binder.claim(layer.name(module, /*bias=*/true), roles);
+  }
 }
 
-/// Gives stored tensors their roles, and gathers what is wrong.
-class Binder {
- public:
-  Binder(const Checkpoint& checkpoint, const Architecture& architecture)
-      : checkpoint_(checkpoint), architecture_(architecture) {}
-
-  void claim(const std::string& name, const std::vector<Role>& roles) {
-    claimed_.insert(name);
-    const StoredTensor* stored = checkpoint_.find(name);
-    if (stored == nullptr) return problem("{} is missing", name);
-    const auto type = to_float_type(stored->dtype);
-    if (!type) return problem("{} is {}, not BF16, F16 or F32", name, to_string(stored->dtype));
-
-    Shape whole;
-    for (const Role role : roles) {
-      const Shape part = shape_of(role, architecture_);
-      tensors_[role] = {name, part, *type, whole.rows};
-      whole = {whole.rows + part.rows, part.cols};
-    }
-    const auto wanted =
-        is_matrix(roles.front()) ? std::vector{whole.rows, whole.cols} : std::vector{whole.size()};
-    if (stored->shape != wanted) {
-      problem("{} has shape {}, where the config implies {}", name, stored->shape, wanted);
+void claim_experts(const Blueprint& blueprint, const StoredLayer& layer, Binder& binder) {
+  const auto found =
+      std::ranges::find_if(blueprint.expert_layouts, [&](const ExpertLayout& layout) {
+        return binder.is_stored(layer.name(layout.gate)) ||
+               binder.is_stored(layer.name(layout.down));
+      });
+  const bool stored = found != blueprint.expert_layouts.end();
+  const ExpertLayout& layout = stored ? *found : blueprint.expert_layouts.front();
+  const Role router{.layer = layer.number, .kind = Kind::Router};
+  binder.claim(layer.name(layout.router), {router});
+  if (!blueprint.selection_bias.empty()) {
+    binder.claim(layer.name(blueprint.selection_bias), {bias_of(router)});
+  }
+  if (layout.up.empty()) {
+    return binder.claim_stacks(layer.name(layout.gate), layer.name(layout.down), layer.number);
+  }
+  // Where the first expert is missing, naming it is enough.
+  const int count = stored ? blueprint.architecture.experts.count : 1;
+  for (int expert = 0; expert < count; ++expert) {
+    for (const auto& [kind, pattern] :
+         {std::pair{Kind::Gate, layout.gate}, std::pair{Kind::Up, layout.up},
+          std::pair{Kind::Down, layout.down}}) {
+      binder.claim(layer.name(pattern, expert),
+                   {Role{.layer = layer.number, .kind = kind, .expert = expert}});
     }
   }
+}
 
-  std::map<Role, SourceTensor> finish(const Config& config) {
-    std::vector<std::string_view> leftovers;
-    for (const StoredTensor& tensor : checkpoint_.tensors()) {
-      if (claimed_.contains(tensor.name)) continue;
-      if (is_leftover(tensor)) {
-        leftovers.emplace_back(tensor.name);
-      } else {
-        problem("{} has no role in this model", tensor.name);
-      }
-    }
-    if (!problems_.empty()) reject(config);
-    if (!leftovers.empty()) {
-      config.warn(fmt::format("left out {} stored tensors that the model does not use, such as {}",
-                              leftovers.size(), leftovers.front()));
-    }
-    return std::move(tensors_);
+void keep_mtp_layer(const MtpLayer& mtp, const Blueprint& blueprint, const StoredLayer& layer,
+                    Binding& binding, Binder& binder) {
+  Architecture& model = binding.architecture;
+  ++model.mtp_layers;
+  model.windows.push_back(0);
+  model.experts.in_layer.push_back(model.experts.replace_mlp(model.layers - 1));
+  claim_modules(mtp.modules, layer, binder);
+  if (model.experts.replace_mlp(layer.number)) claim_experts(blueprint, layer, binder);
+  for (const Modules& modules : mtp.optional) {
+    if (binder.is_stored(layer.name(modules.front()))) claim_modules(modules, layer, binder);
   }
-
- private:
-  template <class... Args>
-  void problem(fmt::format_string<Args...> message, Args&&... args) {
-    problems_.push_back(fmt::format(message, std::forward<Args>(args)...));
+  if (model.indexer.top_k > 0) {
+    model.indexer.in_layer.push_back(binding.tensors.contains({layer.number, Kind::IndexKey}));
   }
+}
 
-  [[noreturn]] void reject(const Config& config) {
-    if (const std::size_t count = problems_.size(); count > kProblemsShown) {
-      problems_.resize(kProblemsShown);
-      problem("and {} more", count - kProblemsShown);
+// What is stored counts, since configs often declare layers that their publishers have removed.
+void claim_mtp_layers(const Blueprint& blueprint, const Placement& placement, bool keep,
+                      Binding& binding, Binder& binder) {
+  if (!blueprint.mtp) return;
+  for (;; ++binding.stored_mtp_layers) {
+    const StoredLayer layer(placement, blueprint.architecture.layers + binding.stored_mtp_layers);
+    if (!binder.is_stored(layer.name(blueprint.mtp->modules.front()))) return;
+    if (keep) {
+      keep_mtp_layer(*blueprint.mtp, blueprint, layer, binding, binder);
+    } else {
+      binder.skip(layer.prefix, /*reported=*/false);
     }
-    config.reject(
-        fmt::format("the weights do not match this {} config; check that both come from one "
-                    "model:\n  {}",
-                    architecture_.model_type, fmt::join(problems_, "\n  ")));
   }
+}
 
-  const Checkpoint& checkpoint_;
-  const Architecture& architecture_;
-  std::set<std::string> claimed_;
-  std::vector<std::string> problems_;
-  std::map<Role, SourceTensor> tensors_;
-};
+// LatentUp has each head's key rows and then its value rows.
+void split_latent(int layer, Binding& binding) {
+  const Architecture& model = binding.architecture;
+  const auto tensor = binding.tensors.extract({layer, Kind::LatentUp});
+  const auto whole = binding.locations.extract({layer, Kind::LatentUp});
+  for (const Kind kind : {Kind::KeyUp, Kind::ValueUp}) {
+    const Role role{layer, kind};
+    const bool keys = kind == Kind::KeyUp;
+    binding.locations[role] = {.matrix = whole.mapped().matrix,
+                               .shape = shape_of(role, model),
+                               .row = keys ? 0 : model.latent.key_width,
+                               .transposed = keys,
+                               .pieces = model.heads,
+                               .stride = model.latent.key_width + model.latent.value_width};
+    SourceTensor& part = binding.tensors[role] = tensor.mapped();
+    part.part = to_string(Role{.kind = kind});
+    part.shape = shape_of(role, model);
+  }
+}
 
 // A class such as Qwen3Model has no head to tie, whatever its config says.
 bool is_encoder_class(const Config& config) {
@@ -139,24 +162,25 @@ void claim_tables(const Checkpoint& checkpoint, const Config& config, const Plac
   }
 }
 
-bool same_values(const Checkpoint& checkpoint, const SourceTensor& a, const SourceTensor& b) {
+bool same_values(const Location& a, const Location& b) {
   constexpr std::int64_t kRowsAtOnce = 256;
   std::vector<float> left;
   std::vector<float> right;
   for (std::int64_t row = 0; row < a.shape.rows && left == right; row += kRowsAtOnce) {
     left.resize(std::min(kRowsAtOnce, a.shape.rows - row) * a.shape.cols);
     right.resize(left.size());
-    read_rows(checkpoint, a, row, left);
-    read_rows(checkpoint, b, row, right);
+    read_rows(a, row, left);
+    read_rows(b, row, right);
   }
   return left == right;
 }
 
 // A tied config with both tables stored: transformers ties them only if they are equal.
-void settle_stored_head(const Checkpoint& checkpoint, const Config& config, Binding& binding) {
+void settle_stored_head(const Config& config, Binding& binding) {
   const auto head = binding.tensors.find(kHead);
   if (!binding.architecture.tied || head == binding.tensors.end()) return;
-  if (same_values(checkpoint, binding.tensors.at(kEmbedding), head->second)) {
+  if (same_values(binding.locations.at(kEmbedding), binding.locations.at(kHead))) {
+    binding.locations.erase(kHead);
     binding.tensors.erase(head);
   } else {
     binding.architecture.tied = false;
@@ -169,17 +193,34 @@ void settle_stored_head(const Checkpoint& checkpoint, const Config& config, Bind
 
 }  // namespace
 
-Binding bind_tensors(const Blueprint& blueprint, const Checkpoint& checkpoint,
-                     const Config& config) {
+Binding bind_tensors(const Blueprint& blueprint, const Checkpoint& checkpoint, const Config& config,
+                     Shape fp8_block, SourceOptions options) {
   Binding binding{blueprint.architecture};
+  Architecture& model = binding.architecture;
   const Placement placement = find_placement(checkpoint);
-  Binder binder(checkpoint, blueprint.architecture);
-  claim_tables(checkpoint, config, placement, binding.architecture, binder);
-  for (const TensorSpec& spec : blueprint.tensors) {
-    binder.claim(fmt::format("{}{}", placement.decoder, spec.name), spec.roles);
+  Binder binder(checkpoint, fp8_block, binding);
+  claim_tables(checkpoint, config, placement, model, binder);
+  for (int number = 0; number < model.layers; ++number) {
+    const StoredLayer layer(placement, number);
+    claim_modules(blueprint.layers[number], layer, binder);
+    if (model.experts.replace_mlp(number)) claim_experts(blueprint, layer, binder);
   }
-  binding.tensors = binder.finish(config);
-  settle_stored_head(checkpoint, config, binding);
+  claim_mtp_layers(blueprint, placement, options.keep_mtp, binding, binder);
+  binder.claim(fmt::format("{}norm.weight", placement.decoder), {kFinalNorm});
+  for (const std::string& prefix : blueprint.unused) {
+    binder.skip(fmt::format("{}{}", placement.decoder, prefix), /*reported=*/true);
+  }
+  binder.finish(config);
+
+  settle_stored_head(config, binding);
+  if (options.split_latent && model.latent.rank > 0) {
+    for (int layer = 0; layer < model.layers + model.mtp_layers; ++layer)
+      split_latent(layer, binding);
+  }
+  const FloatType usual = binding.tensors.at(kEmbedding).type;
+  for (auto& [role, tensor] : binding.tensors) {
+    if (tensor.fp8) tensor.type = usual;
+  }
   return binding;
 }
 

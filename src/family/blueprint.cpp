@@ -8,38 +8,80 @@
 namespace bitwright {
 
 // Each is defined in architectures/, in the file of its name.
+Blueprint deepseek_v3_blueprint(const Config& config);
+Blueprint glm_moe_dsa_blueprint(const Config& config);
 Blueprint granite_blueprint(const Config& config);
+Blueprint granitemoe_blueprint(const Config& config);
 Blueprint granitemoehybrid_blueprint(const Config& config);
 Blueprint llama_blueprint(const Config& config);
 Blueprint mistral_blueprint(const Config& config);
+Blueprint mixtral_blueprint(const Config& config);
 Blueprint qwen2_blueprint(const Config& config);
 Blueprint qwen3_blueprint(const Config& config);
+Blueprint qwen3_moe_blueprint(const Config& config);
 
 namespace {
 
 using Family = std::pair<std::string_view, Blueprint (*)(const Config&)>;
 
 constexpr std::array kFamilies{
-    Family{"granite", granite_blueprint}, Family{"granitemoehybrid", granitemoehybrid_blueprint},
-    Family{"llama", llama_blueprint},     Family{"mistral", mistral_blueprint},
-    Family{"qwen2", qwen2_blueprint},     Family{"qwen3", qwen3_blueprint},
+    Family{"deepseek_v3", deepseek_v3_blueprint},
+    Family{"glm_moe_dsa", glm_moe_dsa_blueprint},
+    Family{"granite", granite_blueprint},
+    Family{"granitemoe", granitemoe_blueprint},
+    Family{"granitemoehybrid", granitemoehybrid_blueprint},
+    Family{"llama", llama_blueprint},
+    Family{"mistral", mistral_blueprint},
+    Family{"mixtral", mixtral_blueprint},
+    Family{"qwen2", qwen2_blueprint},
+    Family{"qwen3", qwen3_blueprint},
+    Family{"qwen3_moe", qwen3_moe_blueprint},
 };
 
-Shape weight_shape(Kind kind, const Architecture& model) {
-  switch (kind) {
+std::int64_t mlp_width(Role role, const Architecture& model) {
+  if (role.expert >= 0) return model.experts.width;
+  return model.experts.replace_mlp(role.layer) ? model.experts.shared_width : model.intermediate;
+}
+
+Shape weight_shape(Role role, const Architecture& model) {
+  const Latent& latent = model.latent;
+  const Indexer& indexer = model.indexer;
+  switch (role.kind) {
     case Kind::Embedding:
+    case Kind::MtpEmbedding:
+    case Kind::MtpHead:
     case Kind::Head: return {model.vocabulary, model.hidden};
-    case Kind::Query: return {model.heads * model.head_dim, model.hidden};
+    case Kind::MtpProjection: return {model.hidden, 2 * model.hidden};
+    case Kind::QueryDown: return {latent.query_rank, model.hidden};
+    case Kind::QueryDownNorm: return {1, latent.query_rank};
+    case Kind::Query:
+      return {model.heads * model.head_dim,
+              latent.query_rank > 0 ? latent.query_rank : model.hidden};
+    case Kind::LatentDown: return {latent.rank + latent.rope_width, model.hidden};
+    case Kind::LatentNorm: return {1, latent.rank};
+    case Kind::LatentUp:
+      return {model.heads * (latent.key_width + latent.value_width), latent.rank};
+    case Kind::KeyUp: return {model.heads * latent.rank, latent.key_width};
+    case Kind::ValueUp: return {model.heads * latent.value_width, latent.rank};
+    case Kind::IndexQuery: return {indexer.heads * indexer.width, latent.query_rank};
+    case Kind::IndexKey: return {indexer.width, model.hidden};
+    case Kind::IndexKeyNorm: return {1, indexer.width};
+    case Kind::IndexWeights: return {indexer.heads, model.hidden};
     case Kind::Key:
     case Kind::Value: return {model.kv_heads * model.head_dim, model.hidden};
-    case Kind::Output: return {model.hidden, model.heads * model.head_dim};
+    case Kind::Output:
+      return {model.hidden, model.heads * (latent.rank > 0 ? latent.value_width : model.head_dim)};
+    case Kind::Router: return {model.experts.count, model.hidden};
     case Kind::Gate:
-    case Kind::Up: return {model.intermediate, model.hidden};
-    case Kind::Down: return {model.hidden, model.intermediate};
+    case Kind::Up: return {mlp_width(role, model), model.hidden};
+    case Kind::Down: return {model.hidden, mlp_width(role, model)};
     case Kind::QueryNorm:
     case Kind::KeyNorm: return {1, model.head_dim};
+    case Kind::MtpEmbeddingNorm:
+    case Kind::MtpHiddenNorm:
     case Kind::AttentionNorm:
     case Kind::MlpNorm:
+    case Kind::MtpHeadNorm:
     case Kind::FinalNorm: break;
   }
   return {1, model.hidden};
@@ -60,8 +102,8 @@ Blueprint read_blueprint(const Config& config) {
 }
 
 Shape shape_of(Role role, const Architecture& architecture) {
-  const Shape weight = weight_shape(role.kind, architecture);
-  return role.bias ? Shape{1, weight.rows} : weight;
+  const Shape weight = weight_shape(role, architecture);
+  return role.bias && !is_vector({.kind = role.kind}) ? Shape{1, weight.rows} : weight;
 }
 
 }  // namespace bitwright

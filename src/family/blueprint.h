@@ -1,6 +1,8 @@
 #pragma once
 
+#include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "family/architecture.h"
@@ -9,17 +11,40 @@
 
 namespace bitwright {
 
-/// A tensor that a checkpoint must hold.
-struct TensorSpec {
-  std::string name;         ///< within the decoder: "layers.0.mlp.up_proj.weight"
-  std::vector<Role> roles;  ///< of its blocks of rows, in order; one unless it is fused
+/// A module of a layer: its weight and, if `bias`, its bias.
+struct Module {
+  std::string name;         ///< within the layer: "self_attn.q_proj"
+  std::vector<Kind> kinds;  ///< several if their rows are stacked in one tensor
+  bool bias = false;
+};
+using Modules = std::vector<Module>;
+
+/// The names, within a layer, of its router and routed experts. "{}" is an expert's number. Without
+/// `up`, `gate` and `down` are stacks of all experts, and `gate` holds the gate and then the up
+/// rows.
+struct ExpertLayout {
+  std::string_view router;
+  std::string_view gate;
+  std::string_view up;
+  std::string_view down;
 };
 
-/// All that a family makes of a config. The embedding and the head are left out of `tensors`,
-/// because what is stored decides whether they are tied.
+/// A multi-token-prediction layer. It has experts if the decoder's last layer does.
+struct MtpLayer {
+  Modules modules;                ///< the first is in no other kind of layer
+  std::vector<Modules> optional;  ///< each is there if its first module is
+};
+
+/// All that a family makes of a config. Every decoder also has an embedding and a final norm; what
+/// is stored decides about the head, the layout of the experts and multi-token prediction.
 struct Blueprint {
   Architecture architecture;
-  std::vector<TensorSpec> tensors;
+  std::vector<Modules> layers;               ///< without routers and routed experts
+  std::vector<ExpertLayout> expert_layouts;  ///< the published one first
+  std::string_view selection_bias;           ///< the name of a router's bias, if it has one
+  std::optional<MtpLayer> mtp;
+  std::vector<std::string>
+      unused;  ///< how the names of harmless leftovers start, within the decoder
 };
 
 /// Asks the family that `model_type` names. Refuses an unknown one, and lists those supported.

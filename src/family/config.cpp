@@ -36,6 +36,19 @@ std::optional<std::int64_t> Config::count(std::string_view key, std::int64_t lea
   return static_cast<std::int64_t>(*value);
 }
 
+std::int64_t Config::count_or_none(std::string_view key, std::int64_t absent) const {
+  return mentions(key) ? count(key, 0).value_or(0) : absent;
+}
+
+std::optional<std::vector<std::int64_t>> Config::counts(std::string_view key) const {
+  const auto is_list = [](const Json& value) {
+    return value.is_array() && std::ranges::all_of(value, [](const Json& item) {
+             return item.is_number_integer() && item >= 0 && item <= kMaxConfigCount;
+           });
+  };
+  return get<std::vector<std::int64_t>>(key, is_list, "a list of whole numbers");
+}
+
 std::optional<double> Config::number(std::string_view key) const {
   return get<double>(key, [](const Json& value) { return value.is_number(); }, "a number");
 }

@@ -24,6 +24,11 @@ class Config {
 
   [[nodiscard]] std::optional<std::int64_t> count(std::string_view key,
                                                   std::int64_t least = 1) const;
+
+  /// `absent` for a key that is not there, but 0 for one that is null.
+  [[nodiscard]] std::int64_t count_or_none(std::string_view key, std::int64_t absent) const;
+
+  [[nodiscard]] std::optional<std::vector<std::int64_t>> counts(std::string_view key) const;
   [[nodiscard]] std::optional<double> number(std::string_view key) const;
   [[nodiscard]] std::optional<double> positive(std::string_view key) const;
   [[nodiscard]] std::optional<bool> flag(std::string_view key) const;

@@ -11,7 +11,7 @@ namespace bitwright {
 namespace {
 
 void read_heads(const Config& config, const DecoderDefaults& defaults, Architecture& model) {
-  model.heads = config.count("num_attention_heads").value_or(32);
+  model.heads = config.count("num_attention_heads").value_or(defaults.heads);
   // Null means one for each head, even in a family with another default.
   constexpr std::string_view kKvHeads = "num_key_value_heads";
   model.kv_heads = (config.mentions(kKvHeads) ? config.count(kKvHeads) : defaults.kv_heads)
@@ -39,20 +39,11 @@ void check_behaviour(const Config& config) {
   if (config.object("per_layer_config")) config.reject("per_layer_config is not supported");
 }
 
-void add_module(const Module& module, int layer, std::vector<TensorSpec>& tensors) {
-  for (const bool bias : {false, true}) {
-    if (bias && !module.bias) continue;
-    TensorSpec spec{fmt::format("layers.{}.{}.{}", layer, module.name, bias ? "bias" : "weight")};
-    for (const Kind kind : module.kinds) spec.roles.push_back({layer, kind, bias});
-    tensors.push_back(std::move(spec));
-  }
-}
-
 }  // namespace
 
 Architecture read_decoder(const Config& config, const DecoderDefaults& defaults) {
   check_behaviour(config);
-  const std::int64_t layers = config.count("num_hidden_layers").value_or(32);
+  const std::int64_t layers = config.count("num_hidden_layers").value_or(defaults.layers);
   if (layers > kMaxLayers) {
     config.reject(fmt::format("num_hidden_layers is {}, and the limit is {}", layers, kMaxLayers));
   }
@@ -60,12 +51,12 @@ Architecture read_decoder(const Config& config, const DecoderDefaults& defaults)
   model.model_type = config.text("model_type").value_or("");
   model.layers = static_cast<int>(layers);
   model.vocabulary = config.count("vocab_size").value_or(defaults.vocabulary);
-  model.hidden = config.count("hidden_size").value_or(4096);
+  model.hidden = config.count("hidden_size").value_or(defaults.hidden);
   model.intermediate = config.count("intermediate_size").value_or(defaults.intermediate);
   model.context = config.count("max_position_embeddings").value_or(defaults.context);
-  model.norm_epsilon = config.positive("rms_norm_eps").value_or(1e-6);
+  model.norm_epsilon = config.positive("rms_norm_eps").value_or(defaults.norm_epsilon);
   model.tied = config.flag("tie_word_embeddings").value_or(false);
-  model.rope = read_rope(config, model.context);
+  model.rope = read_rope(config, model.context, defaults.rope_theta);
   model.windows.assign(layers, 0);
   read_heads(config, defaults, model);
   return model;
@@ -125,22 +116,34 @@ Modules attention_modules(bool input_biases, bool output_bias) {
           {"self_attn.o_proj", {Kind::Output}, output_bias}};
 }
 
-Modules mlp_modules(bool biases) {
-  return {{"post_attention_layernorm", {Kind::MlpNorm}},
-          {"mlp.gate_proj", {Kind::Gate}, biases},
-          {"mlp.up_proj", {Kind::Up}, biases},
-          {"mlp.down_proj", {Kind::Down}, biases}};
+Modules head_norm_modules() {
+  return {{"self_attn.q_norm", {Kind::QueryNorm}}, {"self_attn.k_norm", {Kind::KeyNorm}}};
 }
 
-Blueprint uniform_decoder(Architecture model, const std::vector<Modules>& blocks) {
-  std::vector<TensorSpec> tensors;
-  for (int layer = 0; layer < model.layers; ++layer) {
-    for (const Modules& block : blocks) {
-      for (const Module& module : block) add_module(module, layer, tensors);
-    }
-  }
-  tensors.push_back({"norm.weight", {kFinalNorm}});
-  return {std::move(model), std::move(tensors)};
+Module mlp_norm_module() { return {"post_attention_layernorm", {Kind::MlpNorm}}; }
+
+Modules mlp_modules(bool biases, std::string_view parent) {
+  return {mlp_norm_module(),
+          {fmt::format("{}.gate_proj", parent), {Kind::Gate}, biases},
+          {fmt::format("{}.up_proj", parent), {Kind::Up}, biases},
+          {fmt::format("{}.down_proj", parent), {Kind::Down}, biases}};
+}
+
+Modules joined(const std::vector<Modules>& blocks) {
+  Modules all;
+  for (const Modules& block : blocks) all.insert(all.end(), block.begin(), block.end());
+  return all;
+}
+
+Blueprint layered_decoder(const Architecture& model,
+                          const std::function<Modules(int layer)>& modules_of) {
+  Blueprint blueprint{.architecture = model};
+  for (int layer = 0; layer < model.layers; ++layer) blueprint.layers.push_back(modules_of(layer));
+  return blueprint;
+}
+
+Blueprint uniform_decoder(const Architecture& model, const std::vector<Modules>& blocks) {
+  return layered_decoder(model, [&](int /*layer*/) { return joined(blocks); });
 }
 
 }  // namespace bitwright

@@ -3,6 +3,7 @@
 // The parts that Llama-like families are put together from.
 
 #include <cstdint>
+#include <functional>
 #include <optional>
 #include <string>
 #include <vector>
@@ -20,6 +21,11 @@ struct DecoderDefaults {
   std::int64_t context = 2048;
   std::optional<std::int64_t> kv_heads;  ///< otherwise as many as there are heads
   std::optional<std::int64_t> head_dim;  ///< otherwise the hidden size over the heads
+  std::int64_t hidden = 4096;
+  std::int64_t layers = 32;
+  std::int64_t heads = 32;
+  double norm_epsilon = 1e-6;
+  double rope_theta = 10000;
 };
 
 /// Sizes, norm, activation and rope. Every layer sees all positions.
@@ -39,21 +45,24 @@ void read_qwen_windows(const Config& config, Architecture& model);
 /// The four multipliers of the Granite families.
 void read_granite_multipliers(const Config& config, Architecture& model);
 
-/// A module of a layer: its weight and, if `bias`, its bias.
-struct Module {
-  std::string name;         ///< within the layer: "self_attn.q_proj"
-  std::vector<Kind> kinds;  ///< several if their rows are stacked in one tensor
-  bool bias = false;
-};
-using Modules = std::vector<Module>;
-
 /// The norm before attention, and the four projections.
 Modules attention_modules(bool input_biases, bool output_bias);
 
-/// The norm before the MLP, and the three projections.
-Modules mlp_modules(bool biases);
+/// The norms of each head's query and key.
+Modules head_norm_modules();
 
-/// A decoder whose layers all hold these modules, with a norm at its end.
-Blueprint uniform_decoder(Architecture model, const std::vector<Modules>& blocks);
+Module mlp_norm_module();
+
+/// The norm before the MLP, and the three projections, which are inside the module `parent`.
+Modules mlp_modules(bool biases, std::string_view parent = "mlp");
+
+Modules joined(const std::vector<Modules>& blocks);
+
+/// A decoder whose layers hold what `modules_of` gives for each, with a norm at its end.
+Blueprint layered_decoder(const Architecture& model,
+                          const std::function<Modules(int layer)>& modules_of);
+
+/// The same where all layers are alike.
+Blueprint uniform_decoder(const Architecture& model, const std::vector<Modules>& blocks);
 
 }  // namespace bitwright

@@ -1,14 +1,28 @@
 #pragma once
 
+// Of sources that are quantized already, those in FP8 are decoded and the others refused.
+
+#include <optional>
+
 #include "checkpoint/safetensors.h"
 #include "family/config.h"
+#include "family/weights.h"
 
 namespace bitwright {
 
-/// Refuses, by its method's name, a source whose config says that it is quantized already.
-void check_unquantized(const Config& config);
+/// Refuses, by its method's name, a source whose config says that it is quantized, unless to FP8.
+/// Returns the size of an FP8 block, if the config gives one.
+std::optional<Shape> read_source_quantization(const Config& config);
 
-/// The same for one whose tensors show it.
-void check_unquantized(const Checkpoint& checkpoint);
+/// The same refusal for a source whose tensors show it.
+void check_source_quantization(const Checkpoint& checkpoint);
+
+/// The multipliers of an FP8 tensor, under either of their names; null if there are none.
+const StoredTensor* find_scales(const Checkpoint& checkpoint, const StoredTensor& weights);
+
+/// The part of a stored matrix that one scale covers: all of it, a row, a column or `block`.
+/// Nothing if the shape of `scales` fits none of them. With `transposed`, outputs are columns.
+std::optional<Shape> scaled_block(const StoredTensor& weights, const StoredTensor& scales,
+                                  bool transposed, Shape block);
 
 }  // namespace bitwright

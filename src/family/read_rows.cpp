@@ -1,53 +1,63 @@
 #include "family/read_rows.h"
 
 #include <algorithm>
-#include <cmath>
-#include <limits>
+#include <vector>
 
 #include "base/error.h"
 
 namespace bitwright {
 namespace {
 
-// Few enough values that they are checked while still in the first-level cache.
-constexpr std::int64_t kChunk = 4096;
+// Stored rows turned at once: they fill one cache line of each row of the result.
+constexpr std::int64_t kBand = 16;
 
-// No early exit, so that the loop vectorises.
-bool all_finite(std::span<const float> values) {
-  int bad = 0;
-  for (const float value : values) {
-    bad |= static_cast<int>(!(std::abs(value) <= std::numeric_limits<float>::max()));
+// Fills `values`, which has rows `cols` long, with the stored columns that start at index `first`.
+void read_columns(const StoredMatrix& matrix, std::int64_t first, std::int64_t cols,
+                  std::span<float> values) {
+  const std::int64_t rows = std::ssize(values) / cols;
+  std::vector<float> band(kBand * rows);
+  for (std::int64_t col = 0; col < cols; col += kBand) {
+    const std::int64_t count = std::min(kBand, cols - col);
+    for (std::int64_t i = 0; i < count; ++i) {
+      matrix.decode(first + (col + i) * matrix.shape.cols, std::span(band).subspan(i * rows, rows));
+    }
+    for (std::int64_t row = 0; row < rows; ++row) {
+      for (std::int64_t i = 0; i < count; ++i) values[row * cols + col + i] = band[i * rows + row];
+    }
   }
-  return bad == 0;
+  matrix.release(first, (cols - 1) * matrix.shape.cols + rows);
 }
 
-[[noreturn]] void refuse_non_finite(const SourceTensor& tensor, std::int64_t first,
-                                    std::span<const float> values) {
-  const auto bad = std::ranges::find_if(values, [](float value) { return !std::isfinite(value); });
-  const std::int64_t index = first + (bad - values.begin());
-  refuse("{} holds {} at index {} (row {}, column {}); the checkpoint is damaged", tensor.name,
-         std::isnan(*bad) ? "a NaN" : "an infinity", index, index / tensor.shape.cols,
-         index % tensor.shape.cols);
+void read_piece(const Location& location, std::int64_t piece, std::int64_t first_row,
+                std::span<float> values) {
+  const StoredMatrix& matrix = location.matrix;
+  const std::int64_t corner =
+      (location.row + piece * location.stride) * matrix.shape.cols + location.column;
+  if (location.transposed)
+    return read_columns(matrix, corner + first_row, location.shape.cols, values);
+  const std::int64_t first = corner + first_row * matrix.shape.cols;
+  matrix.decode(first, values);
+  matrix.release(first, std::ssize(values));
 }
 
 }  // namespace
 
-void read_rows(const Checkpoint& checkpoint, const SourceTensor& tensor, std::int64_t first_row,
-               std::span<float> values) {
-  const auto [rows, cols] = tensor.shape;
+void read_rows(const Location& location, std::int64_t first_row, std::span<float> values) {
+  const auto [rows, cols] = location.shape;
   const std::int64_t count = std::ssize(values);
   if (first_row < 0 || count % cols != 0 || count / cols > rows - first_row) {
-    fail("{} values from row {} are not whole rows of {}", count, first_row, tensor.name);
+    fail("{} values from row {} are not whole rows of {}", count, first_row,
+         location.matrix.tensor->name);
   }
-  const std::int64_t width = byte_width(tensor.type);
-  const std::int64_t first = (tensor.first_row + first_row) * cols;
-  const auto bytes = checkpoint.at(tensor.name).bytes.subspan(first * width, count * width);
-  for (std::int64_t done = 0; done < count; done += kChunk) {
-    const auto chunk = values.subspan(done, std::min(kChunk, count - done));
-    load_floats(tensor.type, bytes.subspan(done * width), chunk);
-    if (!all_finite(chunk)) refuse_non_finite(tensor, first + done, chunk);
+  const std::int64_t piece_rows = rows / location.pieces;
+  for (std::int64_t row = first_row; !values.empty();) {
+    const std::int64_t within = row % piece_rows;
+    const std::int64_t taken =
+        std::min<std::int64_t>(piece_rows - within, std::ssize(values) / cols);
+    read_piece(location, row / piece_rows, within, values.first(taken * cols));
+    values = values.subspan(taken * cols);
+    row += taken;
   }
-  release_pages(bytes);
 }
 
 }  // namespace bitwright

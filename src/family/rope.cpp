@@ -9,7 +9,6 @@
 namespace bitwright {
 namespace {
 
-constexpr double kDefaultTheta = 10000;
 constexpr double kTurn = 2 * std::numbers::pi;
 
 double required(const Config& scaling, std::string_view key) {
@@ -18,7 +17,7 @@ double required(const Config& scaling, std::string_view key) {
   return *value;
 }
 
-double read_theta(const Config& config, const Config& scaling) {
+double read_theta(const Config& config, const Config& scaling, double default_theta) {
   auto theta = scaling.positive("rope_theta");
   if (!theta) theta = config.positive("rope_theta");
   if (theta) {
@@ -30,8 +29,8 @@ double read_theta(const Config& config, const Config& scaling) {
     config.reject("rope_scaling hides the rope_theta in rope_parameters; merge the two objects");
   }
   config.warn(
-      fmt::format("the config gives no rope_theta; using {}, as transformers does", kDefaultTheta));
-  return kDefaultTheta;
+      fmt::format("the config gives no rope_theta; using {}, as transformers does", default_theta));
+  return default_theta;
 }
 
 void read_llama3(const Config& scaling, Rope& rope) {
@@ -44,15 +43,17 @@ void read_llama3(const Config& scaling, Rope& rope) {
   }
 }
 
-double yarn_attention_factor(const Config& scaling, double factor) {
+double read_mscale(const Config& scaling, std::string_view key) {
+  const double weight = scaling.number(key).value_or(0);
+  if (weight < 0) scaling.reject("mscale and mscale_all_dim must not be negative");
+  return weight;
+}
+
+double yarn_attention_factor(const Config& scaling, const Rope& rope) {
   if (const auto given = scaling.positive("attention_factor")) return *given;
-  const auto gain = [&](double weight) {
-    return 1 + 0.1 * weight * std::log(std::max(factor, 1.0));
-  };
-  const double own = scaling.number("mscale").value_or(0);
-  const double shared = scaling.number("mscale_all_dim").value_or(0);
-  if (own < 0 || shared < 0) scaling.reject("mscale and mscale_all_dim must not be negative");
-  return own > 0 && shared > 0 ? gain(own) / gain(shared) : gain(1);
+  const double own = read_mscale(scaling, "mscale");
+  if (own == 0 || rope.mscale_all_dim == 0) return yarn_gain(rope.factor, 1);
+  return yarn_gain(rope.factor, own) / yarn_gain(rope.factor, rope.mscale_all_dim);
 }
 
 void read_yarn(const Config& scaling, std::int64_t context, Rope& rope) {
@@ -62,7 +63,7 @@ void read_yarn(const Config& scaling, std::int64_t context, Rope& rope) {
   rope.beta_fast = scaling.positive("beta_fast").value_or(rope.beta_fast);
   rope.beta_slow = scaling.positive("beta_slow").value_or(rope.beta_slow);
   rope.truncate = scaling.flag("truncate").value_or(rope.truncate);
-  rope.attention_factor = yarn_attention_factor(scaling, rope.factor);
+  rope.attention_factor = yarn_attention_factor(scaling, rope);
 }
 
 void read_scaling(const Config& config, const Config& scaling, std::int64_t context, Rope& rope) {
@@ -75,6 +76,7 @@ void read_scaling(const Config& config, const Config& scaling, std::int64_t cont
   constexpr std::string_view kOriginal = "original_max_position_embeddings";
   rope.original_context =
       config.count(kOriginal).value_or(scaling.count(kOriginal).value_or(context));
+  rope.mscale_all_dim = read_mscale(scaling, "mscale_all_dim");
   if (type == "linear") {
     rope.scaling = Rope::Scaling::Linear;
     rope.factor = required(scaling, "factor");
@@ -110,7 +112,11 @@ double yarn_slowed_share(const Rope& rope, double pair, double head_dim) {
 
 }  // namespace
 
-Rope read_rope(const Config& config, std::int64_t context) {
+double yarn_gain(double factor, double weight) {
+  return 1 + 0.1 * weight * std::log(std::max(factor, 1.0));
+}
+
+Rope read_rope(const Config& config, std::int64_t context, double default_theta) {
   auto scaling = config.object("rope_scaling");
   if (!scaling) scaling = config.object("rope_parameters");
   for (const Config& place : {config, scaling.value_or(config)}) {
@@ -120,7 +126,7 @@ Rope read_rope(const Config& config, std::int64_t context) {
   }
   Rope rope;
   if (scaling) read_scaling(config, *scaling, context, rope);
-  rope.theta = read_theta(config, scaling.value_or(config));
+  rope.theta = read_theta(config, scaling.value_or(config), default_theta);
   return rope;
 }
 

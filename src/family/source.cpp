@@ -4,68 +4,114 @@
 #include "base/json.h"
 #include "family/binding.h"
 #include "family/quantized_source.h"
-#include "family/read_rows.h"
 
 namespace bitwright {
 namespace {
 
 constexpr std::string_view kConfigName = "config.json";
 
+// What transformers assumes where a config gives none.
+constexpr Shape kUsualFp8Block{128, 128};
+
+/// What config.json says.
+struct Description {
+  explicit Description(const fs::path& folder);
+
+  std::string origin;
+  Json decoder;
+  Shape fp8_block;
+  Blueprint blueprint;
+  std::vector<std::string> warnings;
+};
+
 // A wrapper keeps its decoder's config under text_config, all but the tie and the token ids.
-Json read_decoder_config(const fs::path& path, std::vector<std::string>& warnings) {
-  Json stored = read_json(path);
-  const Config whole(stored, path.string(), warnings);
-  check_unquantized(whole);
-  const auto nested = whole.object("text_config");
-  if (!nested) return stored;
-  check_unquantized(*nested);
-  Json decoder = nested->json();
+Description::Description(const fs::path& folder) : origin((folder / kConfigName).string()) {
+  const Json stored = read_json(origin);
+  const Config whole(stored, origin, warnings);
+  const Config own = whole.object("text_config").value_or(whole);
+  const Shape outer_block = read_source_quantization(whole).value_or(kUsualFp8Block);
+  fp8_block = read_source_quantization(own).value_or(outer_block);
+  decoder = own.json();
+  decoder.erase("quantization_config");
   for (const char* key :
        {"model_type", "tie_word_embeddings", "bos_token_id", "eos_token_id", "pad_token_id"}) {
-    if (!nested->mentions(key) && whole.mentions(key)) decoder[key] = stored[key];
+    if (!own.mentions(key) && whole.mentions(key)) decoder[key] = stored[key];
   }
-  return decoder;
+  blueprint = read_blueprint(Config(decoder, origin, warnings));
 }
 
-const SourceTensor& tensor_of(const Source& source, Role role) {
-  const auto found = source.tensors().find(role);
-  if (found == source.tensors().end()) fail("the source has no {} tensor", to_string(role));
+/// What all views of one source share.
+struct Files {
+  explicit Files(const fs::path& path) : folder(path), description(path), checkpoint(path) {
+    check_source_quantization(checkpoint);
+  }
+
+  fs::path folder;
+  Description description;
+  Checkpoint checkpoint;
+};
+
+void settle_mtp(const Binding& binding, const Config& config, Json& decoder) {
+  constexpr const char* kKey = "num_nextn_predict_layers";
+  constexpr const char* kOtherKey = "num_mtp_layers";
+  const int kept = binding.architecture.mtp_layers;
+  const std::int64_t declared = config.count(kKey, 0).value_or(0);
+  if (binding.stored_mtp_layers > kept) {
+    config.warn(
+        fmt::format("left out the multi-token-prediction layers ({} stored), which only "
+                    "speculative decoding uses",
+                    binding.stored_mtp_layers));
+  } else if (declared > kept) {
+    config.warn(fmt::format("{} is {}, but the checkpoint holds {} multi-token-prediction layers",
+                            kKey, declared, kept));
+  }
+  decoder[kKey] = kept;
+  if (config.mentions(kOtherKey)) decoder[kOtherKey] = kept;
+}
+
+template <class T>
+const T& entry_of(const std::map<Role, T>& entries, Role role) {
+  const auto found = entries.find(role);
+  if (found == entries.end()) fail("the source has no {} tensor", to_string(role));
   return found->second;
 }
 
 }  // namespace
 
 struct Source::State {
-  fs::path folder;
+  State(std::shared_ptr<const Files> opened, SourceOptions chosen)
+      : files(std::move(opened)),
+        options(chosen),
+        config(files->description.decoder),
+        warnings(files->description.warnings) {
+    const Description& description = files->description;
+    const Config view(description.decoder, description.origin, warnings);
+    binding = bind_tensors(description.blueprint, files->checkpoint, view, description.fp8_block,
+                           options);
+    config["tie_word_embeddings"] = binding.architecture.tied;
+    if (description.blueprint.mtp) settle_mtp(binding, view, config);
+  }
+
+  std::shared_ptr<const Files> files;
+  SourceOptions options;
   Json config;
-  Checkpoint checkpoint;
-  Binding binding;
   std::vector<std::string> warnings;
+  Binding binding;
 };
 
-void Source::check_config(const fs::path& folder) {
-  const fs::path path = folder / kConfigName;
-  std::vector<std::string> warnings;
-  const Json decoder = read_decoder_config(path, warnings);
-  read_blueprint(Config(decoder, path.string(), warnings));
+void Source::check_config(const fs::path& folder) { const Description checked(folder); }
+
+Source::Source(const fs::path& folder, SourceOptions options)
+    : Source(std::make_shared<const State>(std::make_shared<const Files>(folder), options)) {}
+
+Source Source::with(SourceOptions options) const {
+  if (options == state_->options) return *this;
+  return Source(std::make_shared<const State>(state_->files, options));
 }
 
-Source::Source(const fs::path& folder) {
-  const fs::path path = folder / kConfigName;
-  std::vector<std::string> warnings;
-  Json decoder = read_decoder_config(path, warnings);
-  const Config config(decoder, path.string(), warnings);
-  const Blueprint blueprint = read_blueprint(config);
-
-  Checkpoint checkpoint(folder);
-  check_unquantized(checkpoint);
-  Binding binding = bind_tensors(blueprint, checkpoint, config);
-  decoder["tie_word_embeddings"] = binding.architecture.tied;
-  state_ = std::make_shared<const State>(State{folder, std::move(decoder), std::move(checkpoint),
-                                               std::move(binding), std::move(warnings)});
-}
-
-const fs::path& Source::folder() const { return state_->folder; }
+const fs::path& Source::folder() const { return state_->files->folder; }
+SourceOptions Source::options() const { return state_->options; }
+int Source::stored_mtp_layers() const { return state_->binding.stored_mtp_layers; }
 const Json& Source::config() const { return state_->config; }
 const Architecture& Source::architecture() const { return state_->binding.architecture; }
 const std::map<Role, SourceTensor>& Source::tensors() const { return state_->binding.tensors; }
@@ -78,10 +124,10 @@ std::int64_t Source::parameters() const {
 }
 
 bool Source::has(Role role) const { return tensors().contains(role); }
-Shape Source::shape(Role role) const { return tensor_of(*this, role).shape; }
+Shape Source::shape(Role role) const { return entry_of(tensors(), role).shape; }
 
 void Source::read(Role role, std::int64_t first_row, std::span<float> values) const {
-  read_rows(state_->checkpoint, tensor_of(*this, role), first_row, values);
+  read_rows(entry_of(state_->binding.locations, role), first_row, values);
 }
 
 }  // namespace bitwright

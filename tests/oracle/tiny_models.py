@@ -5,6 +5,8 @@ import json
 
 import numpy as np
 import torch
+from safetensors.torch import load_file, save_file
+from tiny_layouts import add_mtp_layer, store_as_fp8
 from tiny_tokenizers import VOCABULARY, write_tokenizer
 from transformers import AutoConfig, AutoModelForCausalLM
 
@@ -42,6 +44,41 @@ FAMILIES = {
         "position_embedding_type": "rope",
     },
 }
+ROUTED = {"num_local_experts": 4, "num_experts_per_tok": 2, "intermediate_size": 256}
+LATENT = {
+    "num_key_value_heads": 4,
+    "q_lora_rank": 256,
+    "kv_lora_rank": 256,
+    "qk_nope_head_dim": 128,
+    "qk_rope_head_dim": 32,
+    "v_head_dim": 64,
+    "first_k_dense_replace": 1,
+    "moe_intermediate_size": 256,
+    "n_routed_experts": 4,
+    "n_shared_experts": 1,
+    "num_experts_per_tok": 2,
+    "n_group": 1,
+    "topk_group": 1,
+    "norm_topk_prob": True,
+    "routed_scaling_factor": 1.5,
+    "scoring_func": "sigmoid",
+    "topk_method": "noaux_tc",
+    "moe_layer_freq": 1,
+    "rms_norm_eps": 1e-6,
+}
+MOE_FAMILIES = {
+    "granitemoe": GRANITE | ROUTED,
+    "mixtral": ROUTED,
+    "qwen3_moe": {
+        "head_dim": 64,
+        "num_experts": 4,
+        "num_experts_per_tok": 2,
+        "moe_intermediate_size": 256,
+        "norm_topk_prob": True,
+    },
+    "deepseek_v3": LATENT | {"n_routed_experts": 8, "n_group": 2},
+    "glm_moe_dsa": LATENT | {"index_n_heads": 4, "index_head_dim": 64, "index_topk": 128},
+}
 
 
 def token_ids(count=96, seed=0):
@@ -60,6 +97,9 @@ def randomize(model, seed):
             parameter.copy_((0.3 * noise).exp())
         else:
             parameter.copy_(0.8 * noise / parameter.shape[-1] ** 0.5)
+    for name, buffer in model.named_buffers():
+        if name.endswith("e_score_correction_bias"):
+            buffer.data = 0.1 * torch.randn(buffer.shape, generator=generator)
 
 
 def edit_config(folder, **changes):
@@ -67,6 +107,17 @@ def edit_config(folder, **changes):
     path = folder / "config.json"
     config = json.loads(path.read_text()) | changes
     path.write_text(json.dumps({key: value for key, value in config.items() if value is not ...}))
+
+
+def rewrite_weights(folder, layers, mtp, fp8):
+    file = folder / "model.safetensors"
+    tensors = {name: tensor.clone() for name, tensor in load_file(file).items()}
+    if mtp:
+        add_mtp_layer(tensors, layers)
+        edit_config(folder, num_nextn_predict_layers=1)
+    if fp8:
+        edit_config(folder, quantization_config=store_as_fp8(tensors, fp8))
+    save_file(tensors, file, {"format": "pt"})
 
 
 def write_model(
@@ -77,6 +128,9 @@ def write_model(
     tokenizer="byte-level",
     sharded=False,
     published=True,
+    stacked=False,
+    mtp=False,
+    fp8=None,
     seed=0,
     **overrides,
 ):
@@ -84,14 +138,22 @@ def write_model(
 
     With `published`, config.json has the older spellings that models on the Hub use, such as a
     top-level rope_theta. Without, it is as transformers saves it, which mlx-lm can misread.
+    `stacked` saves experts as transformers holds them in memory, `mtp` adds a multi-token-prediction
+    layer, and `fp8` is the [rows, columns] of a block of FP8 weights. The last two need one shard.
     """
     folder.mkdir(parents=True, exist_ok=True)
-    settings = COMMON | FAMILIES[family] | write_tokenizer(folder, tokenizer) | overrides
+    settings = COMMON | (FAMILIES | MOE_FAMILIES)[family] | write_tokenizer(folder, tokenizer) | overrides
     config = AutoConfig.for_model(family, **copy.deepcopy(settings))
     model = AutoModelForCausalLM.from_config(config)
-    randomize(model, seed)
     model.to(getattr(torch, dtype))
-    model.save_pretrained(folder, max_shard_size="1MB" if sharded else "1GB")
+    randomize(model, seed)
+    model.save_pretrained(
+        folder, max_shard_size="1MB" if sharded else "1GB", save_original_format=not stacked
+    )
     if published:
-        edit_config(folder, **settings, rope_parameters=...)
+        edit_config(folder, **settings)
+    if published and family != "glm_moe_dsa":  # which is newer than rope_parameters
+        edit_config(folder, rope_parameters=...)
+    if mtp or fp8:
+        rewrite_weights(folder, config.num_hidden_layers, mtp, fp8)
     return folder

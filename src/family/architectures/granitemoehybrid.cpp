@@ -31,7 +31,7 @@ Blueprint granitemoehybrid_blueprint(const Config& config) {
   read_granite_multipliers(config, model);
   model.intermediate = config.count("shared_intermediate_size").value_or(1024);
   const bool biases = config.flag("attention_bias").value_or(false);
-  const Modules shared_mlp{{"post_attention_layernorm", {Kind::MlpNorm}},
+  const Modules shared_mlp{mlp_norm_module(),
                            {"shared_mlp.input_linear", {Kind::Gate, Kind::Up}},
                            {"shared_mlp.output_linear", {Kind::Down}}};
   return uniform_decoder(model, {attention_modules(biases, biases), shared_mlp});

@@ -10,10 +10,8 @@ Blueprint qwen3_blueprint(const Config& config) {
                                              .head_dim = 128});
   read_qwen_windows(config, model);
   const bool biases = config.flag("attention_bias").value_or(false);
-  const Modules head_norms{{"self_attn.q_norm", {Kind::QueryNorm}},
-                           {"self_attn.k_norm", {Kind::KeyNorm}}};
-  return uniform_decoder(model,
-                         {attention_modules(biases, biases), head_norms, mlp_modules(false)});
+  return uniform_decoder(
+      model, {attention_modules(biases, biases), head_norm_modules(), mlp_modules(false)});
 }
 
 }  // namespace bitwright

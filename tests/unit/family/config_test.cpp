@@ -166,7 +166,7 @@ TEST(Rope, HasTheFrequenciesOfTransformers) {
 
 TEST(Config, RefusesByName) {
   const std::vector<std::array<const char*, 3>> cases{
-      {"gpt2", "{}", R"("gpt2" is not supported; the supported ones are granite, )"},
+      {"gpt2", "{}", R"("gpt2" is not supported; the supported ones are deepseek_v3, )"},
       {"llama", R"({"hidden_act": "gelu"})", R"(hidden_act "gelu")"},
       {"llama", R"({"is_causal": false})", "bidirectional"},
       {"llama", R"({"hidden_size": "64"})", R"(hidden_size must be a number, not "64")"},

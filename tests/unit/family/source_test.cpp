@@ -2,8 +2,7 @@
 
 #include <gmock/gmock.h>
 
-#include "support/refusal.h"
-#include "support/tiny_model.h"
+#include "family/source_support.h"
 
 namespace bitwright {
 namespace {
@@ -15,12 +14,6 @@ using testing::IsEmpty;
 
 const std::string kTable = "model.embed_tokens.weight";
 
-std::vector<float> read_all(const Source& source, Role role) {
-  std::vector<float> values(source.shape(role).size());
-  source.read(role, 0, values);
-  return values;
-}
-
 void rename_prefix(TinyModel& model, const std::string& from, const std::string& to) {
   std::map<std::string, TinyTensor> renamed;
   for (const auto& [name, tensor] : model.tensors) {
@@ -29,29 +22,9 @@ void rename_prefix(TinyModel& model, const std::string& from, const std::string&
   model.tensors = renamed;
 }
 
-std::string refusal_of(const TinyOptions& options) {
-  const TempDir folder;
-  write_tiny_model(folder.path(), options);
-  return refusal([&] { Source source(folder.path()); });
-}
-
-class SourceTest : public testing::Test {
- protected:
-  Source open(const TinyOptions& options) {
-    const fs::path place = folder / std::to_string(opened_++);
-    model = write_tiny_model(place, options);
-    return Source(place);
-  }
-
-  TempDir folder;
-  TinyModel model;
-
- private:
-  int opened_ = 0;
-};
-
 TEST_F(SourceTest, GivesEveryStoredValueOfEveryFamilyToExactlyOneRole) {
-  for (const char* family : {"llama", "mistral", "qwen2", "qwen3", "granite", "granitemoehybrid"}) {
+  for (const char* family : {"llama", "mistral", "qwen2", "qwen3", "granite", "granitemoehybrid",
+                             "mixtral", "qwen3_moe", "deepseek_v3", "glm_moe_dsa"}) {
     for (const FloatType dtype : {FloatType::F32, FloatType::F16, FloatType::BF16}) {
       SCOPED_TRACE(family);
       const bool variant = dtype != FloatType::F32;
@@ -287,7 +260,7 @@ TEST(SourceRefusal, KeepsALongListShort) {
 }
 
 TEST(SourceRefusal, NamesTheMethodInAQuantizedConfig) {
-  for (const char* method : {"gptq", "awq", "bitsandbytes", "fp8", "compressed-tensors"}) {
+  for (const char* method : {"gptq", "awq", "bitsandbytes", "modelopt", "compressed-tensors"}) {
     for (const bool nested : {false, true}) {
       EXPECT_THAT(refusal_of({.edit =
                                   [&](TinyModel& m) {
@@ -309,7 +282,7 @@ TEST(SourceRefusal, NamesQuantizedTensorsThatTheConfigDoesNotDeclare) {
     const SafetensorsWriter zeros(folder / kSingleShard, {{name, dtype, {288, 64}}});
     return refusal([&] { Source source(folder.path()); });
   };
-  EXPECT_THAT(refusal_with(kTable, Dtype::F8_E4M3), HasSubstr("FP8 (see " + kTable));
+  EXPECT_THAT(refusal_with(kTable, Dtype::F8_E4M3), HasSubstr(kTable + " is FP8, but neither"));
   EXPECT_THAT(refusal_with("a.qweight", Dtype::I32), HasSubstr("GPTQ or AWQ"));
   EXPECT_THAT(refusal_with("a.weight.absmax", Dtype::U8), HasSubstr("bitsandbytes"));
   EXPECT_THAT(refusal_with(kTable, Dtype::I8), HasSubstr(kTable + " is I8"));
