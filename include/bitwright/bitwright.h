@@ -67,6 +67,7 @@ struct QuantizeOptions {
   std::string rounding;
   std::optional<bool> keep_basis;
 
+  std::string mtp;
   std::string dtype;
   std::string runtime;
   std::optional<int> tensor_parallel;

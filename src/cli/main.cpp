@@ -45,7 +45,7 @@ void add_goals(CLI::App& command, QuantizeOptions& run) {
   add("--size", run.goal.size, "SIZE", "Most bytes of weight files: 4.2GB, 500MiB or a count");
   add("--bpw", run.goal.bpw, "BITS", "The same, as 8 x bytes / source parameters");
   add("--nominal-bits", run.goal.nominal_bits, "BITS", "Mean code width over the linear layers");
-  add("--bits", run.goal.bits, "N", "One width throughout; needs no text");
+  add("--bits", run.goal.bits, "N", "One width, or the base width of --recipe; needs no text");
   add("--scheme", run.goal.scheme, "NAME", "One compressed-tensors scheme, such as W4A16");
   add("--plan", run.goal.plan, "FILE", "A saved or edited plan");
 }
@@ -57,7 +57,7 @@ void add_planning(CLI::App& command, QuantizeOptions& run) {
   add("--score", run.score, "NAME", "fisher (default) or relative-mse");
   add("--solver", run.solver, "NAME", "exact (default) or threshold");
   add("--costs", run.costs, "FILE", "Use stored costs and measure none");
-  add("--recipe", run.recipe, "NAME", "With --bits: uniform");
+  add("--recipe", run.recipe, "NAME", "With --bits: uniform (default) or by-role");
   add("--group-size", run.group_size, "N", "With --bits: the weights that share a scale");
 }
 
@@ -80,7 +80,9 @@ void add_target(CLI::App& command, QuantizeOptions& run) {
   const Section add{.command = command, .heading = "FORMAT"};
   add("--format", run.format, "NAME", "gguf, mlx or compressed-tensors");
   add("--dtype", run.dtype, "NAME", "MLX: bfloat16 or float16");
-  add("--runtime", run.runtime, "NAME", "compressed-tensors: obey vllm (default) or transformers");
+  add("--runtime", run.runtime, "NAME",
+      "vllm (default) or transformers; mlx-lm (default) or mlx-vlm");
+  add("--mtp", run.mtp, "NAME", "keep or strip multi-token-prediction layers");
   add("--tensor-parallel", run.tensor_parallel, "N", "Keep groups whole on each of N ranks");
   add("--kv-cache", run.kv_cache, "fp8", "compressed-tensors: write calibrated cache scales");
 }
@@ -110,6 +112,7 @@ void add_quantize(CLI::App& app, Arguments& arguments) {
   command.footer(R"(Examples:
   bitwright quantize ibm-granite/granite-4.0-350m -o granite.gguf --size 237MB
   bitwright quantize HuggingFaceTB/SmolLM2-135M-Instruct -o out --format mlx --bpw 4.5
+  bitwright quantize ./mixture -o out --format mlx --recipe by-role --bits 4
   bitwright quantize ./model -o out --scheme W4A16)");
 }
 
@@ -147,9 +150,11 @@ void add_inspect(CLI::App& app, Arguments& arguments) {
 void add_report(CLI::App& app, Arguments& arguments) {
   CLI::App& command = *app.add_subcommand("report", "Show a view of a run's record");
   command.add_option("OUT", arguments.path, "What `quantize` wrote")->required();
-  command.add_option("--as", arguments.view, "selection")->type_name("VIEW")->required();
+  command.add_option("--as", arguments.view, "fidelity, experts or selection")
+      ->type_name("VIEW")
+      ->required();
   command.add_option("-o,--out", arguments.report_file, "Save it here")->type_name("FILE");
-  command.footer("Example:\n  bitwright report out --as selection -o selection.json");
+  command.footer("Example:\n  bitwright report out --as fidelity -o fidelity.json");
 }
 
 Outcome dispatch(const CLI::App& app, const Arguments& arguments, const Listener& listener) {

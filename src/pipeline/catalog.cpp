@@ -24,40 +24,42 @@ constexpr std::array<std::pair<std::string_view, std::string_view>, 5> kOutclass
 std::string_view fused_prefix(Kind kind) {
   switch (kind) {
     case Kind::Query: return "qkv";
+    case Kind::QueryDown: return "qkv_a";
     case Kind::Gate: return "gate_up";
     default: return "fused";
   }
 }
 
 std::string unit_name(const CostUnit& unit, Kind first) {
-  const std::string_view member = unit.members.front();
+  const std::string_view member = unit.pattern ? *unit.pattern : unit.members.front();
   const std::string_view module = module_name(member);
+  const std::string_view part = member.substr(tensor_name(member).size());
+  if (unit.pattern) return fmt::format("experts::{}{}", module, part);
   if (unit.members.size() > 1) {
     return fmt::format("{}::{}", fused_prefix(first), module.substr(0, module.rfind('.')));
   }
-  return fmt::format("{}::{}{}", unit.linear ? "linear" : "embedding", module,
-                     member.substr(tensor_name(member).size()));
+  return fmt::format("{}::{}{}", unit.linear ? "linear" : "embedding", module, part);
 }
 
 }  // namespace
 
 Catalog::Catalog(const Source& source, const Target& target)
     : table{.parameters = source.parameters()},
+      source_(source),
       target_(target),
       menu_(target.default_menu()),
       roles_(target.units()) {
-  std::map<std::string, int> parts;
-  for (const auto& [role, tensor] : source.tensors()) ++parts[tensor.name];
   for (const std::vector<Role>& roles : roles_) {
     CostUnit& unit = table.units.emplace_back();
-    unit.linear = roles.front() != kEmbedding;
+    const Role first = roles.front();
+    unit.linear = first.kind != Kind::Embedding && first.kind != Kind::MtpEmbedding;
     for (const Role role : roles) {
       const SourceTensor& tensor = source.tensors().at(role);
-      const std::string kind = to_string(Role{.kind = role.kind});
-      unit.members.push_back(parts[tensor.name] == 1 ? tensor.name : tensor.name + ":" + kind);
+      unit.members.push_back(tensor.label());
       unit.parameters += tensor.shape.size();
     }
-    unit.name = unit_name(unit, roles.front().kind);
+    if (first.expert >= 0) unit.pattern = common_pattern(unit.members);
+    unit.name = unit_name(unit, first.kind);
   }
 }
 

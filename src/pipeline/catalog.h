@@ -16,6 +16,8 @@ class Catalog {
 
   [[nodiscard]] std::size_t size() const { return roles_.size(); }
 
+  [[nodiscard]] const Source& source() const { return source_; }
+
   /// In the order of the unit's members.
   [[nodiscard]] const std::vector<Role>& roles(std::size_t unit) const { return roles_[unit]; }
   [[nodiscard]] const Codec& codec(const TypeOption& option) const {
@@ -39,6 +41,7 @@ class Catalog {
   void estimate_overhead();
 
  private:
+  const Source& source_;
   const Target& target_;
   std::vector<Codec> menu_;
   std::vector<std::vector<Role>> roles_;

@@ -28,11 +28,16 @@ Evaluation evaluation_of(const Fidelity& fidelity) {
 
 std::int64_t window_length(const Source& source, std::optional<std::int64_t> seq_len,
                            Progress& progress) {
-  const std::int64_t context = source.architecture().context;
-  if (seq_len > context) {
-    progress.warn(fmt::format("--seq-len is cut to the model's context of {} tokens", context));
+  // The passes attend to every position, which an indexer does only up to its top-k.
+  const Architecture& model = source.architecture();
+  const bool sparse = model.indexer.top_k > 0 && model.indexer.top_k < model.context;
+  const std::int64_t most = sparse ? model.indexer.top_k : model.context;
+  if (seq_len > most) {
+    progress.warn(fmt::format("--seq-len is cut to the {} of {} tokens",
+                              sparse ? "sparse-attention indexer's top-k" : "model's context",
+                              most));
   }
-  return std::min(seq_len.value_or(kDefaultWindow), context);
+  return std::min(seq_len.value_or(kDefaultWindow), most);
 }
 
 void check_token_ids(const Source& source, const Tokenizer& tokenizer, const Windows& windows) {

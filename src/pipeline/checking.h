@@ -10,7 +10,7 @@
 
 namespace bitwright {
 
-/// --seq-len or its default, within the model's context.
+/// --seq-len or its default, within the model's context and its indexer's top-k.
 std::int64_t window_length(const Source& source, std::optional<std::int64_t> seq_len,
                            Progress& progress);
 

@@ -1,10 +1,14 @@
 #include "pipeline/job.h"
 
+#include <algorithm>
 #include <array>
+#include <cmath>
 
 #include "pipeline/checking.h"
 #include "pipeline/menus.h"
+#include "pipeline/recipes.h"
 #include "pipeline/scoring.h"
+#include "report/experts.h"
 
 namespace bitwright {
 namespace {
@@ -44,6 +48,7 @@ std::vector<MatrixRecord> matrix_records(const Source& source, const Target& tar
       const WeightError& error = errors.at(role);
       records.push_back({.name = unit.members[member],
                          .role = to_string(role),
+                         .duty = std::string(duty_name(duty_of(source.architecture(), role))),
                          .unit = unit.name,
                          .type = option.type,
                          .rows = source.shape(role).rows,
@@ -58,13 +63,42 @@ std::vector<MatrixRecord> matrix_records(const Source& source, const Target& tar
   return records;
 }
 
+ExpertSums expert_sums(const ExpertText& text) {
+  const auto sums = [](const ExpertErrors& errors) {
+    return OutputSums{.output = errors.output, .shipped = errors.shipped, .plain = errors.plain};
+  };
+  return {.gate_up = sums(text.gate_up), .down = sums(text.down)};
+}
+
+std::vector<ExpertLayer> expert_layers(const RoundingReport& report,
+                                       const std::vector<double>& seconds) {
+  std::vector<ExpertLayer> layers;
+  layers.reserve(report.experts.size());
+  for (const auto& [layer, experts] : report.experts) {
+    layers.push_back({.layer = layer,
+                      .tokens = experts.tokens,
+                      .calibration = expert_sums(experts.calibration),
+                      .held_out = expert_sums(experts.held_out),
+                      .seconds = std::round(seconds.at(layer) * 1000) / 1000});
+  }
+  return layers;
+}
+
+/// An effort's count suits a model in which each expert sees a quarter of the tokens. Sparser ones
+/// get more by the square root, since cold experts can lean on pooled statistics.
+std::int64_t extra_tokens(const Experts& experts, std::int64_t tokens) {
+  if (experts.count == 0) return 0;
+  const double growth = std::max(1.0, std::sqrt(experts.count / (4.0 * experts.used)));
+  return std::llround(static_cast<double>(tokens) * (growth - 1));
+}
+
 }  // namespace
 
 Job::Job(const Request& request, const fs::path& model, const fs::path& work_parent,
          Journal& journal)
     : request_(request),
       journal_(journal),
-      source_(model),
+      source_(model, source_options(request.target)),
       target_(make_target(source_, request.target, journal)),
       catalog_(source_, *target_),
       work_(work_parent),
@@ -94,7 +128,7 @@ Choice Job::spend(const Budget& budget) {
   const FileBytes file_bytes = [&](const Choice& choice) { return catalog_.file_bytes(choice); };
   offer_menus(catalog_, *target_, request_, journal_);
   check_budget(catalog_.table, budget, file_bytes);
-  cost_lossless_options(catalog_, source_);
+  cost_lossless_options(catalog_);
   if (request_.costs) {
     adopt_costs(catalog_.table, request_.costs->table, journal_);
   } else {
@@ -127,6 +161,7 @@ const Calibration& Job::text() {
   const Tokenizer tokenizer(source_.folder());
   const Method& method = request_.method;
   const bool scores = request_.budget && !request_.costs && request_.score == Score::Fisher;
+  const std::int64_t extra = extra_tokens(source_.architecture().experts, method.statistics_tokens);
   const Calibration& text = text_.emplace(
       load_calibration(tokenizer,
                        {.files = request_.options.calibration,
@@ -134,7 +169,8 @@ const Calibration& Job::text() {
                         .scoring_tokens = scores ? method.scoring_tokens : 0,
                         .check_tokens = method.check_tokens,
                         .length = window_length(source_, request_.options.seq_len, journal_),
-                        .seed = method.seed},
+                        .seed = method.seed,
+                        .extra_tokens = request_.options.tokens ? 0 : extra},
                        journal_));
   for (const Windows* part : {&text.statistics, &text.scoring, &text.check}) {
     check_token_ids(source_, tokenizer, *part);
@@ -144,27 +180,33 @@ const Calibration& Job::text() {
 }
 
 void Job::write(const Output& output) {
-  const RoundingPlan plan{.codecs = catalog_.assignment(choice_), .units = target_->units()};
+  const RoundingPlan plan{.codecs = catalog_.assignment(choice_), .units = target_->scale_sets()};
   const std::unique_ptr<Writer> writer = target_->create(output.folder(), plan.codecs);
   WriterSink sink(*target_, *writer);
-  const WeightErrors errors = round(plan, sink);
+  const RoundingReport report = round(plan, sink);
   writer->finish();
-  record_.tensors = matrix_records(source_, *target_, catalog_, choice_, errors);
+  record_.tensors = matrix_records(source_, *target_, catalog_, choice_, report.weights);
+  if (report.experts.empty()) return;
+  record_.experts = expert_layers(report, journal_.layer_seconds());
+  if (const auto warning = cold_experts_warning(*record_.experts, record_.tokens.statistics)) {
+    journal_.warn(*warning);
+  }
 }
 
-WeightErrors Job::round(const RoundingPlan& plan, TensorSink& sink) {
+RoundingReport Job::round(const RoundingPlan& plan, TensorSink& sink) {
   const Method& method = request_.method;
   if (method.rounding != Rounding::Gptq && !target_->needs_ranges(plan.codecs)) {
     const QuantizeOptions& options = request_.options;
     if (!text_ && (!options.calibration.empty() || options.tokens || options.seq_len)) {
       journal_.warn("this run uses no text; add --rounding gptq to calibrate");
     }
-    return round_data_free(source_, plan, method.rounding, sink, journal_);
+    return {.weights = round_data_free(source_, plan, method.rounding, sink, journal_)};
   }
   if (!has_statistics_) {
     measure_fisher(source_, {}, text().statistics, {}, method, work_.path(), journal_);
   }
-  return round_calibrated(source_, plan, text().statistics, method, work_.path(), sink, journal_);
+  return round_calibrated(source_, plan, text().statistics, text().check, method, work_.path(),
+                          sink, journal_);
 }
 
 void Job::verify(const Output& output) {

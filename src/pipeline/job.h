@@ -28,7 +28,7 @@ class Job {
  private:
   Choice spend(const Budget& budget);
   void measure();
-  WeightErrors round(const RoundingPlan& plan, TensorSink& sink);
+  RoundingReport round(const RoundingPlan& plan, TensorSink& sink);
   const Calibration& text();
 
   const Request& request_;

@@ -3,6 +3,7 @@
 #include <bitwright/bitwright.h>
 
 #include <algorithm>
+#include <chrono>
 #include <string>
 #include <vector>
 
@@ -11,13 +12,14 @@
 
 namespace bitwright {
 
-/// Passes progress on to a Listener, and keeps each distinct warning for the record.
+/// Passes progress on to a Listener, and keeps each distinct warning and some times for the record.
 class Journal final : public Progress {
  public:
   explicit Journal(Listener listener) : listener_(std::move(listener)) {}
 
   void step(std::string_view stage, std::string_view unit, std::int64_t done,
             std::int64_t total) override {
+    if (unit == "layer") time_layer(done);
     if (listener_.step) listener_.step(stage, unit, done, total);
   }
 
@@ -33,9 +35,23 @@ class Journal final : public Progress {
 
   [[nodiscard]] const std::vector<std::string>& warnings() const { return warnings_; }
 
+  /// How long each layer took, in the latest stage that went by layers.
+  [[nodiscard]] const std::vector<double>& layer_seconds() const { return layer_seconds_; }
+
  private:
+  using Clock = std::chrono::steady_clock;
+
+  void time_layer(std::int64_t done) {
+    const Clock::time_point now = Clock::now();
+    layer_seconds_.resize(done);
+    if (done > 0) layer_seconds_.back() = std::chrono::duration<double>(now - layer_start_).count();
+    layer_start_ = now;
+  }
+
   Listener listener_;
   std::vector<std::string> warnings_;
+  Clock::time_point layer_start_;
+  std::vector<double> layer_seconds_;
 };
 
 /// Runs `command` with a Journal, and turns the modules' InputError into the public Refusal.

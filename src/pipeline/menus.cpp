@@ -5,18 +5,12 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "pipeline/scoring.h"
 #include "plan/names.h"
 #include "plan/recipe.h"
 
 namespace bitwright {
 namespace {
-
-void apply_pins(Catalog& catalog, const Request& request) {
-  const auto types = match_pins(catalog.table.units, request.pins);
-  for (std::size_t unit = 0; unit < catalog.size(); ++unit) {
-    if (const std::optional<std::string>& type = types[unit]) catalog.pin(unit, *type);
-  }
-}
 
 /// The unit of `stored` for each unit of `table`.
 std::vector<const CostUnit*> counterparts(const CostTable& table, const CostTable& stored) {
@@ -46,17 +40,16 @@ void require_measured(const CostTable& stored, std::string_view type) {
   refuse("--costs has no scores for {}; drop it from --types, or measure again", type);
 }
 
-void offer_types(Catalog& catalog, const std::vector<Codec>& menu, Progress& progress) {
+void offer_floats_if_stranded(Catalog& catalog, Progress& progress) {
   std::vector<std::string> stranded;
   std::vector<std::string> alternatives;
   for (std::size_t unit = 0; unit < catalog.size(); ++unit) {
-    for (const Codec& codec : menu) catalog.offer(unit, codec);
     const CostUnit& entry = catalog.table.units[unit];
     if (!entry.options.empty()) continue;
     const std::vector<Codec> legal = catalog.default_menu(unit);
     catalog.offer(unit, legal.back());
     if (entry.pinned || (!entry.linear && legal.size() == 1)) continue;
-    stranded.insert(stranded.end(), entry.members.begin(), entry.members.end());
+    std::ranges::copy(entry.listed(), std::back_inserter(stranded));
     alternatives.clear();
     for (const Codec& codec : legal) alternatives.push_back(codec.name);
   }
@@ -66,19 +59,30 @@ void offer_types(Catalog& catalog, const std::vector<Codec>& menu, Progress& pro
                   some_of(stranded), fmt::join(alternatives, ", ")));
 }
 
-/// A fallback never rounds inputs in a way that was not asked for.
-void offer_with_fallbacks(Catalog& catalog, const Codec& wanted) {
-  for (std::size_t unit = 0; unit < catalog.size(); ++unit) {
-    if (catalog.table.units[unit].pinned || catalog.offer(unit, wanted)) continue;
-    for (const Codec& codec : catalog.default_menu(unit)) {
-      if (codec.inputs == InputKind::Float || codec.inputs == wanted.inputs) {
-        catalog.offer(unit, codec);
-      }
-    }
+/// A unit that no pass can score is left with one option, at no cost. A prediction layer only
+/// drafts tokens for the model to check, so its routed experts can be narrow.
+void fix_unscored(Catalog& catalog, const Target& target, std::size_t unit) {
+  const std::vector<Role>& roles = catalog.roles(unit);
+  const auto scored = [&](Role role) { return is_scored(catalog.source().architecture(), role); };
+  if (std::ranges::any_of(roles, scored)) return;
+  CostUnit& entry = catalog.table.units[unit];
+  if (entry.options.empty()) {
+    for (const Codec& codec : catalog.default_menu(unit)) catalog.offer(unit, codec);
   }
+  const Codec usual = target.codec_for_bits(roles.front().expert >= 0 ? 4 : 8, std::nullopt);
+  const Wish wish{.type = entry.pinned.value_or(usual.name), .bits = usual.bits};
+  entry.options = {entry.options[closest_option(entry, wish)]};
+  entry.options.front().cost = 0;
 }
 
 }  // namespace
+
+void apply_pins(Catalog& catalog, const Request& request) {
+  const auto types = match_pins(catalog.table.units, request.pins);
+  for (std::size_t unit = 0; unit < catalog.size(); ++unit) {
+    if (const std::optional<std::string>& type = types[unit]) catalog.pin(unit, *type);
+  }
+}
 
 void offer_menus(Catalog& catalog, const Target& target, const Request& request,
                  Progress& progress) {
@@ -101,34 +105,11 @@ void offer_menus(Catalog& catalog, const Target& target, const Request& request,
     }
   }
   apply_pins(catalog, request);
-  offer_types(catalog, menu, progress);
-}
-
-Choice choose_fixed(Catalog& catalog, const Target& target, const Request& request,
-                    Progress& progress) {
-  const QuantizeOptions& options = request.options;
-  Codec wanted = target.default_menu().back();
-  if (request.plan) {
-    const std::vector<std::string> types = planned_types(*request.plan, catalog.table.units);
-    for (std::size_t unit = 0; unit < catalog.size(); ++unit) catalog.pin(unit, types[unit]);
-  } else if (options.goal.bits) {
-    wanted = target.codec_for_bits(*options.goal.bits, options.group_size);
-  } else {
-    for (std::size_t unit = 0; unit < catalog.size(); ++unit) {
-      if (!scheme_covers(catalog.roles(unit).front())) catalog.pin(unit, wanted.name);
-    }
-    wanted = target.codec_for_scheme(options.goal.scheme);
-  }
-  apply_pins(catalog, request);
-  offer_with_fallbacks(catalog, wanted);
-  Choice choice = uniform_recipe(catalog.table, wanted.name, wanted.bits, progress);
-
-  // The record shows as pinned only what the user pinned.
-  const auto pinned = match_pins(catalog.table.units, request.pins);
   for (std::size_t unit = 0; unit < catalog.size(); ++unit) {
-    if (!pinned[unit]) catalog.table.units[unit].pinned.reset();
+    for (const Codec& codec : menu) catalog.offer(unit, codec);
+    fix_unscored(catalog, target, unit);
   }
-  return choice;
+  offer_floats_if_stranded(catalog, progress);
 }
 
 void adopt_costs(CostTable& table, const CostTable& stored, Progress& progress) {

@@ -5,13 +5,11 @@
 
 namespace bitwright {
 
+void apply_pins(Catalog& catalog, const Request& request);
+
 /// For a budget: offers each unit the types to choose from, and applies the pins.
 void offer_menus(Catalog& catalog, const Target& target, const Request& request,
                  Progress& progress);
-
-/// For --bits, --scheme and --plan: the choice that the goal and the pins dictate.
-Choice choose_fixed(Catalog& catalog, const Target& target, const Request& request,
-                    Progress& progress);
 
 /// Copies costs that were measured before. Refuses a table that was made for other matrices.
 void adopt_costs(CostTable& table, const CostTable& stored, Progress& progress);

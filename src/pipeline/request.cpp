@@ -9,6 +9,7 @@
 #include "base/error.h"
 #include "base/parallel.h"
 #include "plan/names.h"
+#include "plan/recipe.h"
 
 namespace bitwright {
 namespace {
@@ -30,7 +31,8 @@ constexpr Words<Score, 2> kScores{
     {{"fisher", Score::Fisher}, {"relative-mse", Score::RelativeMse}}};
 constexpr Words<Solver, 2> kSolvers{{{"exact", Solver::Exact}, {"threshold", Solver::Threshold}}};
 constexpr Words<FloatType, 2> kDtypes{{{"bfloat16", FloatType::BF16}, {"float16", FloatType::F16}}};
-constexpr Words<bool, 1> kRecipes{{{"uniform", true}}};
+constexpr Words<Recipe, 2> kRecipes{{{"uniform", Recipe::Uniform}, {"by-role", Recipe::ByRole}}};
+constexpr Words<bool, 2> kMtp{{{"keep", true}, {"strip", false}}};
 constexpr Words<bool, 1> kCaches{{{"fp8", true}}};
 
 template <class T, std::size_t N>
@@ -126,7 +128,10 @@ void refuse_idle_options(const Request& request) {
 
 void parse_planning(Request& request) {
   const QuantizeOptions& options = request.options;
-  parse_word("--recipe", options.recipe, kRecipes);
+  request.recipe = parse_word("--recipe", options.recipe, kRecipes);
+  if (request.recipe == Recipe::ByRole) {
+    check_range("with --recipe by-role, --bits", options.goal.bits, kLeastBaseBits, kMostBaseBits);
+  }
   request.score = parse_word("--score", options.score, kScores);
   request.solver = parse_word("--solver", options.solver, kSolvers);
   for (const std::string& pin : options.pins) request.pins.push_back(parse_pin(pin));
@@ -136,6 +141,7 @@ void parse_planning(Request& request) {
       refuse("--costs holds {} scores, not {}; drop one of the options", stored, options.score);
     }
   }
+  request.settings.recipe = word_if_given(options.recipe);
   request.settings.group_size = options.group_size;
   request.settings.types = options.types;
   request.settings.pins = options.pins;
@@ -176,10 +182,12 @@ void parse_target(Request& request) {
   target.file_name =
       names_gguf_file(options.out) ? options.out.filename().string() : target.model_name + ".gguf";
   if (!options.dtype.empty()) target.dtype = parse_word("--dtype", options.dtype, kDtypes);
+  if (!options.mtp.empty()) target.mtp = parse_word("--mtp", options.mtp, kMtp);
   target.runtime = fold_word(options.runtime);
   target.tensor_parallel = options.tensor_parallel.value_or(1);
   target.fp8_cache =
       !options.kv_cache.empty() && parse_word("--kv-cache", options.kv_cache, kCaches);
+  request.settings.mtp = word_if_given(options.mtp);
   request.settings.dtype = word_if_given(options.dtype);
   request.settings.runtime = word_if_given(options.runtime);
   request.settings.tensor_parallel = options.tensor_parallel;

@@ -12,6 +12,7 @@
 namespace bitwright {
 
 enum class Score : std::uint8_t { Fisher, RelativeMse };
+enum class Recipe : std::uint8_t { Uniform, ByRole };
 
 /// QuantizeOptions, checked as far as they can be without the model, and with their files read.
 struct Request {
@@ -20,6 +21,7 @@ struct Request {
   TargetOptions target;
   Method method;
   std::optional<Budget> budget;
+  Recipe recipe = Recipe::Uniform;
   Score score = Score::Fisher;
   Solver solver = Solver::Exact;
   std::vector<Pin> pins;

@@ -10,25 +10,37 @@
 namespace bitwright {
 namespace {
 
-/// `cost` takes a unit's roles and a position in their menus.
+std::vector<Role> scored_roles(const Catalog& catalog, std::size_t unit) {
+  std::vector<Role> roles = catalog.roles(unit);
+  std::erase_if(roles,
+                [&](Role role) { return !is_scored(catalog.source().architecture(), role); });
+  return roles;
+}
+
+/// `cost` takes a unit's scored roles and a position in their menus.
 void set_costs(Catalog& catalog,
                const std::function<double(const std::vector<Role>&, std::size_t)>& cost) {
   for (std::size_t unit = 0; unit < catalog.size(); ++unit) {
+    const std::vector<Role> roles = scored_roles(catalog, unit);
     std::size_t position = 0;
     for (TypeOption& option : catalog.table.units[unit].options) {
-      if (!option.cost) option.cost = cost(catalog.roles(unit), position++);
+      if (!option.cost) option.cost = cost(roles, position++);
     }
   }
 }
 
 }  // namespace
 
-void cost_lossless_options(Catalog& catalog, const Source& source) {
+bool is_scored(const Architecture& architecture, Role role) {
+  return role.kind != Kind::KeyUp && role.layer < architecture.layers;
+}
+
+void cost_lossless_options(Catalog& catalog) {
   for (std::size_t unit = 0; unit < catalog.size(); ++unit) {
     for (TypeOption& option : catalog.table.units[unit].options) {
       const std::optional<FloatType> type = catalog.codec(option).plain;
       const auto kept = [&](Role role) {
-        return type == FloatType::F32 || type == source.tensors().at(role).type;
+        return type == FloatType::F32 || type == catalog.source().tensors().at(role).type;
       };
       if (std::ranges::all_of(catalog.roles(unit), kept)) option.cost = 0;
     }
@@ -38,10 +50,12 @@ void cost_lossless_options(Catalog& catalog, const Source& source) {
 Menus unscored_menus(const Catalog& catalog) {
   Menus menus;
   for (std::size_t unit = 0; unit < catalog.size(); ++unit) {
+    std::vector<Codec> menu;
     for (const TypeOption& option : catalog.table.units[unit].options) {
-      if (option.cost) continue;
-      for (const Role role : catalog.roles(unit)) menus[role].push_back(catalog.codec(option));
+      if (!option.cost) menu.push_back(catalog.codec(option));
     }
+    if (menu.empty()) continue;
+    for (const Role role : scored_roles(catalog, unit)) menus[role] = menu;
   }
   return menus;
 }
@@ -59,6 +73,7 @@ void cost_by_output_error(Catalog& catalog, const std::map<Role, OutputError>& e
     double error = 0;
     double output = 0;
     for (const Role role : roles) {
+      if (role.expert >= 0 && !errors.contains(role)) continue;  // no token reached it
       error += errors.at(role).error.at(position);
       output += errors.at(role).output;
     }
@@ -72,12 +87,12 @@ void drop_unusable_options(CostTable& table) {
       return option.cost ? !std::isfinite(*option.cost) : unit.pinned != option.type;
     });
     if (unit.pinned && !unit.find(*unit.pinned)) {
-      refuse("{} has values that {} cannot hold; pin it to a wider type", some_of(unit.members),
+      refuse("{} has values that {} cannot hold; pin it to a wider type", some_of(unit.listed()),
              *unit.pinned);
     }
     if (unit.options.empty()) {
       refuse("none of the types for {} has a finite score; add a float type to --types, or pin it",
-             some_of(unit.members));
+             some_of(unit.listed()));
     }
   }
 }

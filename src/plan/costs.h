@@ -23,6 +23,7 @@ struct CostUnit {
   std::string name;
   /// Source names. The parts of a fused source tensor add their kind: "NAME:gate".
   std::vector<std::string> members;
+  std::optional<std::string> pattern;  ///< for routed experts: a glob that stands for the members
   std::int64_t parameters = 0;
   bool linear = true;  ///< false for an embedding, which nominal bits leave out
   std::vector<TypeOption> options;
@@ -30,6 +31,11 @@ struct CostUnit {
 
   /// The option of this type, in any letter case.
   [[nodiscard]] std::optional<std::size_t> find(std::string_view type) const;
+
+  /// What plans and messages call it: its pattern, or else its members.
+  [[nodiscard]] std::vector<std::string> listed() const {
+    return pattern ? std::vector{*pattern} : members;
+  }
 };
 
 /// All that planning needs to know about one model in one format.

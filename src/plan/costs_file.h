@@ -17,6 +17,7 @@ void describe(auto& field, TypeOption& option) {
 void describe(auto& field, CostUnit& unit) {
   field("name", unit.name);
   field("members", unit.members);
+  field("pattern", unit.pattern);
   field("parameters", unit.parameters);
   field("linear", unit.linear);
   field("options", unit.options);

@@ -76,7 +76,7 @@ std::size_t require_option(const CostUnit& unit, std::string_view type) {
   std::vector<std::string_view> types;
   types.reserve(unit.options.size());
   for (const TypeOption& option : unit.options) types.push_back(option.type);
-  refuse("{} cannot be stored as {}; it can take {}", some_of(unit.members), type,
+  refuse("{} cannot be stored as {}; it can take {}", some_of(unit.listed()), type,
          fmt::join(types, ", "));
 }
 

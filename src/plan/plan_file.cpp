@@ -1,5 +1,6 @@
 #include "plan/plan_file.h"
 
+#include <algorithm>
 #include <set>
 
 #include "base/error.h"
@@ -22,8 +23,8 @@ PlanFile make_plan(const CostTable& table, const Choice& choice) {
   PlanFile plan{.format = table.format};
   for (std::size_t index = 0; index < choice.size(); ++index) {
     const CostUnit& unit = table.units[index];
-    for (const std::string& member : unit.members) {
-      plan.tensors[member] = unit.options[choice[index]].type;
+    for (const std::string& name : unit.listed()) {
+      plan.tensors[name] = unit.options[choice[index]].type;
     }
   }
   return plan;
@@ -36,20 +37,25 @@ std::vector<std::string> planned_types(const PlanFile& plan, const std::vector<C
     if (!fresh) refuse("the plan has both {} and {}; keep one", first->second, name);
   }
   std::set<std::string> used;
+  const auto type_of = [&](std::string_view name) -> std::optional<std::string> {
+    const auto entry = names.find(key_of(name));
+    if (entry == names.end()) return std::nullopt;
+    used.insert(entry->second);
+    return fold_word(plan.tensors.at(entry->second));
+  };
   std::vector<std::string> missing;
   std::vector<std::string> result;
   for (const CostUnit& unit : units) {
+    const std::optional<std::string> of_all = unit.pattern ? type_of(*unit.pattern) : std::nullopt;
     std::vector<std::optional<std::string>> types;
     for (const std::string& member : unit.members) {
-      auto entry = names.find(key_of(member));
-      if (entry == names.end()) entry = names.find(key_of(tensor_name(member)));
-      if (entry == names.end()) {
-        missing.push_back(member);
-        types.emplace_back();
-      } else {
-        used.insert(entry->second);
-        types.emplace_back(fold_word(plan.tensors.at(entry->second)));
-      }
+      std::optional<std::string>& type = types.emplace_back(type_of(member));
+      if (!type) type = of_all ? of_all : type_of(tensor_name(member));
+      if (!type && !unit.pattern) missing.push_back(member);
+    }
+    if (unit.pattern &&
+        !std::ranges::all_of(types, [](const auto& type) { return type.has_value(); })) {
+      missing.push_back(*unit.pattern);
     }
     result.push_back(shared_type(unit, types).value_or(""));
   }

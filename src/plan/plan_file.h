@@ -8,7 +8,8 @@
 
 namespace bitwright {
 
-/// The type of each matrix, by source name. People edit these.
+/// The type of each matrix, by source name, and of routed experts by their unit's pattern. People
+/// edit these.
 struct PlanFile {
   std::string format;
   std::map<std::string, std::string> tensors;

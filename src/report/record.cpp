@@ -12,6 +12,7 @@ void describe(auto& field, RunSettings& settings) {
   field("goal", settings.goal);
   field("goal_value", settings.goal_value);
   field("nominal_bits", settings.nominal_bits);
+  field("recipe", settings.recipe);
   field("group_size", settings.group_size);
   field("types", settings.types);
   field("pins", settings.pins);
@@ -21,6 +22,7 @@ void describe(auto& field, RunSettings& settings) {
   field("keep_basis", settings.keep_basis);
   field("calibration", settings.calibration);
   field("seed", settings.seed);
+  field("mtp", settings.mtp);
   field("dtype", settings.dtype);
   field("runtime", settings.runtime);
   field("tensor_parallel", settings.tensor_parallel);
@@ -37,6 +39,7 @@ void describe(auto& field, TokensUsed& tokens) {
 void describe(auto& field, MatrixRecord& tensor) {
   field("name", tensor.name);
   field("role", tensor.role);
+  field("duty", tensor.duty);
   field("unit", tensor.unit);
   field("type", tensor.type);
   field("rows", tensor.rows);
@@ -46,6 +49,25 @@ void describe(auto& field, MatrixRecord& tensor) {
   field("source_energy", tensor.source_energy);
   field("decoded_energy", tensor.decoded_energy);
   field("error_energy", tensor.error_energy);
+}
+
+void describe(auto& field, OutputSums& sums) {
+  field("output", sums.output);
+  field("shipped", sums.shipped);
+  field("plain", sums.plain);
+}
+
+void describe(auto& field, ExpertSums& sums) {
+  field("gate_up", sums.gate_up);
+  field("down", sums.down);
+}
+
+void describe(auto& field, ExpertLayer& layer) {
+  field("layer", layer.layer);
+  field("tokens", layer.tokens);
+  field("calibration", layer.calibration);
+  field("held_out", layer.held_out);
+  field("seconds", layer.seconds);
 }
 
 void describe(auto& field, Evaluation& evaluation) {
@@ -67,6 +89,7 @@ void describe(auto& field, Record& record) {
   field("plan", record.plan);
   field("bytes", record.bytes);
   field("tensors", record.tensors);
+  field("experts", record.experts);
   field("warnings", record.warnings);
   field("evaluation", record.evaluation);
 }

@@ -11,6 +11,7 @@ struct RunSettings {
   std::string goal;  ///< the option's name, such as "bpw"
   std::string goal_value;
   std::optional<double> nominal_bits;  ///< the goal as a number, if it is that one
+  std::optional<std::string> recipe;
   std::optional<int> group_size;
   std::vector<std::string> types;
   std::vector<std::string> pins;
@@ -20,6 +21,7 @@ struct RunSettings {
   bool keep_basis = true;
   std::vector<std::string> calibration;  ///< none for the built-in corpus
   std::int64_t seed = 0;
+  std::optional<std::string> mtp;
   std::optional<std::string> dtype;
   std::optional<std::string> runtime;
   std::optional<int> tensor_parallel;
@@ -37,6 +39,7 @@ struct TokensUsed {
 struct MatrixRecord {
   std::string name;
   std::string role;
+  std::optional<std::string> duty;  ///< see plan/recipe.h
   std::string unit;
   std::string type;
   std::int64_t rows = 0;
@@ -46,6 +49,26 @@ struct MatrixRecord {
   double source_energy = 0;         ///< sum of w^2
   double decoded_energy = 0;        ///< sum of q^2
   double error_energy = 0;          ///< sum of (w - q)^2
+};
+
+/// Summed squares over a sample of the tokens of each expert in a layer.
+struct OutputSums {
+  double output = 0;
+  double shipped = 0;  ///< of the error in those outputs, as written
+  double plain = 0;    ///< the same with nearest rounding
+};
+
+struct ExpertSums {
+  OutputSums gate_up;
+  OutputSums down;
+};
+
+struct ExpertLayer {
+  int layer = 0;
+  std::vector<std::int64_t> tokens;  ///< calibration tokens routed to each expert
+  ExpertSums calibration;
+  ExpertSums held_out;
+  double seconds = 0;  ///< to round the layer
 };
 
 /// See eval/evaluate.h. A model with no head has only `hidden_error`.
@@ -60,8 +83,8 @@ struct Evaluation {
   std::optional<double> source_perplexity;
 };
 
-/// All that is known about a run. It holds no time and no local path, so equal runs leave equal
-/// records.
+/// All that is known about a run. It holds no local path, and equal runs leave equal records but
+/// for ExpertLayer::seconds.
 struct Record {
   std::string program = BITWRIGHT_VERSION;
   RunSettings settings;
@@ -70,7 +93,8 @@ struct Record {
   PlanFile plan;
   std::int64_t bytes = 0;
   std::vector<MatrixRecord> tensors;
-  std::vector<std::string> warnings;  ///< every fallback is among them
+  std::optional<std::vector<ExpertLayer>> experts;  ///< if routed experts were calibrated
+  std::vector<std::string> warnings;                ///< every fallback is among them
   std::optional<Evaluation> evaluation;
 
   /// The plan, as options of the cost table.

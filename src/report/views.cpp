@@ -3,19 +3,24 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <array>
 #include <functional>
 #include <numeric>
+#include <ranges>
 
 #include "base/error.h"
 #include "base/json.h"
 #include "plan/names.h"
 #include "plan/selection.h"
+#include "report/experts.h"
+#include "report/fidelity.h"
 #include "report/table.h"
 
 namespace bitwright {
 namespace {
 
-std::string dump(const Json& value) {
+template <class Document = Json>
+std::string dump(const Document& value) {
   return value.dump(2, ' ', false, Json::error_handler_t::replace) + "\n";
 }
 
@@ -97,6 +102,20 @@ TextRows evaluation_rows(const Evaluation& evaluation, std::int64_t tokens) {
           {"top-1 agreement", percent(evaluation.top1)}};
 }
 
+std::string selection_text(const Record& record) {
+  const RunSettings& settings = record.settings;
+  return dump(selection_document(record.costs, record.choice(),
+                                 settings.solver.value_or(settings.goal), settings.nominal_bits));
+}
+
+using NamedView = std::pair<std::string_view, std::string (*)(const Record&)>;
+
+constexpr std::array kNamedViews{
+    NamedView{"fidelity", [](const Record& record) { return dump(fidelity_document(record)); }},
+    NamedView{"experts", [](const Record& record) { return dump(experts_document(record)); }},
+    NamedView{"selection", selection_text},
+};
+
 }  // namespace
 
 View summary_view(const Record& record) {
@@ -135,11 +154,12 @@ View summary_view(const Record& record) {
 }
 
 View named_view(const Record& record, std::string_view name) {
-  if (!same_word(name, "selection")) refuse("--as takes selection, not '{}'", name);
-  const std::string json = dump(selection_document(
-      record.costs, record.choice(), record.settings.solver.value_or(record.settings.goal),
-      record.settings.nominal_bits));
-  return {.text = json, .json = json};
+  for (const auto& [word, write] : kNamedViews) {
+    if (!same_word(name, word)) continue;
+    const std::string json = write(record);
+    return {.text = json, .json = json};
+  }
+  refuse("--as takes {}, not '{}'", fmt::join(std::views::keys(kNamedViews), " or "), name);
 }
 
 View comparison_view(std::span<const Comparison> results, std::int64_t source_parameters,

@@ -169,7 +169,8 @@ Calibration load_calibration(const Tokenizer& tokenizer, const TextRequest& requ
 
   Windows statistics{.length = request.length};
   const Shares& main = has_files ? files : corpus;
-  const std::int64_t count = windows_for(request.statistics_tokens, request.length);
+  const std::int64_t count =
+      windows_for(request.statistics_tokens + request.extra_tokens, request.length);
   pack(tokenizer, main.statistics, count, statistics);
   if (request.scoring_tokens <= 0) pack(tokenizer, main.scoring, count, statistics);
   finish(statistics, "statistics", request.statistics_tokens, progress);

@@ -18,6 +18,7 @@ struct TextRequest {
   std::int64_t check_tokens = 0;
   std::int64_t length = 512;
   std::uint64_t seed = 0;
+  std::int64_t extra_tokens = 0;  ///< More for statistics, as far as the text has them.
 };
 
 /// Three parts that share no text. From very short files, `statistics` can have shorter windows

@@ -7,6 +7,7 @@
 #include "base/random.h"
 #include "plan/budget.h"
 #include "plan/costs_file.h"
+#include "plan/names.h"
 #include "plan/pins.h"
 #include "plan/plan_file.h"
 #include "plan/recipe.h"
@@ -156,8 +157,102 @@ TEST(Recipe, FallsBackToTheSmallestTypeThatIsNoNarrowerAndSaysSo) {
   table.units[1].options.erase(table.units[1].options.begin() + 1);
   table.units[3].pinned = "Q2";
   Warnings warnings;
-  EXPECT_THAT(uniform_recipe(table, "Q4", 4, warnings), ElementsAre(0, 1, 1, 0));
+  EXPECT_THAT(follow_recipe(table, std::vector(4, Wish{"Q4", 4}), warnings),
+              ElementsAre(0, 1, 1, 0));
   EXPECT_THAT(warnings.seen, ElementsAre(AllOf(HasSubstr("to Q8"), HasSubstr("0.k.weight"))));
+}
+
+std::vector<int> bits_by_role(std::initializer_list<Duty> duties, int base, bool has_experts) {
+  std::vector<int> bits;
+  for (const Duty duty : duties) bits.push_back(width_by_role(duty, base, has_experts).bits);
+  return bits;
+}
+
+TEST(ByRole, KeepsAllButRoutedExpertsWide) {
+  using enum Duty;
+  for (int base = 2; base <= 6; ++base) {
+    EXPECT_THAT(bits_by_role({ExpertGateUp, ExpertDown, SharedExpert, Attention, MlpGateUp, MlpDown,
+                              Embedding, Head},
+                             base, true),
+                ElementsAre(base, base + 1, base + 2, 8, 6, 6, 16, 16));
+  }
+}
+
+TEST(ByRole, FollowsTheBaseThroughoutADenseModel) {
+  using enum Duty;
+  for (int base = 2; base <= 6; ++base) {
+    EXPECT_THAT(bits_by_role({MlpGateUp, MlpDown, Attention, Embedding, Head}, base, false),
+                ElementsAre(base, base + 1, base + 1, base + 2, base + 2));
+  }
+}
+
+TEST(ByRole, GivesFineGroupsOnlyToTheBulkAtTwoBits) {
+  EXPECT_EQ(width_by_role(Duty::ExpertGateUp, 2, true).group, 32);
+  EXPECT_EQ(width_by_role(Duty::ExpertDown, 2, true).group, 32);
+  EXPECT_EQ(width_by_role(Duty::MlpGateUp, 2, false).group, 32);
+  EXPECT_EQ(width_by_role(Duty::MlpGateUp, 2, true).group, std::nullopt);
+  EXPECT_EQ(width_by_role(Duty::SharedExpert, 2, true).group, std::nullopt);
+  EXPECT_EQ(width_by_role(Duty::ExpertGateUp, 3, true).group, std::nullopt);
+}
+
+TEST(Pattern, StandsForWhatVariesAndPinsEveryMember) {
+  const std::vector<std::pair<std::vector<std::string>, std::string>> cases{
+      {{"3.experts.0.up.weight", "3.experts.17.up.weight"}, "3.experts.*.up.weight"},
+      {{"3.experts.0.up.weight", "4.experts.1.down.weight"}, "*.experts.*.weight"},
+      {{"3.input.weight:expert.0.up", "3.input.weight:expert.1.up"}, "3.input.weight:expert.*.up"},
+      {{"3.experts.stack.weight", "3.experts.stack", "3.experts.stack.a.b"}, "3.experts.*"},
+      {{"3.experts.0.up"}, "3.experts.0.up"}};
+  for (const auto& [members, pattern] : cases) {
+    EXPECT_EQ(common_pattern(members), pattern);
+    for (const std::string& member : members) {
+      EXPECT_THAT(match_pins({unit_of({member}, 8)}, std::array{Pin{pattern, "q4"}}),
+                  ElementsAre("q4"));
+    }
+  }
+}
+
+/// Each layer has a unit for each of three projections.
+CostTable expert_table(int layers, int experts) {
+  CostTable table{.format = "mlx", .score = "fisher"};
+  for (int layer = 0; layer < layers; ++layer) {
+    for (const char* kind : {"gate", "up", "down"}) {
+      std::vector<std::string> members(experts);
+      for (int expert = 0; expert < experts; ++expert) {
+        members[expert] = fmt::format("{}.experts.{}.{}.weight", layer, expert, kind);
+      }
+      CostUnit& unit = table.units.emplace_back(unit_of(members, 800 * experts, 1 + layer));
+      unit.pattern = common_pattern(unit.members);
+      table.parameters += unit.parameters;
+    }
+  }
+  return table;
+}
+
+TEST(ExpertPlan, ListsEachUnitOnceAmongSixtyThousandMatrices) {
+  const CostTable table = expert_table(80, 256);
+  check_table(table, "costs");
+  const Choice choice = spend(table, {BitsPerWeight, 6});
+  const PlanFile plan = make_plan(table, choice);
+  EXPECT_EQ(plan.tensors.size(), 240);
+  const std::vector<std::string> types = planned_types(plan, table.units);
+  for (std::size_t unit = 0; unit < types.size(); ++unit) {
+    EXPECT_EQ(table.units[unit].find(types[unit]), choice[unit]);
+  }
+  const auto pins = match_pins(table.units, std::array{parse_pin("79.experts.255.down=Q8")});
+  EXPECT_EQ(std::count(pins.begin(), pins.end(), "q8"), 1);
+  EXPECT_EQ(pins.back(), "q8");
+}
+
+TEST(ExpertPlan, TakesExpertsOneByOneButNoneApart) {
+  const CostTable table = expert_table(1, 2);
+  PlanFile plan = make_plan(table, {0, 0, 0});
+  const auto applied = [&] { return refusal([&] { planned_types(plan, table.units); }); };
+  plan.tensors["0.experts.1.up"] = "Q8";
+  EXPECT_THAT(applied(), HasSubstr("fuses"));
+  plan.tensors.erase("0.experts.*.up.weight");
+  EXPECT_THAT(applied(), HasSubstr("no type to 0.experts.*.up.weight"));
+  plan.tensors["0.experts.0.up"] = "Q8";
+  EXPECT_THAT(planned_types(plan, table.units), ElementsAre("q2", "q8", "q2"));
 }
 
 class Files : public testing::Test {

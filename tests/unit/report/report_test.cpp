@@ -1,8 +1,10 @@
 #include <gmock/gmock.h>
 
 #include <array>
+#include <cmath>
 
 #include "base/json.h"
+#include "report/experts.h"
 #include "report/views.h"
 #include "support/refusal.h"
 #include "support/temp_dir.h"
@@ -11,6 +13,7 @@ namespace bitwright {
 namespace {
 
 using testing::AllOf;
+using testing::ElementsAre;
 using testing::HasSubstr;
 using testing::Not;
 
@@ -67,7 +70,103 @@ TEST(Selection, ListsLinearGroupsByFallingScore) {
     {"group": "gate_up::model.layers.0.mlp",
      "members": ["model.layers.0.mlp.gate_proj", "model.layers.0.mlp.up_proj"],
      "parameters": 8192, "relative_mse": 0.002, "forced_bf16": false, "precision": "FP8"}])"));
-  EXPECT_THAT(refusal([] { named_view({}, "pdf"); }), HasSubstr("--as takes selection"));
+  EXPECT_THAT(refusal([] { named_view({}, "pdf"); }), HasSubstr("experts or selection"));
+}
+
+Json view_of(const Record& record, std::string_view name) {
+  return Json::parse(named_view(record, name).json);
+}
+
+/// A matrix of length 2, decoded to length 3 at this angle from it.
+MatrixRecord turned(std::string name, double angle, const char* role = "1.expert.0.up") {
+  return {
+      .name = std::move(name),
+      .role = role,
+      .duty = "expert_gate_up",
+      .type = "fp8",
+      .source_energy = 4,
+      .decoded_energy = 9,
+      .error_energy = std::pow(2 - (3 * std::cos(angle)), 2) + std::pow(3 * std::sin(angle), 2)};
+}
+
+TEST(Fidelity, SummarizesEachDutyAndWidthUnderThePublishedKeys) {
+  Record record = read_record(record_fixture());
+  record.tensors.clear();
+  double cosines = 0;
+  double decibels = 0;
+  for (int index = 1; index <= 40; ++index) {
+    record.tensors.push_back(turned(fmt::format("w{}", index), 0.01 * index));
+    cosines += std::cos(0.01 * index);
+    decibels += 10 * std::log10(4 / record.tensors.back().error_energy);
+  }
+  const Json view = view_of(record, "fidelity");
+  ASSERT_EQ(view.size(), 1);
+  const Json& group = view.at("expert_gate_up@8bit");
+  EXPECT_EQ(group.size(), 6);
+  EXPECT_EQ(group.at("n").dump(), "40");
+  EXPECT_NEAR(group.at("cos_mean"), cosines / 40, 1e-12);
+  EXPECT_NEAR(group.at("cos_min"), std::cos(0.40), 1e-12);
+  EXPECT_NEAR(group.at("cos_p5"), std::cos(0.38), 1e-12);
+  EXPECT_NEAR(group.at("snr_mean"), decibels / 40, 1e-12);
+  EXPECT_THAT(group.at("worst"), ElementsAre("w40", "w39", "w38", "w37", "w36"));
+}
+
+TEST(Fidelity, CountsFusedGateAndUpAsTwoAndAHalvedLatentAsOne) {
+  Record record = read_record(record_fixture());
+  record.tensors = {turned("mlp:gate", 0.3, "0.gate"), turned("mlp:up", 0.2),
+                    turned("kv_b:key_up", 0.1, "0.key_up"),
+                    turned("kv_b:value_up", 0.1, "0.value_up")};
+  EXPECT_THAT(view_of(record, "fidelity").front()["worst"],
+              ElementsAre("mlp:gate", "mlp:up", "kv_b"));
+}
+
+TEST(Fidelity, StaysANumberForExactZeroAndErasedMatrices) {
+  Record record = read_record(record_fixture());
+  for (const auto& [source, decoded, error, cosine] :
+       {std::array{4.0, 4.0, 0.0, 1.0}, {0, 0, 0, 1}, {4, 0, 4, 0}, {0, 4, 4, 0}}) {
+    record.tensors = {
+        {.type = "fp8", .source_energy = source, .decoded_energy = decoded, .error_energy = error}};
+    const Json group = view_of(record, "fidelity").front();
+    EXPECT_EQ(group["cos_min"], cosine);
+    EXPECT_TRUE(group["snr_mean"].is_number_float());
+  }
+}
+
+TEST(Fidelity, LeavesOutFloatsAndNeedsNoDutiesInTheRecord) {
+  const Json view = view_of(read_record(record_fixture()), "fidelity");
+  EXPECT_EQ(view.size(), 2);
+  EXPECT_EQ(view.at("gate@8bit")["n"], 1);
+}
+
+TEST(Experts, GivesThePublishedKeysAndKeepsHeldOutSumsInTheRecord) {
+  const TempDir folder;
+  Record record = read_record(record_fixture());
+  EXPECT_THAT(refusal([&] { named_view(record, "experts"); }), HasSubstr("--rounding gptq"));
+  record.experts = {{.layer = 3,
+                     .tokens = {900, 0, 512, 511, 3000},
+                     .calibration = {.gate_up = {8, 1, 2}, .down = {4, 2, 3}},
+                     .held_out = {.down = {.shipped = 7}},
+                     .seconds = 2}};
+  write_record(folder / "record.json", record);
+  EXPECT_EQ(read_json(folder / "record.json")["experts"][0]["held_out"]["down"]["shipped"], 7);
+  const Json expected = Json::parse(R"({"3": {
+    "gate_up_gptq": 0.125, "gate_up_rtn": 0.25, "down_gptq": 0.5, "down_rtn": 0.75,
+    "min_tokens": 0, "rtn_experts": 2, "median_tokens": 512, "seconds": 2.0}})");
+  EXPECT_EQ(view_of(read_record(folder / "record.json"), "experts").dump(), expected.dump());
+}
+
+TEST(Experts, OverATenthColdDrawAWarningWhoseAdviceEndsIt) {
+  const auto warning = [](std::vector<std::int64_t> cold, std::int64_t growth = 1) {
+    cold.resize(20, 2000);
+    for (std::int64_t& count : cold) count *= growth;
+    return cold_experts_warning(std::array{ExpertLayer{.tokens = cold}}, 4096 * growth)
+        .value_or("");
+  };
+  EXPECT_EQ(warning({0, 511, 512}), "");
+  EXPECT_THAT(warning({1, 30, 128, 500}), AllOf(HasSubstr("4 of 20"), HasSubstr("--tokens 16384,"),
+                                                Not(HasSubstr("saw none"))));
+  EXPECT_EQ(warning({1, 30, 128, 500}, 4), "");
+  EXPECT_THAT(warning({0, 0, 0}), AllOf(HasSubstr("3 saw none"), Not(HasSubstr("--tokens"))));
 }
 
 TEST(Comparison, ShowsTheHiddenStateWhenThereIsNoHead) {

@@ -149,6 +149,13 @@ TEST_F(Text, NoDocumentOfTheCorpusIsInTwoParts) {
   EXPECT_THAT(log.warnings, AllOf(testing::SizeIs(3), Each(HasSubstr("has only"))));
 }
 
+TEST_F(Text, ExtraTokensAreTakenAsFarAsTheTextLastsWithoutAWarning) {
+  EXPECT_EQ(load({.statistics_tokens = 512, .extra_tokens = 1024}).statistics.tokens(), 1536);
+  const Windows all = load({.statistics_tokens = 512, .extra_tokens = kEverything}).statistics;
+  EXPECT_THAT(log.warnings, testing::IsEmpty());
+  EXPECT_EQ(all.ids, load({.statistics_tokens = kEverything}).statistics.ids);
+}
+
 TEST_F(Text, CountsAndSeedsChangeOnlyWhatTheyShould) {
   const std::vector<fs::path> own{file("own.txt", numbered(5000, "#{}; "))};
   for (const auto& files : {std::vector<fs::path>(), own}) {

@@ -1,0 +1,126 @@
+#include "pipeline/recipes.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+#include "pipeline/menus.h"
+
+namespace bitwright {
+namespace {
+
+/// The base width was asked for by name. Any other rises to one on the format's default menu, which
+/// its runtime has kernels for.
+int offered_bits(const Target& target, int bits, int base) {
+  if (bits == base) return bits;
+  int least = kFloatBits;
+  for (const Codec& codec : target.default_menu()) {
+    if (codec.bits >= bits) least = std::min(least, codec.bits);
+  }
+  return least;
+}
+
+/// Some formats tie the group to the width, and then the group gives way.
+Codec codec_near(const Target& target, int bits, std::optional<int> group) {
+  try {
+    return target.codec_for_bits(bits, group);
+  } catch (const InputError&) {
+    return target.codec_for_bits(bits, std::nullopt);
+  }
+}
+
+/// Where the runtime fuses matrices under different rules, the narrowest holds, so that the bulk
+/// of the weights keeps the base width.
+Width unit_width(const Catalog& catalog, std::size_t unit, int base) {
+  const Architecture& architecture = catalog.source().architecture();
+  const bool has_experts = std::ranges::count(architecture.experts.in_layer, true) > 0;
+  Width narrowest{.bits = kFloatBits};
+  for (const Role role : catalog.roles(unit)) {
+    const Width width = width_by_role(duty_of(architecture, role), base, has_experts);
+    if (width.bits < narrowest.bits) narrowest = width;
+  }
+  return narrowest;
+}
+
+std::vector<Codec> codecs_for_bits(const Catalog& catalog, const Target& target,
+                                   const Request& request, int base) {
+  const std::optional<int> group = request.options.group_size;
+  std::vector<Codec> codecs(catalog.size(), target.codec_for_bits(base, group));
+  if (request.recipe == Recipe::Uniform) return codecs;
+  for (std::size_t unit = 0; unit < catalog.size(); ++unit) {
+    const Width width = unit_width(catalog, unit, base);
+    codecs[unit] =
+        codec_near(target, offered_bits(target, width.bits, base), group ? group : width.group);
+  }
+  return codecs;
+}
+
+std::vector<Codec> codecs_for_scheme(const Catalog& catalog, const Target& target,
+                                     std::string_view scheme) {
+  std::vector<Codec> codecs(catalog.size(), target.codec_for_scheme(scheme));
+  for (std::size_t unit = 0; unit < catalog.size(); ++unit) {
+    if (!scheme_covers(catalog.roles(unit).front())) codecs[unit] = target.default_menu().back();
+  }
+  return codecs;
+}
+
+/// Unlike a recipe's types, those of a plan have no fallback.
+std::vector<Codec> codecs_for_plan(Catalog& catalog, const Target& target, const PlanFile& plan) {
+  std::vector<Codec> codecs;
+  for (const std::string& type : planned_types(plan, catalog.table.units)) {
+    catalog.pin(codecs.size(), type);
+    catalog.table.units[codecs.size()].pinned.reset();
+    codecs.push_back(target.codec(type));
+  }
+  return codecs;
+}
+
+std::vector<Codec> wanted_codecs(Catalog& catalog, const Target& target, const Request& request) {
+  const Goal& goal = request.options.goal;
+  if (request.plan) return codecs_for_plan(catalog, target, *request.plan);
+  if (goal.bits) return codecs_for_bits(catalog, target, request, *goal.bits);
+  return codecs_for_scheme(catalog, target, goal.scheme);
+}
+
+/// A fallback never rounds inputs in a way that was not asked for.
+void offer_with_fallbacks(Catalog& catalog, std::size_t unit, const Codec& wanted) {
+  if (catalog.table.units[unit].pinned || catalog.offer(unit, wanted)) return;
+  for (const Codec& codec : catalog.default_menu(unit)) {
+    if (codec.inputs == InputKind::Float || codec.inputs == wanted.inputs) {
+      catalog.offer(unit, codec);
+    }
+  }
+}
+
+}  // namespace
+
+Duty duty_of(const Architecture& architecture, Role role) {
+  switch (role.kind) {
+    case Kind::Embedding:
+    case Kind::MtpEmbedding: return Duty::Embedding;
+    case Kind::Head:
+    case Kind::MtpHead: return Duty::Head;
+    case Kind::MtpProjection: return Duty::MtpProjection;
+    case Kind::Gate:
+    case Kind::Up:
+    case Kind::Down: break;
+    default: return Duty::Attention;
+  }
+  const bool down = role.kind == Kind::Down;
+  if (role.expert >= 0) return down ? Duty::ExpertDown : Duty::ExpertGateUp;
+  if (architecture.experts.replace_mlp(role.layer)) return Duty::SharedExpert;
+  return down ? Duty::MlpDown : Duty::MlpGateUp;
+}
+
+Choice choose_fixed(Catalog& catalog, const Target& target, const Request& request,
+                    Progress& progress) {
+  const std::vector<Codec> wanted = wanted_codecs(catalog, target, request);
+  apply_pins(catalog, request);
+  std::vector<Wish> wishes;
+  for (std::size_t unit = 0; unit < catalog.size(); ++unit) {
+    offer_with_fallbacks(catalog, unit, wanted[unit]);
+    wishes.push_back({.type = wanted[unit].name, .bits = wanted[unit].bits});
+  }
+  return follow_recipe(catalog.table, wishes, progress);
+}
+
+}  // namespace bitwright
