@@ -84,20 +84,13 @@ class FolderModel final : public StoredModel {
   FolderModel(const fs::path& path, const Source& source)
       : origin_(path.string()), folder_(read_folder(path)) {
     if (!folder_.obstacle.empty()) refuse("cannot run {}: {}", origin_, folder_.obstacle);
-    const Places own = source_places(source);
-    for (const auto& [role, place] : llama_places(source)) {
-      const Shape shape = source.shape(role);
-      Place as_saved = own.at(role);
-      as_saved.name = source.tensors().at(role).name;
-      if (!claim(role, shape, place) && !claim(role, shape, own.at(role)) &&
-          !claim(role, shape, as_saved)) {
-        refuse("{} has no tensor {}, so it was not made from this source", origin_, place.name);
-      }
+    for (const auto& [name, tensor] : folder_.tensors) by_base_name_[base_name(name)] = &tensor;
+    SourceOptions view = source.options();
+    if (source.architecture().latent.rank > 0) {
+      view.split_latent = !by_base_name_.contains("layers.0.self_attn.kv_b_proj.weight");
     }
-    if (source.architecture().tied && !folder_.tied) {
-      claim(kHead, source.shape(kEmbedding), {"lm_head.weight", source.shape(kEmbedding)});
-    }
-    refuse_surplus();
+    claim_all(view == source.options() ? source : source.with(view));
+    refuse_surplus(source);
   }
 
   [[nodiscard]] std::int64_t bytes() const override { return folder_.checkpoint->bytes(); }
@@ -131,15 +124,33 @@ class FolderModel final : public StoredModel {
     std::int64_t first_row;
   };
 
+  // Each tensor may be where mlx-lm, transformers or the source itself has it.
+  void claim_all(const Source& source) {
+    const Places stacked = mlx_places(source);
+    for (const auto& [role, own] : source_places(source)) {
+      const Shape shape = source.shape(role);
+      if (role.layer >= source.architecture().layers) {
+        claim(role, shape, own);  // a multi-token-prediction layer may have been left out
+        continue;
+      }
+      const Place as_saved{own, source.tensors().at(role).name};
+      if (!claim(role, shape, stacked.at(role)) && !claim(role, shape, own) &&
+          !claim(role, shape, as_saved)) {
+        refuse("{} has no tensor {}, so it was not made from this source", origin_,
+               folder_.format == "mlx" ? stacked.at(role).name : own.name);
+      }
+    }
+    if (source.architecture().tied && !folder_.tied) {
+      claim(kHead, source.shape(kEmbedding), {{source.shape(kEmbedding)}, "lm_head.weight"});
+    }
+  }
+
   // Takes the tensor at `place` for `role`, if there is one.
   bool claim(Role role, Shape shape, const Place& place) {
-    const std::string base(base_name(place.name));
-    auto found = folder_.tensors.find("model." + base);
-    if (found == folder_.tensors.end()) found = folder_.tensors.find(base);
-    if (found == folder_.tensors.end()) return false;
-    const FolderTensor& tensor = found->second;
-    std::vector<std::int64_t> expected{place.shape.rows, place.shape.cols};
-    if (!is_matrix(role)) expected = {place.shape.size()};
+    const auto found = by_base_name_.find(base_name(place.name));
+    if (found == by_base_name_.end()) return false;
+    const FolderTensor& tensor = *found->second;
+    const std::vector<std::int64_t> expected = place.axes(role);
     if (tensor.shape != expected) {
       refuse("{} in {} has the shape {}, but the source's is {}", tensor.name, origin_,
              tensor.shape, expected);
@@ -150,12 +161,13 @@ class FolderModel final : public StoredModel {
   }
 
   // Buffers and cache scales do no harm, but a layer's weight or bias would change the model.
-  void refuse_surplus() const {
+  void refuse_surplus(const Source& source) const {
     std::set<const FolderTensor*> used;
     for (const auto& [role, part] : parts_) used.insert(part.tensor);
     for (const auto& [name, tensor] : folder_.tensors) {
       const bool parameter = name.ends_with(".weight") || name.ends_with(".bias");
-      if (parameter && base_name(name).starts_with("layers.") && !used.contains(&tensor)) {
+      if (parameter && base_name(name).starts_with("layers.") && !used.contains(&tensor) &&
+          !is_in_mtp_layer(base_name(name), "layers.", source)) {
         refuse("{} has a tensor {}, which the source lacks", origin_, name);
       }
     }
@@ -163,6 +175,7 @@ class FolderModel final : public StoredModel {
 
   std::string origin_;
   Folder folder_;
+  std::map<std::string_view, const FolderTensor*> by_base_name_;
   std::map<Role, Part> parts_;
 };
 

@@ -46,24 +46,27 @@ Codec FolderTarget::codec(std::string_view name) const {
   refuse("unknown type '{}'. The types are {}, and {}", name, codec_names(), plain.name);
 }
 
-std::vector<TensorLayout> FolderTarget::matrix_layouts(const Place& place,
+FloatType FolderTarget::float_type(Role role) const {
+  return role.kind == Kind::Router && role.bias ? FloatType::F32 : type_;
+}
+
+std::vector<TensorLayout> FolderTarget::matrix_layouts(const Place& place, Shape shape,
                                                        const Codec& codec) const {
-  if (!codec.plain) return packed_layouts(place.module(), place.shape, codec);
-  return {{place.name, to_dtype(type_), {place.shape.rows, place.shape.cols}}};
+  if (!codec.plain) return packed_layouts(place.module(), shape, codec);
+  return {{place.name, to_dtype(type_), {shape.rows, shape.cols}}};
 }
 
 std::int64_t FolderTarget::matrix_bytes(Role role, const Codec& codec) const {
+  const Place& place = places_.at(role);
   const auto bytes_above = [&](std::int64_t row) {
-    Place top = places_.at(role);
-    top.shape.rows = row;
     std::int64_t bytes = 0;
-    for (const TensorLayout& tensor : matrix_layouts(top, codec)) {
+    if (row == 0) return bytes;  // so the first part pays for what a fused tensor has once
+    for (const TensorLayout& tensor : matrix_layouts(place, {row, place.shape.cols}, codec)) {
       bytes += tensor_bytes(tensor.dtype, tensor.shape).value_or(0);
     }
-    return row == 0 ? 0 : bytes;  // so the first part pays for what a fused tensor has once
+    return bytes;
   };
-  const std::int64_t first_row = places_.at(role).first_row;
-  return bytes_above(first_row + source_.shape(role).rows) - bytes_above(first_row);
+  return bytes_above(place.first_row + source_.shape(role).rows) - bytes_above(place.first_row);
 }
 
 std::vector<TensorLayout> FolderTarget::layouts(const Assignment& assignment) const {
@@ -71,9 +74,14 @@ std::vector<TensorLayout> FolderTarget::layouts(const Assignment& assignment) co
   std::vector<TensorLayout> tensors;
   for (const auto& [role, place] : places_) {
     if (!is_matrix(role)) {
-      tensors.push_back({place.name, to_dtype(type_), {place.shape.size()}});
+      tensors.push_back({place.name, to_dtype(float_type(role)), place.axes(role)});
     } else if (place.first_row == 0) {
-      std::ranges::move(matrix_layouts(place, assignment.at(role)), std::back_inserter(tensors));
+      for (TensorLayout& tensor : matrix_layouts(place, place.shape, assignment.at(role))) {
+        if (place.slices > 0) {
+          tensor.shape = {place.slices, tensor.shape[0] / place.slices, tensor.shape[1]};
+        }
+        tensors.push_back(std::move(tensor));
+      }
     }
   }
   return tensors;
@@ -105,7 +113,7 @@ void FolderWriter::write_rows(Role role, std::int64_t first_row, const Quantized
 }
 
 void FolderWriter::write_floats(Role role, std::span<const float> values) {
-  write_values(place(role).name, target_.type(), 0, values);
+  write_values(place(role).name, target_.float_type(role), 0, values);
 }
 
 void FolderWriter::write_values(const std::string& name, FloatType type, std::int64_t first,

@@ -11,13 +11,14 @@
 namespace bitwright {
 
 /// What the formats that are a folder of safetensors share. All that is not quantized is stored in
-/// one 16-bit type, because a wider tensor would widen the runtime's arithmetic.
+/// one 16-bit type, because a wider tensor would widen the runtime's arithmetic. The exception is
+/// a router's bias, which is added in float32 to scores that differ by less than 16 bits can tell.
 class FolderTarget : public Target {
  public:
   [[nodiscard]] Codec codec(std::string_view name) const final;
   [[nodiscard]] std::int64_t matrix_bytes(Role role, const Codec& codec) const final;
   [[nodiscard]] std::int64_t file_bytes(const Assignment& assignment) const final;
-  [[nodiscard]] FloatType float_type(Role /*role*/) const final { return type_; }
+  [[nodiscard]] FloatType float_type(Role role) const final;
 
   /// Every tensor of the weight file. Fails if the runtime could not load `assignment`.
   [[nodiscard]] virtual std::vector<TensorLayout> layouts(const Assignment& assignment) const;
@@ -42,7 +43,7 @@ class FolderTarget : public Target {
                                                                  const Codec& codec) const = 0;
 
  private:
-  [[nodiscard]] std::vector<TensorLayout> matrix_layouts(const Place& place,
+  [[nodiscard]] std::vector<TensorLayout> matrix_layouts(const Place& place, Shape shape,
                                                          const Codec& codec) const;
 
   const Source& source_;

@@ -4,6 +4,7 @@
 #include <array>
 
 #include "base/json.h"
+#include "target/experts.h"
 #include "target/names.h"
 
 namespace bitwright {
@@ -51,6 +52,7 @@ void copy_side_files(const fs::path& from, const fs::path& to) {
 Json portable_config(const Source& source, FloatType type) {
   Json config = source.config();
   drop_keys(config);
+  describe_experts(source.architecture(), config);
   const char* dtype = type == FloatType::F16 ? "float16" : "bfloat16";
   config["torch_dtype"] = dtype;
   if (config.contains("dtype")) config["dtype"] = dtype;

@@ -27,7 +27,11 @@ struct TargetOptions {
   std::string runtime;             ///< whose limits apply; empty for the format's usual runtime
   int tensor_parallel = 1;
   bool fp8_cache = false;
+  std::optional<bool> mtp;  ///< keep multi-token-prediction layers; by default, if they are used
 };
+
+/// How to open the source for make_target.
+SourceOptions source_options(const TargetOptions& options);
 
 /// Streams tensors to their final places, in any order, from one thread.
 class Writer {
@@ -37,7 +41,7 @@ class Writer {
   /// Rows of a matrix from `first_row` on, which is a multiple of 128, in the source's order.
   virtual void write_rows(Role role, std::int64_t first_row, const Quantized& rows) = 0;
 
-  /// A tensor that is not a matrix: a norm or a bias.
+  /// A tensor that is not a matrix: a norm, a bias, a router or part of an indexer.
   virtual void write_floats(Role role, std::span<const float> values) = 0;
 
   /// The largest magnitudes that calibration saw, for formats that store static scales.
@@ -68,6 +72,10 @@ class Target {
 
   /// Every matrix, in sets that the runtime fuses and that therefore share a codec.
   [[nodiscard]] virtual std::vector<std::vector<Role>> units() const = 0;
+
+  /// The matrices that must share a global scale, if their codec has one. Each set is within one
+  /// unit and one expert, and reads one input. A matrix in no set has its own.
+  [[nodiscard]] virtual std::vector<std::vector<Role>> scale_sets() const { return {}; }
 
   /// Whether the runtime loads this matrix in this codec. Always true for the menu's float codec.
   [[nodiscard]] virtual bool accepts(Role role, const Codec& codec) const = 0;

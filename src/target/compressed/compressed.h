@@ -9,7 +9,8 @@
 namespace bitwright {
 
 /// compressed-tensors, within the limits of vLLM or of transformers.
-std::unique_ptr<Target> make_compressed_target(const Source& source, const TargetOptions& options);
+std::unique_ptr<Target> make_compressed_target(const Source& source, const TargetOptions& options,
+                                               Progress& progress);
 
 /// The quantized modules of a folder by any tool, given the "quantization_config" of its config.
 PackedModules read_compressed_modules(const Checkpoint& checkpoint, const nlohmann::json& settings);

@@ -7,6 +7,7 @@
 #include "base/json.h"
 #include "codec/compressed.h"
 #include "codec/compressed_pack.h"
+#include "target/experts.h"
 
 namespace bitwright {
 namespace {
@@ -15,12 +16,16 @@ namespace {
 // differs between a causal model, an encoder and vLLM's wrappers.
 class ModulePatterns {
  public:
-  void add(Role role, const Place& place) {
-    std::string name = place.module();
+  void add(Role role, std::string name) {
     if (role.layer >= 0) name.erase(0, name.find('.', name.find("layers.") + 7) + 1);
     std::string escaped;
     for (const char c : name) escaped += c == '.' ? "\\." : std::string(1, c);
     layers_[escaped].insert(role.layer);
+  }
+
+  // All of a layer's routed experts, by whatever names a runtime asks for their projections.
+  void add_experts(int layer, const Architecture& model) {
+    layers_[fmt::format(R"({}\.experts\.\d+\.\w+)", expert_names(model).block)].insert(layer);
   }
 
   [[nodiscard]] Json to_json(int all_layers) const {
@@ -76,6 +81,12 @@ const char* format_name(const Codec& codec) {
   return kFormats.at(usual_packing(codec));
 }
 
+// transformers decodes routed experts by the first group with "experts" in a pattern, which shared
+// experts have too. Groups are written in alphabetical order, and this one precedes every codec.
+std::string group_name(Role role, const Codec& codec) {
+  return role.expert < 0 ? codec.name : "experts_" + codec.name;
+}
+
 std::string overall_format(const Json& groups) {
   std::set<std::string> formats;
   for (const Json& group : groups) formats.insert(group["format"].get<std::string>());
@@ -100,21 +111,28 @@ Json quantization_config(const Assignment& assignment, const Places& places,
                          const Architecture& architecture, bool fp8_cache) {
   std::map<std::string, std::pair<Codec, ModulePatterns>> schemes;
   ModulePatterns ignored;
-  if (architecture.has_head && architecture.tied) ignored.add(kHead, {"lm_head.weight"});
-  for (const auto& [role, codec] : assignment) {
-    if (!codec.plain) {
-      schemes[codec.name].first = codec;
-      schemes[codec.name].second.add(role, places.at(role));
-    } else if (role != kEmbedding) {
-      ignored.add(role, places.at(role));
+  if (architecture.has_head && architecture.tied) ignored.add(kHead, "lm_head");
+  for (const auto& [role, place] : places) {
+    if (is_vector(role) || role.kind == Kind::Embedding || role.expert > 0) continue;
+    ModulePatterns* modules = &ignored;
+    if (is_matrix(role) && !assignment.at(role).plain) {
+      auto& scheme = schemes[group_name(role, assignment.at(role))];
+      scheme.first = assignment.at(role);
+      modules = &scheme.second;
+    }
+    if (role.expert == 0) {
+      modules->add_experts(role.layer, architecture);
+    } else {
+      modules->add(role, place.module());
     }
   }
   if (schemes.empty() && !fp8_cache) return nullptr;
 
+  const int layers = architecture.layers + architecture.mtp_layers;
   Json groups = Json::object();
   for (const auto& [name, scheme] : schemes) {
     const auto& [codec, modules] = scheme;
-    groups[name] = {{"targets", modules.to_json(architecture.layers)},
+    groups[name] = {{"targets", modules.to_json(layers)},
                     {"weights", weight_arguments(codec)},
                     {"input_activations", input_arguments(codec.inputs)},
                     {"format", format_name(codec)}};
@@ -123,7 +141,7 @@ Json quantization_config(const Assignment& assignment, const Places& places,
           {"quantization_status", "compressed"},
           {"format", overall_format(groups)},
           {"config_groups", groups},
-          {"ignore", ignored.to_json(architecture.layers)},
+          {"ignore", ignored.to_json(layers)},
           {"kv_cache_scheme", fp8_cache ? arguments(8, "float", "tensor", 0, false) : Json()}};
 }
 

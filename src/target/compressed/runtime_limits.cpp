@@ -5,55 +5,97 @@
 #include "base/error.h"
 #include "codec/compressed.h"
 #include "codec/compressed_pack.h"
+#include "target/experts.h"
 
 namespace bitwright {
 namespace {
 
-// The first part of the layer that vLLM fuses a matrix into: qkv_proj or gate_up_proj.
-Role first_fused_part(Role role) {
-  if (role.kind == Kind::Key || role.kind == Kind::Value) role.kind = Kind::Query;
-  if (role.kind == Kind::Up) role.kind = Kind::Gate;
-  return role;
-}
-
-bool has_fused_part_below(Kind kind) {
-  return kind == Kind::Query || kind == Kind::Key || kind == Kind::Gate;
-}
-
 bool is_split_by_columns(Kind kind) { return kind == Kind::Output || kind == Kind::Down; }
+
+bool is_on_every_rank(Kind kind) { return kind == Kind::QueryDown || kind == Kind::LatentDown; }
 
 // Rows that share a scale, or a word of zero points, cannot belong to different parts or ranks.
 bool can_break_at(std::int64_t row, const Codec& codec) {
   return row % codec.group_rows == 0 && (codec.offset == OffsetKind::None || row % 32 == 0);
 }
 
+// Sets of the matrices for which `key` gives one role.
+template <class Key>
+std::vector<std::vector<Role>> group_matrices(const Source& source, Key key) {
+  std::vector<std::vector<Role>> sets;
+  std::map<Role, std::size_t> index;
+  for (const auto& [role, tensor] : source.tensors()) {
+    if (!is_matrix(role)) continue;
+    const auto [entry, added] = index.emplace(key(role), sets.size());
+    if (added) sets.emplace_back();
+    sets[entry->second].push_back(role);
+  }
+  return sets;
+}
+
+void check_ranks(const Architecture& model, std::int64_t ranks) {
+  if (ranks < 1 || model.heads % ranks != 0 || model.intermediate % ranks != 0 ||
+      (model.kv_heads % ranks != 0 && ranks % model.kv_heads != 0)) {
+    refuse("--tensor-parallel {} does not split {} heads, {} key heads and an MLP width of {}",
+           ranks, model.heads, model.kv_heads, model.intermediate);
+  }
+  if (model.experts.width % ranks != 0) {
+    refuse("--tensor-parallel {} does not split an expert width of {}", ranks, model.experts.width);
+  }
+}
+
 }  // namespace
 
-RuntimeLimits::RuntimeLimits(const Source& source, const TargetOptions& options)
+RuntimeLimits::RuntimeLimits(const Source& source, const TargetOptions& options, Progress& progress)
     : source_(source), vllm_(options.runtime != "transformers"), ranks_(options.tensor_parallel) {
   if (vllm_ && !options.runtime.empty() && options.runtime != "vllm") {
     refuse("--runtime {} does not load compressed-tensors; use vllm or transformers",
            options.runtime);
   }
   const Architecture& model = source.architecture();
-  if (ranks_ < 1 || model.heads % ranks_ != 0 || model.intermediate % ranks_ != 0 ||
-      (model.kv_heads % ranks_ != 0 && ranks_ % model.kv_heads != 0)) {
-    refuse("--tensor-parallel {} does not split {} heads, {} key heads and an MLP width of {}",
-           ranks_, model.heads, model.kv_heads, model.intermediate);
+  check_ranks(model, ranks_);
+  if (const auto reason = beyond_deepseek(model); reason && vllm_) {
+    refuse("vLLM does not support {}; use --runtime transformers", *reason);
+  }
+  if (options.fp8_cache && model.latent.rank > 0) {
+    refuse("--kv-cache fp8 scales keys and values, but {} caches a latent; leave the option out",
+           model.model_type);
+  }
+  if (model.experts.count > 0 && expert_names(model).stacked) {
+    progress.warn(fmt::format(
+        "the experts stay float, because transformers loads quantized {} experts wrongly and vLLM "
+        "is not known to load them; --format gguf and mlx quantize them",
+        model.model_type));
   }
 }
 
-std::vector<std::vector<Role>> RuntimeLimits::units() const {
-  std::vector<std::vector<Role>> units;
-  std::map<std::string, std::size_t> index;  // by the stored tensor of a unit's first part
-  for (const auto& [role, tensor] : source_.tensors()) {
-    if (!is_matrix(role)) continue;
-    const Role first = vllm_ ? first_fused_part(role) : role;
-    const auto [entry, added] = index.emplace(source_.tensors().at(first).name, units.size());
-    if (added) units.emplace_back();
-    units[entry->second].push_back(role);
+// vLLM's are qkv_proj, fused_qkv_a_proj and gate_up_proj.
+Role RuntimeLimits::first_fused_part(Role role) const {
+  if (!vllm_ && source_.tensors().at(role).first_row == 0) return role;
+  if (role.kind == Kind::Key || role.kind == Kind::Value) role.kind = Kind::Query;
+  if (role.kind == Kind::Up) role.kind = Kind::Gate;
+  if (role.kind == Kind::LatentDown && source_.architecture().latent.query_rank > 0) {
+    role.kind = Kind::QueryDown;
   }
-  return units;
+  return role;
+}
+
+bool RuntimeLimits::has_fused_part_below(Role role) const {
+  if (role.kind == Kind::Query) return source_.architecture().latent.rank == 0;
+  return role.kind == Kind::Key || role.kind == Kind::QueryDown || role.kind == Kind::Gate;
+}
+
+std::vector<std::vector<Role>> RuntimeLimits::fused_sets() const {
+  return group_matrices(source_, [&](Role role) { return first_fused_part(role); });
+}
+
+// vLLM has one scheme for a layer's routed experts, and transformers one for all that it runs.
+std::vector<std::vector<Role>> RuntimeLimits::units() const {
+  return group_matrices(source_, [&](Role role) {
+    if (role.expert < 0) return first_fused_part(role);
+    const bool by_layer = vllm_ || role.layer >= source_.architecture().layers;
+    return Role{.layer = by_layer ? role.layer : -1, .kind = Kind::Gate, .expert = 0};
+  });
 }
 
 Shape RuntimeLimits::shape_on_rank(Role role) const {
@@ -62,19 +104,30 @@ Shape RuntimeLimits::shape_on_rank(Role role) const {
     shape.cols /= ranks_;
   } else if (role.kind == Kind::Key || role.kind == Kind::Value) {
     shape.rows /= std::min(ranks_, source_.architecture().kv_heads);  // further ranks hold copies
-  } else if (role != kHead) {
+  } else if (role != kHead && !is_on_every_rank(role.kind)) {
     shape.rows /= ranks_;
   }
   return shape;
 }
 
 bool RuntimeLimits::accepts(Role role, const Codec& codec) const {
-  if (role == kEmbedding) return false;
+  if (role == kEmbedding || role.layer >= source_.architecture().layers) return false;
+  if (role.expert >= 0 && !experts_accept(codec)) return false;
   const std::int64_t cols = shape_on_rank(role).cols;
   if (cols % codec.block != 0) return false;
   if (codec.inputs == InputKind::Fp8PerGroup && cols % kFp8Block != 0) return false;
-  if (!can_break_at(source_.tensors().at(role).first_row, codec)) return false;
+  if (role.expert < 0 && !can_break_at(source_.tensors().at(role).first_row, codec)) return false;
   return !vllm_ || vllm_accepts(role, codec);
+}
+
+// transformers decodes an expert from its codes and a scale for each row or packed group alone.
+// Marlin pads an expert's width, but not the hidden size.
+bool RuntimeLimits::experts_accept(const Codec& codec) const {
+  const Architecture& model = source_.architecture();
+  if (expert_names(model).stacked || codec.offset != OffsetKind::None) return false;
+  const Packing packing = usual_packing(codec);
+  if (vllm_) return packing != Packing::Words || model.hidden % 128 == 0;
+  return packing == Packing::Words || (packing == Packing::Fp8 && codec.group == 0);
 }
 
 // Marlin and CUTLASS pad a matrix to their tiles, so only the way it is cut up sets limits.
@@ -82,8 +135,9 @@ bool RuntimeLimits::vllm_accepts(Role role, const Codec& codec) const {
   const Shape shape = shape_on_rank(role);
   if (usual_packing(codec) == Packing::Words && shape.cols * codec.bits % 32 != 0) return false;
   if (role == kHead) return can_break_at(1, codec);  // the vocabulary is padded, and cut anywhere
-  const bool rows_are_cut =
-      has_fused_part_below(role.kind) || (ranks_ > 1 && !is_split_by_columns(role.kind));
+  // vLLM recovers this matrix by multiplying the identity, which a static input scale would round.
+  if (role.kind == Kind::LatentUp && codec.inputs == InputKind::Nvfp4) return false;
+  const bool rows_are_cut = has_fused_part_below(role) || shape.rows < source_.shape(role).rows;
   const bool whole_words = codec.offset == OffsetKind::ZeroPoint;
   return !(rows_are_cut || whole_words) || can_break_at(shape.rows, codec);
 }

@@ -9,14 +9,21 @@ namespace bitwright {
 /// What a runtime can load of one source: vLLM 0.35 on its default CUDA kernels, or transformers.
 class RuntimeLimits {
  public:
-  /// Refuses an unknown runtime, and a number of ranks that the model does not split into.
-  RuntimeLimits(const Source& source, const TargetOptions& options);
+  /// Refuses an unknown runtime, a model that it runs wrongly, and a number of ranks that the model
+  /// does not split into.
+  RuntimeLimits(const Source& source, const TargetOptions& options, Progress& progress);
 
   /// As in Target, for a codec that is not a float one.
   [[nodiscard]] bool accepts(Role role, const Codec& codec) const;
   [[nodiscard]] std::vector<std::vector<Role>> units() const;
 
+  /// The matrices that are the rows of one, in the runtime or in the file.
+  [[nodiscard]] std::vector<std::vector<Role>> fused_sets() const;
+
  private:
+  [[nodiscard]] Role first_fused_part(Role role) const;
+  [[nodiscard]] bool has_fused_part_below(Role role) const;
+  [[nodiscard]] bool experts_accept(const Codec& codec) const;
   [[nodiscard]] Shape shape_on_rank(Role role) const;
   [[nodiscard]] bool vllm_accepts(Role role, const Codec& codec) const;
 

@@ -38,9 +38,9 @@ constexpr std::array<std::pair<std::string_view, std::string_view>, 8> kSchemes{
 
 class CompressedTarget final : public FolderTarget {
  public:
-  CompressedTarget(const Source& source, const TargetOptions& options)
+  CompressedTarget(const Source& source, const TargetOptions& options, Progress& progress)
       : FolderTarget(source, options, source_places(source)),
-        limits_(source, options),
+        limits_(source, options, progress),
         fp8_cache_(options.fp8_cache) {}
 
   [[nodiscard]] Codec codec_for_bits(int bits, std::optional<int> group) const override {
@@ -71,6 +71,10 @@ class CompressedTarget final : public FolderTarget {
   }
 
   [[nodiscard]] std::vector<std::vector<Role>> units() const override { return limits_.units(); }
+
+  [[nodiscard]] std::vector<std::vector<Role>> scale_sets() const override {
+    return limits_.fused_sets();
+  }
 
   [[nodiscard]] bool accepts(Role role, const Codec& codec) const override {
     return codec.plain ? codec.plain == type() : limits_.accepts(role, codec);
@@ -127,8 +131,9 @@ class CompressedTarget final : public FolderTarget {
 
 }  // namespace
 
-std::unique_ptr<Target> make_compressed_target(const Source& source, const TargetOptions& options) {
-  return std::make_unique<CompressedTarget>(source, options);
+std::unique_ptr<Target> make_compressed_target(const Source& source, const TargetOptions& options,
+                                               Progress& progress) {
+  return std::make_unique<CompressedTarget>(source, options, progress);
 }
 
 }  // namespace bitwright

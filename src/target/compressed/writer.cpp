@@ -15,13 +15,13 @@ class CompressedWriter final : public FolderWriter {
   CompressedWriter(const FolderTarget& target, const fs::path& folder, const Assignment& assignment,
                    bool fp8_cache)
       : FolderWriter(target, folder, assignment), type_(target.type()), fp8_cache_(fp8_cache) {
-    for (const std::vector<Role>& unit : target.units()) {
-      for (const Role role : unit) leaders_[role] = unit.front();
+    for (const std::vector<Role>& set : target.scale_sets()) {
+      for (const Role role : set) leaders_[role] = set.front();
     }
   }
 
   void write_input_range(Role role, float largest) override {
-    float& range = input_ranges_[leaders_.at(role)];
+    float& range = input_ranges_[input_leader(role)];
     range = std::max(range, largest);
   }
 
@@ -42,6 +42,13 @@ class CompressedWriter final : public FolderWriter {
   }
 
  private:
+  // vLLM rounds the inputs of all a layer's experts alike, which also serves one that saw no token.
+  [[nodiscard]] Role input_leader(Role role) const {
+    Role leader = leaders_.at(role);
+    leader.expert = std::min(leader.expert, 0);
+    return leader;
+  }
+
   [[nodiscard]] ModuleLayout layout(Role role, std::int64_t rows) const {
     const Codec& codec = assignment().at(role);
     return module_layout(place(role).module(), {rows, place(role).shape.cols}, codec,
@@ -74,7 +81,7 @@ class CompressedWriter final : public FolderWriter {
   }
 
   void write_input_scale(Role role) {
-    const auto range = input_ranges_.find(leaders_.at(role));
+    const auto range = input_ranges_.find(input_leader(role));
     const std::optional<TensorLayout> tensor = layout(role, 0).input_global_scale;
     if (range == input_ranges_.end() || !tensor) fail("{} has no input range", place(role).name);
     const float scale = input_rounding_for(InputKind::Nvfp4, range->second).global_scale;
@@ -83,7 +90,7 @@ class CompressedWriter final : public FolderWriter {
 
   FloatType type_;
   bool fp8_cache_;
-  std::map<Role, Role> leaders_;  // the first matrix of each one's unit, which keys the two below
+  std::map<Role, Role> leaders_;  // the first matrix of each one's scale set
   std::map<Role, float> global_scales_;
   std::map<Role, float> input_ranges_;
 };

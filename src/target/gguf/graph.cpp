@@ -6,17 +6,21 @@
 #include <optional>
 
 #include "base/error.h"
+#include "target/experts.h"
 #include "target/gguf/rope.h"
 
 namespace bitwright::gguf {
 namespace {
+
+constexpr int kMaxExperts = 512;
 
 constexpr auto kGraphs = std::to_array<Graph>({
     {.name = "llama",
      .adjacent_pairs = true,
      .all_biases = true,
      .any_head_size = true,
-     .rope_divisors = true},
+     .rope_divisors = true,
+     .experts = true},
     {.name = "granite",
      .adjacent_pairs = true,
      .all_biases = true,
@@ -25,6 +29,26 @@ constexpr auto kGraphs = std::to_array<Graph>({
      .multipliers = true},
     {.name = "qwen2"},
     {.name = "qwen3", .head_norms = true, .any_head_size = true},
+    {.name = "granitemoe",
+     .adjacent_pairs = true,
+     .all_biases = true,
+     .any_head_size = true,
+     .rope_divisors = true,
+     .multipliers = true,
+     .dense = false,
+     .experts = true},
+    {.name = "qwen3moe",
+     .head_norms = true,
+     .any_head_size = true,
+     .dense = false,
+     .experts = true},
+    {.name = "deepseek2", .any_head_size = true, .dense = false, .experts = true, .latent = true},
+    {.name = "glm-dsa",
+     .any_head_size = true,
+     .dense = false,
+     .experts = true,
+     .latent = true,
+     .indexer = true},
 });
 
 struct Family {
@@ -39,6 +63,11 @@ constexpr auto kFamilies = std::to_array<Family>({
     {"qwen3", "qwen3"},
     {"granite", "granite"},
     {"granitemoehybrid", "granite"},
+    {"granitemoe", "granitemoe"},
+    {"mixtral", "llama"},
+    {"qwen3_moe", "qwen3moe"},
+    {"deepseek_v3", "deepseek2"},
+    {"glm_moe_dsa", "glm-dsa"},
 });
 
 struct Name {
@@ -48,17 +77,35 @@ struct Name {
 
 constexpr auto kNames = std::to_array<Name>({
     {Kind::Embedding, "token_embd"},
+    {Kind::MtpEmbedding, "nextn.embed_tokens"},
+    {Kind::MtpEmbeddingNorm, "nextn.enorm"},
+    {Kind::MtpHiddenNorm, "nextn.hnorm"},
+    {Kind::MtpProjection, "nextn.eh_proj"},
     {Kind::AttentionNorm, "attn_norm"},
+    {Kind::QueryDown, "attn_q_a"},
+    {Kind::QueryDownNorm, "attn_q_a_norm"},
     {Kind::Query, "attn_q"},
+    {Kind::LatentDown, "attn_kv_a_mqa"},
+    {Kind::LatentNorm, "attn_kv_a_norm"},
+    {Kind::LatentUp, "attn_kv_b"},
+    {Kind::KeyUp, "attn_k_b"},
+    {Kind::ValueUp, "attn_v_b"},
+    {Kind::IndexQuery, "indexer.attn_q_b"},
+    {Kind::IndexKey, "indexer.attn_k"},
+    {Kind::IndexKeyNorm, "indexer.k_norm"},
+    {Kind::IndexWeights, "indexer.proj"},
     {Kind::Key, "attn_k"},
     {Kind::Value, "attn_v"},
     {Kind::QueryNorm, "attn_q_norm"},
     {Kind::KeyNorm, "attn_k_norm"},
     {Kind::Output, "attn_output"},
     {Kind::MlpNorm, "ffn_norm"},
+    {Kind::Router, "ffn_gate_inp"},
     {Kind::Gate, "ffn_gate"},
     {Kind::Up, "ffn_up"},
     {Kind::Down, "ffn_down"},
+    {Kind::MtpHeadNorm, "nextn.shared_head_norm"},
+    {Kind::MtpHead, "nextn.shared_head_head"},
     {Kind::FinalNorm, "output_norm"},
     {Kind::Head, "output"},
 });
@@ -66,6 +113,7 @@ constexpr auto kNames = std::to_array<Name>({
 bool loads(const Graph& graph, Role role) {
   using enum Kind;
   if (!role.bias) return graph.head_norms || (role.kind != QueryNorm && role.kind != KeyNorm);
+  if (role.kind == Router || role.kind == IndexKeyNorm) return graph.latent;
   if (role.kind == Query || role.kind == Key || role.kind == Value) return true;
   return graph.all_biases &&
          (role.kind == Output || role.kind == Gate || role.kind == Up || role.kind == Down);
@@ -77,9 +125,54 @@ bool has_multipliers(const Architecture& model) {
          model.logits_divisor != 1 || std::abs(attention - 1) > 1e-6;
 }
 
+std::optional<std::string> experts_obstacle(const Graph& graph, const Architecture& model) {
+  const Experts& experts = model.experts;
+  if (experts.count == 0) {
+    return graph.dense ? std::nullopt : std::optional<std::string>("a model without experts");
+  }
+  if (!graph.experts) return "experts";
+  if (experts.count > kMaxExperts) return fmt::format("more than {} experts", kMaxExperts);
+  if (graph.latent) {
+    if (experts.shared_width == 0) return "a model without a shared expert";
+    return beyond_deepseek(model);
+  }
+  if (!experts.normalize) return "norm_topk_prob = false";
+  if (std::ranges::count(experts.in_layer, false) > 0) return "layers without experts";
+  return std::nullopt;
+}
+
+// llama.cpp recognises the models that have no low-rank query by these sizes alone.
+bool is_taken_for_lite(const Architecture& model) {
+  return model.layers == 26 || model.layers == 27 ||
+         (model.layers == 48 && model.vocabulary == 128256);
+}
+
+std::optional<std::string> latent_obstacle(const Graph& graph, const Architecture& model) {
+  if (graph.latent != (model.latent.rank > 0) || graph.indexer != (model.indexer.top_k > 0)) {
+    return "this kind of attention";
+  }
+  if (!graph.latent) return std::nullopt;
+  if (!graph.indexer && model.latent.query_rank > 0 && is_taken_for_lite(model)) {
+    return fmt::format("a q_lora_rank in a model of {} layers", model.layers);
+  }
+  for (int layer = 0; graph.indexer && layer < model.layers; ++layer) {
+    if (!model.indexer.in_layer[layer]) {
+      return "indexers that layers share, as --format mlx --runtime mlx-vlm does";
+    }
+  }
+  // The graph rescales attention for any scaling as if it were yarn, and glm-dsa cannot undo that.
+  const bool yarn = model.rope.scaling == Rope::Scaling::Yarn && model.rope.factor > 1;
+  if (model.rope.scaling != Rope::Scaling::None && (graph.indexer || !yarn)) {
+    return "this rope scaling";
+  }
+  return std::nullopt;
+}
+
 // What `source` has and `graph` does not compute.
 std::optional<std::string> obstacle(const Graph& graph, const Source& source) {
   const Architecture& model = source.architecture();
+  if (auto missing = latent_obstacle(graph, model)) return missing;
+  if (auto missing = experts_obstacle(graph, model)) return missing;
   for (const auto& [role, tensor] : source.tensors()) {
     if (!loads(graph, role)) return "the tensor " + tensor.name;
   }
@@ -92,7 +185,9 @@ std::optional<std::string> obstacle(const Graph& graph, const Source& source) {
   if (!graph.rope_divisors && !rope_divisors(model).empty()) {
     return "this rope scaling (only linear, and yarn with its default ramp)";
   }
-  if (!graph.multipliers && has_multipliers(model)) return "scaled attention, residuals or logits";
+  if (!graph.multipliers && !graph.latent && has_multipliers(model)) {
+    return "scaled attention, residuals or logits";
+  }
   return std::nullopt;
 }
 
@@ -115,6 +210,9 @@ const Graph& choose_graph(const Source& source, Progress& progress) {
         "--format");
   }
   const Graph& own = *find_graph(family->graph);
+  if (model.mtp_layers > 0 && !own.indexer) {
+    refuse("llama.cpp's {} does not load multi-token-prediction layers; use --mtp strip", own.name);
+  }
   const std::optional<std::string> missing = obstacle(own, source);
   if (!missing) return own;
   const std::string reason = fmt::format("llama.cpp's {} does not support {}", own.name, *missing);
@@ -126,17 +224,18 @@ const Graph& choose_graph(const Source& source, Progress& progress) {
   refuse("{}; choose another --format", reason);
 }
 
-std::string tensor_name(Role role) {
+std::string tensor_name(Role role, const Architecture& model) {
   const auto name = std::ranges::find(kNames, role.kind, &Name::kind);
-  if (name == kNames.end())
+  if (name == kNames.end()) {
     refuse("GGUF has no name for {}; choose another --format", to_string(role));
+  }
+  std::string stem(name->stem);
+  if (role.kind == Kind::Router && role.bias) stem = "exp_probs_b";
+  if (role.kind == Kind::Query && model.latent.query_rank > 0) stem += "_b";
+  const bool in_mlp = role.kind == Kind::Gate || role.kind == Kind::Up || role.kind == Kind::Down;
+  if (in_mlp && model.experts.replace_mlp(role.layer)) stem += role.expert < 0 ? "_shexp" : "_exps";
   const std::string prefix = role.layer < 0 ? "" : fmt::format("blk.{}.", role.layer);
-  return fmt::format("{}{}.{}", prefix, name->stem, role.bias ? "bias" : "weight");
-}
-
-std::vector<std::int64_t> stored_shape(Role role, Shape shape) {
-  if (is_matrix(role)) return {shape.rows, shape.cols};
-  return {shape.size()};
+  return fmt::format("{}{}.{}", prefix, stem, role.bias ? "bias" : "weight");
 }
 
 RowOrder::RowOrder(const Graph& graph, const Architecture& architecture, Role role) {

@@ -3,7 +3,6 @@
 #include <cstdint>
 #include <string>
 #include <string_view>
-#include <vector>
 
 #include "base/progress.h"
 #include "family/source.h"
@@ -20,6 +19,10 @@ struct Graph {
   bool any_head_size = false;   ///< heads x head_dim may differ from the hidden size
   bool rope_divisors = false;   ///< reads the tensor rope_freqs.weight
   bool multipliers = false;     ///< of the embedding, residuals, attention and logits
+  bool dense = true;            ///< runs a model without experts
+  bool experts = false;         ///< without `latent`: in every layer, by a normalized softmax
+  bool latent = false;          ///< latent attention, with DeepSeek's routing and a shared expert
+  bool indexer = false;         ///< in every layer; also loads multi-token-prediction layers
 };
 
 /// Null for an architecture that we do not know.
@@ -29,11 +32,8 @@ const Graph* find_graph(std::string_view name);
 /// Throws InputError with the reason if there is none.
 const Graph& choose_graph(const Source& source, Progress& progress);
 
-/// "blk.3.attn_q.weight".
-std::string tensor_name(Role role);
-
-/// The dimensions that a tensor's record has, outermost first.
-std::vector<std::int64_t> stored_shape(Role role, Shape shape);
+/// "blk.3.attn_q.weight". The routed experts of a projection share a name.
+std::string tensor_name(Role role, const Architecture& model);
 
 /// Where the rows of one tensor go. Each entry of a bias counts as a row.
 class RowOrder {

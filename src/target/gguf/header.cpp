@@ -79,6 +79,11 @@ void Metadata::add_list(std::string_view key, std::span<const float> values) {
   for (const float value : values) put<float>(encoded_, value);
 }
 
+void Metadata::add_flags(std::string_view key, const std::vector<bool>& values) {
+  start_list(key, ValueType::Bool, values.size());
+  for (const bool value : values) put<std::uint8_t>(encoded_, value);
+}
+
 std::string Metadata::header(std::span<const TensorRecord> tensors) const {
   std::string out(kMagic);
   put<std::uint32_t>(out, kVersion);

@@ -59,6 +59,7 @@ class Metadata {
   void add_list(std::string_view key, std::span<const std::string> values);
   void add_list(std::string_view key, std::span<const std::int32_t> values);
   void add_list(std::string_view key, std::span<const float> values);
+  void add_flags(std::string_view key, const std::vector<bool>& values);
 
   /// Everything before the first tensor, with its padding. Its size depends on neither the types
   /// nor the offsets of the tensors.

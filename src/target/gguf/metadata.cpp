@@ -7,6 +7,7 @@
 #include <cmath>
 #include <set>
 
+#include "target/experts.h"
 #include "target/gguf/rope.h"
 
 namespace bitwright::gguf {
@@ -42,25 +43,76 @@ std::int64_t faithful_context(const Architecture& model, Progress& progress) {
   return context;
 }
 
+// Spells a key of one graph.
+struct Key {
+  std::string_view graph;
+
+  std::string operator()(std::string_view rest) const { return fmt::format("{}.{}", graph, rest); }
+};
+
+// llama.cpp runs latent attention as one head of keys and values, which are the latent itself.
+void add_heads(Metadata& metadata, Key key, const Architecture& model) {
+  const Latent& latent = model.latent;
+  const bool plain = latent.rank == 0;
+  metadata.add_count(key("attention.head_count"), model.heads);
+  metadata.add_count(key("attention.head_count_kv"), plain ? model.kv_heads : 1);
+  metadata.add_count(key("attention.key_length"),
+                     plain ? model.head_dim : latent.rank + latent.rope_width);
+  metadata.add_count(key("attention.value_length"), plain ? model.head_dim : latent.rank);
+  if (plain) return;
+  metadata.add_count(key("attention.key_length_mla"), model.head_dim);
+  metadata.add_count(key("attention.value_length_mla"), latent.value_width);
+  metadata.add_count(key("attention.q_lora_rank"), latent.query_rank);
+  metadata.add_count(key("attention.kv_lora_rank"), latent.rank);
+}
+
+void add_experts(Metadata& metadata, Key key, const Architecture& model) {
+  const Experts& experts = model.experts;
+  metadata.add_count(key("expert_count"), experts.count);
+  metadata.add_count(key("expert_used_count"), experts.used);
+  metadata.add_count(key("expert_feed_forward_length"), experts.width);
+  if (model.latent.rank == 0) return;
+  metadata.add_count(key("leading_dense_block_count"), leading_dense_layers(model));
+  metadata.add_count(key("expert_shared_count"), experts.shared_width / experts.width);
+  metadata.add_count(key("expert_gating_func"),
+                     experts.scoring == Experts::Scoring::Sigmoid ? 2 : 1);
+  metadata.add_real(key("expert_weights_scale"), experts.multiplier);
+  metadata.add_flag(key("expert_weights_norm"), experts.normalize);
+  if (experts.groups_used == experts.groups) return;  // llama.cpp aborts on a choice of all groups
+  metadata.add_count(key("expert_group_count"), experts.groups);
+  metadata.add_count(key("expert_group_used_count"), experts.groups_used);
+}
+
+void add_indexer(Metadata& metadata, Key key, const Architecture& model, Progress& progress) {
+  const Indexer& indexer = model.indexer;
+  metadata.add_count(key("attention.indexer.head_count"), indexer.heads);
+  metadata.add_count(key("attention.indexer.key_length"), indexer.width);
+  metadata.add_count(key("attention.indexer.top_k"), indexer.top_k);
+  metadata.add_flags(key("attention.indexer.types"), std::vector(model.layers, true));
+  if (indexer.top_k >= model.context) return;
+  progress.warn(fmt::format(
+      "llama.cpp b9222 ignores the sparse-attention indexer, so it follows the source only for the "
+      "first {} tokens",
+      indexer.top_k));
+}
+
 }  // namespace
 
 Metadata model_metadata(const Graph& graph, const Architecture& model, std::string_view name,
                         Progress& progress) {
-  const auto key = [&](std::string_view rest) { return fmt::format("{}.{}", graph.name, rest); };
+  const Key key{graph.name};
   Metadata metadata;
   metadata.add_text("general.architecture", graph.name);
   metadata.add_text("general.type", "model");
   if (!name.empty()) metadata.add_text("general.name", name);
   metadata.add_count("general.quantization_version", 2);
-  metadata.add_count(key("block_count"), model.layers);
+  metadata.add_count(key("block_count"), model.layers + model.mtp_layers);
+  if (model.mtp_layers > 0) metadata.add_count(key("nextn_predict_layers"), model.mtp_layers);
   metadata.add_count(key("context_length"), faithful_context(model, progress));
   metadata.add_count(key("vocab_size"), model.vocabulary);
   metadata.add_count(key("embedding_length"), model.hidden);
   metadata.add_count(key("feed_forward_length"), model.intermediate);
-  metadata.add_count(key("attention.head_count"), model.heads);
-  metadata.add_count(key("attention.head_count_kv"), model.kv_heads);
-  metadata.add_count(key("attention.key_length"), model.head_dim);
-  metadata.add_count(key("attention.value_length"), model.head_dim);
+  add_heads(metadata, key, model);
   metadata.add_real(key("attention.layer_norm_rms_epsilon"), model.norm_epsilon);
   if (graph.multipliers) {
     metadata.add_real(key("attention.scale"), model.attention_scale);
@@ -68,6 +120,8 @@ Metadata model_metadata(const Graph& graph, const Architecture& model, std::stri
     metadata.add_real(key("residual_scale"), model.residual_multiplier);
     metadata.add_real(key("logit_scale"), model.logits_divisor);
   }
+  if (model.experts.count > 0) add_experts(metadata, key, model);
+  if (graph.indexer) add_indexer(metadata, key, model, progress);
   add_rope(metadata, graph.name, model);
   return metadata;
 }

@@ -44,6 +44,11 @@ std::vector<PreTokenizer> known_pre_tokenizers() {
        {contraction + "|" + lead + R"(\p{L}+|\p{N}{1}| ?[^\s\p{L}\p{N}\r\n]+)" + spaces}},
       {"tekken", {cased("", R"(\p{N})")}, true},
       {"gpt-4o", {cased(contraction + "?", R"(\p{N}{1,3})")}},
+      {"deepseek-v3",
+       {R"(\p{N}{1,3})", "[\u4E00-\u9FA5\u3040-\u309F\u30A0-\u30FF]+",
+        R"([!"#$%&'()*+,\-./:;<=>?@\[\\\]^_`{|}~][A-Za-z]+|[^\r\n\p{L}\p{P}\p{S}]?[\p{L}\p{M}]+)"
+        R"(| ?[\p{P}\p{S}]+[\r\n]*)" +
+            spaces}},
   };
 }
 

@@ -2,12 +2,14 @@
 
 #include <algorithm>
 #include <cmath>
+#include <set>
 
 #include "base/error.h"
 #include "target/gguf/file.h"
 #include "target/gguf/gguf.h"
 #include "target/gguf/graph.h"
 #include "target/gguf/rope.h"
+#include "target/names.h"
 
 namespace bitwright {
 namespace gguf {
@@ -15,6 +17,7 @@ namespace {
 
 struct Entry {
   const StoredTensor* tensor = nullptr;
+  std::span<const std::byte> bytes;  // of this role, which may be one expert of the tensor
   const Codec* codec = nullptr;
   Shape shape;
   RowOrder order;
@@ -29,18 +32,14 @@ class GgufModel : public StoredModel {
       refuse("{} has the architecture {:?}, so it was not made from this {} model", path_,
              file_.architecture, source.architecture().model_type);
     }
-    std::map<std::string, Role> roles{{tensor_name(kHead), kHead}};
-    for (const auto& [role, tensor] : source.tensors()) roles.emplace(tensor_name(role), role);
-    for (const StoredTensor& tensor : file_.tensors) {
-      const std::string& name = tensor.record.name;
-      if (name == kRopeDivisorsName) continue;
-      const auto found = roles.find(name);
-      if (found == roles.end()) mismatch(fmt::format("it has {}, and the source does not", name));
-      add(found->second, tensor, *graph, source);
+    for (const StoredTensor& tensor : file_.tensors) by_name_[tensor.record.name] = &tensor;
+    const Architecture& model = source.architecture();
+    SourceOptions view = source.options();
+    if (model.latent.rank > 0) {
+      view.split_latent = by_name_.contains(tensor_name({0, Kind::KeyUp}, model));
     }
-    for (const auto& [role, tensor] : source.tensors()) {
-      if (!entries_.contains(role)) mismatch("it lacks " + tensor_name(role));
-    }
+    claim_all(view == source.options() ? source : source.with(view), *graph);
+    refuse_surplus(source);
   }
 
   [[nodiscard]] std::int64_t bytes() const override { return file_.bytes(); }
@@ -54,12 +53,12 @@ class GgufModel : public StoredModel {
         rows * entry.shape.cols != std::ssize(values)) {
       fail("{} values from row {} are not rows of {}", values.size(), first_row, to_string(role));
     }
-    if (is_matrix(role)) {
-      read_matrix(entry, first_row, rows, values);
-    } else {
+    if (is_vector(role)) {
       read_vector(entry, values);
+    } else {
+      read_matrix(entry, first_row, rows, values);
     }
-    release_pages(entry.tensor->bytes);
+    release_pages(entry.bytes);
     const auto bad =
         std::ranges::find_if(values, [](float value) { return !std::isfinite(value); });
     if (bad != values.end()) {
@@ -73,10 +72,36 @@ class GgufModel : public StoredModel {
     refuse("{} was not made from this model: {}", path_, fault);
   }
 
-  void add(Role role, const StoredTensor& tensor, const Graph& graph, const Source& source) {
+  // Multi-token-prediction layers may have been left out, and a tied head may be stored.
+  void claim_all(const Source& source, const Graph& graph) {
+    const Architecture& model = source.architecture();
+    for (const auto& [role, tensor] : source.tensors()) {
+      if (!claim(role, tensor.shape, graph, model) && role.layer < model.layers) {
+        mismatch("it lacks " + tensor_name(role, model));
+      }
+    }
+    if (!source.has(kHead)) claim(kHead, source.shape(kEmbedding), graph, model);
+  }
+
+  void refuse_surplus(const Source& source) const {
+    std::set<const StoredTensor*> used;
+    for (const auto& [role, entry] : entries_) used.insert(entry.tensor);
+    for (const auto& [name, tensor] : by_name_) {
+      if (!used.contains(tensor) && name != kRopeDivisorsName &&
+          !is_in_mtp_layer(name, "blk.", source)) {
+        mismatch(fmt::format("it has {}, and the source does not", name));
+      }
+    }
+  }
+
+  // Takes the tensor that holds `role`, if there is one.
+  bool claim(Role role, Shape shape, const Graph& graph, const Architecture& model) {
+    const auto found = by_name_.find(tensor_name(role, model));
+    if (found == by_name_.end()) return false;
+    const StoredTensor& tensor = *found->second;
     const TensorRecord& record = tensor.record;
-    const Shape shape = source.shape(source.has(role) ? role : kEmbedding);  // a head that it ties
-    if (const auto expected = stored_shape(role, shape); record.shape != expected) {
+    const Slot slot = stacked_slot(role, shape, model);
+    if (const auto expected = slot.axes(role); record.shape != expected) {
       mismatch(fmt::format("{} is {}, not {}", record.name, record.shape, expected));
     }
     const Codec* codec = find_ggml_codec(record.type.name);
@@ -87,9 +112,12 @@ class GgufModel : public StoredModel {
           path_, record.name, record.type.name);
     }
     entries_[role] = {.tensor = &tensor,
+                      .bytes = tensor.bytes.subspan(slot.first_row * record.row_bytes(),
+                                                    record.type.bytes(shape.size())),
                       .codec = codec,
                       .shape = shape,
-                      .order = {graph, source.architecture(), role}};
+                      .order = {graph, model, role}};
+    return true;
   }
 
   static void read_matrix(const Entry& entry, std::int64_t first_row, std::int64_t rows,
@@ -98,8 +126,7 @@ class GgufModel : public StoredModel {
     const std::int64_t run = entry.order.run(rows);
     std::vector<std::byte> ordered(rows * width);
     for (std::int64_t row = 0; row < rows; row += run) {
-      const auto stored =
-          entry.tensor->bytes.subspan(entry.order(first_row + row) * width, run * width);
+      const auto stored = entry.bytes.subspan(entry.order(first_row + row) * width, run * width);
       std::ranges::copy(stored, ordered.begin() + row * width);
     }
     decode_ggml(*entry.codec, ordered, values);
@@ -107,12 +134,13 @@ class GgufModel : public StoredModel {
 
   static void read_vector(const Entry& entry, std::span<float> values) {
     std::vector<float> stored(entry.shape.size());
-    decode_ggml(*entry.codec, entry.tensor->bytes, stored);
+    decode_ggml(*entry.codec, entry.bytes, stored);
     for (std::int64_t i = 0; i < std::ssize(values); ++i) values[i] = stored[entry.order(i)];
   }
 
   std::string path_;
   File file_;
+  std::map<std::string_view, const StoredTensor*> by_name_;
   std::map<Role, Entry> entries_;
 };
 

@@ -9,21 +9,35 @@ namespace {
 
 using Scaling = Rope::Scaling;
 
+std::int64_t turned_width(const Architecture& model) {
+  return model.latent.rank > 0 ? model.latent.rope_width : model.head_dim;
+}
+
 bool needs_divisors(const Architecture& model) {
   if (model.rope.scaling != Scaling::Yarn) return model.rope.scaling == Scaling::Llama3;
   Rope stock = model.rope;
   stock.beta_fast = 32;
   stock.beta_slow = 1;
   stock.truncate = true;
-  return rope_frequencies(stock, model.head_dim) != rope_frequencies(model.rope, model.head_dim);
+  const std::int64_t width = turned_width(model);
+  return rope_frequencies(stock, width) != rope_frequencies(model.rope, width);
+}
+
+// Under YaRN, llama.cpp multiplies latent attention's scores by the square of
+// (the rope's magnitude) x (1 + this x ln(factor)).
+float log_multiplier(const Architecture& model) {
+  const double gain =
+      std::sqrt(model.attention_scale * std::sqrt(static_cast<double>(model.head_dim)));
+  return static_cast<float>((gain / model.rope.attention_factor - 1) / std::log(model.rope.factor));
 }
 
 }  // namespace
 
 std::vector<float> rope_divisors(const Architecture& model) {
   if (!needs_divisors(model)) return {};
-  const std::vector<double> plain = rope_frequencies({.theta = model.rope.theta}, model.head_dim);
-  const std::vector<double> scaled = rope_frequencies(model.rope, model.head_dim);
+  const std::int64_t width = turned_width(model);
+  const std::vector<double> plain = rope_frequencies({.theta = model.rope.theta}, width);
+  const std::vector<double> scaled = rope_frequencies(model.rope, width);
   std::vector<float> divisors(plain.size());
   for (std::size_t i = 0; i < plain.size(); ++i) {
     divisors[i] = static_cast<float>(plain[i] / scaled[i]);
@@ -34,7 +48,7 @@ std::vector<float> rope_divisors(const Architecture& model) {
 void add_rope(Metadata& metadata, std::string_view prefix, const Architecture& model) {
   const auto key = [&](std::string_view name) { return fmt::format("{}.rope.{}", prefix, name); };
   const Rope& rope = model.rope;
-  metadata.add_count(key("dimension_count"), model.head_dim);
+  metadata.add_count(key("dimension_count"), turned_width(model));
   metadata.add_real(key("freq_base"), rope.theta);
 
   double magnitude = rope.attention_factor;
@@ -43,8 +57,13 @@ void add_rope(Metadata& metadata, std::string_view prefix, const Architecture& m
     metadata.add_text(key("scaling.type"), yarn ? "yarn" : "linear");
     metadata.add_real(key("scaling.factor"), rope.factor);
     if (yarn) metadata.add_count(key("scaling.original_context_length"), rope.original_context);
-    // llama.cpp applies YaRN's usual factor by itself, and multiplies it by the key.
-    if (yarn && rope.factor > 1) magnitude /= 1 + 0.1 * std::log(rope.factor);
+    const float multiplier = model.latent.rank > 0 ? log_multiplier(model) : 0;
+    if (multiplier != 0) {
+      metadata.add_real(key("scaling.yarn_log_multiplier"), multiplier);
+    } else if (yarn && rope.factor > 1) {
+      // Without that key, llama.cpp applies YaRN's usual factor by itself, on top of attn_factor.
+      magnitude /= 1 + 0.1 * std::log(rope.factor);
+    }
   }
   if (static_cast<float>(magnitude) != 1) metadata.add_real(key("scaling.attn_factor"), magnitude);
 }

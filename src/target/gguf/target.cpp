@@ -10,6 +10,7 @@
 #include "target/gguf/rope.h"
 #include "target/gguf/vocabulary.h"
 #include "target/gguf/writer.h"
+#include "target/stacks.h"
 
 namespace bitwright {
 namespace gguf {
@@ -37,7 +38,9 @@ class GgufTarget : public Target {
 
     // Only the matrices vary in size, so one assignment shows the size of everything else.
     Assignment floats;
-    for (const Role role : matrices()) floats.emplace(role, half_codec());
+    for (const auto& [role, tensor] : source.tensors()) {
+      if (is_matrix(role)) floats.emplace(role, half_codec());
+    }
     const Layout layout = lay_out(floats);
     other_bytes_ = std::ssize(labelled(floats).header(layout.tensors)) + layout.data_bytes() -
                    all_matrix_bytes(floats);
@@ -70,24 +73,31 @@ class GgufTarget : public Target {
   }
 
   [[nodiscard]] std::vector<std::vector<Role>> units() const final {
-    std::vector<std::vector<Role>> singles;
-    for (const Role role : matrices()) singles.push_back({role});
-    return singles;
+    return stacked_units(source_);
   }
 
   [[nodiscard]] bool accepts(Role role, const Codec& codec) const final {
-    return find_ggml_codec(codec.name) != nullptr && source_.shape(role).cols % codec.block == 0;
+    return find_ggml_codec(codec.name) != nullptr && source_.shape(role).cols % codec.block == 0 &&
+           is_wide_enough(role, codec);
   }
 
   [[nodiscard]] std::int64_t matrix_bytes(Role role, const Codec& codec) const final {
-    return padded(ggml_type(codec).bytes(source_.shape(role).size()));
+    const GgmlType& type = ggml_type(codec);
+    const Shape shape = source_.shape(role);
+    const Slot slot = stacked_slot(role, shape, source_.architecture());
+    const std::int64_t whole = type.bytes(slot.shape.size());
+    return type.bytes(shape.size()) + (slot.first_row == 0 ? padded(whole) - whole : 0);
   }
 
   [[nodiscard]] std::int64_t file_bytes(const Assignment& assignment) const final {
     return other_bytes_ + all_matrix_bytes(assignment);
   }
 
-  [[nodiscard]] FloatType float_type(Role /*role*/) const final { return FloatType::F32; }
+  // The indexer's two large projections are the only floats that are worth narrowing.
+  [[nodiscard]] FloatType float_type(Role role) const final {
+    const bool large = role.kind == Kind::IndexQuery || role.kind == Kind::IndexKey;
+    return large ? source_.tensors().at(role).type : FloatType::F32;
+  }
 
   [[nodiscard]] std::unique_ptr<Writer> create(const fs::path& folder,
                                                const Assignment& assignment) const final {
@@ -96,12 +106,6 @@ class GgufTarget : public Target {
   }
 
  private:
-  [[nodiscard]] std::vector<Role> matrices() const {
-    std::vector<Role> roles;
-    std::ranges::copy_if(std::views::keys(source_.tensors()), std::back_inserter(roles), is_matrix);
-    return roles;
-  }
-
   [[nodiscard]] Codec half_codec() const {
     const bool brain = source_.tensors().at(kEmbedding).type == FloatType::BF16;
     return float_codec(brain ? FloatType::BF16 : FloatType::F16);
@@ -128,16 +132,25 @@ class GgufTarget : public Target {
   }
 
   [[nodiscard]] Layout lay_out(const Assignment& assignment) const {
+    const Architecture& model = source_.architecture();
     const GgmlType f32 = ggml_type(float_codec(FloatType::F32));
     Layout layout;
-    if (std::vector<float> divisors = rope_divisors(source_.architecture()); !divisors.empty()) {
+    if (std::vector<float> divisors = rope_divisors(model); !divisors.empty()) {
       const auto index = layout.append(std::string(kRopeDivisorsName), {std::ssize(divisors)}, f32);
       layout.constants.emplace(index, std::move(divisors));
     }
     for (const auto& [role, tensor] : source_.tensors()) {
-      const GgmlType& type = is_matrix(role) ? matrix_type(assignment, role) : f32;
-      const auto index = layout.append(tensor_name(role), stored_shape(role, tensor.shape), type);
-      layout.roles[role] = {.tensor = index, .order = {graph_, source_.architecture(), role}};
+      const GgmlType type = is_matrix(role) ? matrix_type(assignment, role)
+                                            : ggml_type(float_codec(float_type(role)));
+      const Slot slot = stacked_slot(role, tensor.shape, model);
+      if (slot.first_row == 0) layout.append(tensor_name(role, model), slot.axes(role), type);
+      if (layout.tensors.back().type.id != type.id) {
+        fail("{} must have the type of the experts that it is stacked with", to_string(role));
+      }
+      layout.roles[role] = {.tensor = layout.tensors.size() - 1,
+                            .first_row = slot.first_row,
+                            .rows = tensor.shape.rows,
+                            .order = {graph_, model, role}};
     }
     return layout;
   }

@@ -15,14 +15,16 @@ class FileWriter : public Writer {
         header_(metadata.header(layout_.tensors)),
         file_(path, std::ssize(header_) + layout_.data_bytes()) {
     for (const TensorRecord& tensor : layout_.tensors) written_.emplace_back(tensor.rows());
-    for (const auto& [tensor, values] : layout_.constants) write_vector({.tensor = tensor}, values);
+    for (const auto& [tensor, values] : layout_.constants) {
+      write_whole({.tensor = tensor}, values);
+    }
   }
 
   void write_rows(Role role, std::int64_t first_row, const Quantized& rows) override {
     const Placement& place = placement(role);
     const TensorRecord& tensor = layout_.tensors[place.tensor];
     if (!is_matrix(role) || rows.codec.name != tensor.type.name || rows.cols != tensor.cols() ||
-        first_row < 0 || first_row + rows.rows > tensor.rows()) {
+        first_row < 0 || first_row + rows.rows > place.rows) {
       fail("{} x {} weights of {} from row {} are not part of {}", rows.rows, rows.cols,
            rows.codec.name, first_row, tensor.name);
     }
@@ -30,13 +32,14 @@ class FileWriter : public Writer {
     pack_ggml(rows, bytes);
     const std::int64_t run = place.order.run(rows.rows);
     for (std::int64_t row = 0; row < rows.rows; row += run) {
-      store(place.tensor, place.order(first_row + row),
+      store(place.tensor, place.first_row + place.order(first_row + row),
             std::span(bytes).subspan(row * tensor.row_bytes(), run * tensor.row_bytes()));
     }
   }
 
   void write_floats(Role role, std::span<const float> values) override {
-    write_vector(placement(role), values);
+    if (is_matrix(role)) fail("{} is written by rows", to_string(role));
+    write_whole(placement(role), values);
   }
 
   void finish() override {
@@ -56,14 +59,17 @@ class FileWriter : public Writer {
     return found->second;
   }
 
-  void write_vector(const Placement& place, std::span<const float> values) {
+  void write_whole(const Placement& place, std::span<const float> values) {
     const TensorRecord& tensor = layout_.tensors[place.tensor];
-    if (tensor.shape != std::vector{std::ssize(values)}) {
-      fail("{} is not a vector of {} values", tensor.name, values.size());
+    const Codec* codec = find_ggml_codec(tensor.type.name);
+    if (!codec->plain || tensor.rows() * tensor.cols() != std::ssize(values)) {
+      fail("{} does not hold {} floats", tensor.name, values.size());
     }
     std::vector<float> ordered(values.size());
     for (std::int64_t i = 0; i < std::ssize(values); ++i) ordered[place.order(i)] = values[i];
-    store(place.tensor, 0, std::as_bytes(std::span(ordered)));
+    std::vector<std::byte> bytes(tensor.bytes());
+    store_floats(*codec->plain, ordered, bytes);
+    store(place.tensor, 0, bytes);
   }
 
   // Writes whole rows.

@@ -12,7 +12,9 @@ namespace bitwright::gguf {
 
 /// Where the rows of one role go.
 struct Placement {
-  std::size_t tensor = 0;  ///< an index into Layout::tensors
+  std::size_t tensor = 0;      ///< an index into Layout::tensors
+  std::int64_t first_row = 0;  ///< in that tensor
+  std::int64_t rows = 1;
   RowOrder order;
 };
 

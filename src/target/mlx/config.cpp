@@ -7,6 +7,7 @@
 
 #include "base/error.h"
 #include "base/json.h"
+#include "target/experts.h"
 #include "target/side_files.h"
 
 namespace bitwright {
@@ -25,25 +26,31 @@ struct MlxClass {
   bool head_dim = false;  // other than hidden / heads
   bool windows = false;
   bool multipliers = false;
+  bool scaled_rope = true;
 };
 
 constexpr std::string_view kHybrid = "granitemoehybrid";
 
-constexpr std::array<MlxClass, 6> kClasses{{
+constexpr auto kClasses = std::to_array<MlxClass>({
     {.model_type = "llama", .biases = Biases::ByFlag, .head_dim = true, .windows = true},
     {.model_type = "mistral", .biases = Biases::ByFlag, .head_dim = true, .windows = true},
     {.model_type = "qwen2", .biases = Biases::QueryKeyValue},
     {.model_type = "qwen3", .head_dim = true},
     {.model_type = "granite", .biases = Biases::ByFlag, .multipliers = true},
     {.model_type = kHybrid, .biases = Biases::ByFlag, .multipliers = true},
-}};
+    {.model_type = "granitemoe", .biases = Biases::ByFlag, .multipliers = true},
+    {.model_type = "mixtral", .scaled_rope = false},
+    {.model_type = "qwen3_moe", .head_dim = true, .scaled_rope = false},
+    {.model_type = "deepseek_v3", .biases = Biases::ByFlag},
+    {.model_type = "glm_moe_dsa", .biases = Biases::ByFlag},
+});
 
 [[noreturn]] void refuse_source(const std::string& reason) {
   refuse("mlx-lm cannot run this model: {}. Try --format compressed-tensors", reason);
 }
 
 void set_sizes(const Architecture& model, const MlxClass& mlx, Json& config) {
-  if (!mlx.head_dim && model.head_dim != model.hidden / model.heads) {
+  if (!mlx.head_dim && model.latent.rank == 0 && model.head_dim != model.hidden / model.heads) {
     refuse_source(
         fmt::format("its {} class ignores head_dim = {}", mlx.model_type, model.head_dim));
   }
@@ -64,12 +71,15 @@ void set_sizes(const Architecture& model, const MlxClass& mlx, Json& config) {
 }
 
 void set_biases(const Source& source, const MlxClass& mlx, Json& config) {
+  const bool latent = source.architecture().latent.rank > 0;
   std::set<Kind> biased;
   if (mlx.biases == Biases::QueryKeyValue) biased = {Kind::Query, Kind::Key, Kind::Value};
+  if (latent) biased = {Kind::Router, Kind::IndexKeyNorm};
   if (mlx.biases == Biases::ByFlag) {
-    const bool attention = source.has(bias_of({0, Kind::Query}));
+    const bool attention = source.has(bias_of({0, Kind::Output}));
     const bool mlp = source.has(bias_of({0, Kind::Gate}));
-    if (attention) biased.insert({Kind::Query, Kind::Key, Kind::Value, Kind::Output});
+    if (attention && latent) biased.insert({Kind::QueryDown, Kind::LatentDown, Kind::Output});
+    if (attention && !latent) biased.insert({Kind::Query, Kind::Key, Kind::Value, Kind::Output});
     if (mlp) biased.insert({Kind::Gate, Kind::Up, Kind::Down});
     config.update({{"attention_bias", attention}, {"mlp_bias", mlp}});
   }
@@ -82,7 +92,8 @@ void set_biases(const Source& source, const MlxClass& mlx, Json& config) {
   }
 }
 
-// mlx-lm ignores attention_factor, and multiplies by 1 + 0.1 mscale ln(factor) instead.
+// mlx-lm ignores attention_factor, and multiplies by gain(mscale) / gain(mscale_all_dim) instead,
+// where gain(x) = 1 + 0.1 x ln(factor).
 Json yarn_scaling(const Rope& rope) {
   if (!rope.truncate) refuse_source("its yarn ignores truncate = false");
   if (rope.factor <= 1 && rope.attention_factor != 1) {
@@ -95,7 +106,9 @@ Json yarn_scaling(const Rope& rope) {
                {"beta_slow", rope.beta_slow},
                {"attention_factor", rope.attention_factor}};
   if (rope.factor > 1) {
-    scaling["mscale"] = (rope.attention_factor - 1) / (0.1 * std::log(rope.factor));
+    const double slope = 0.1 * std::log(rope.factor);
+    scaling["mscale"] = (rope.attention_factor * (1 + slope * rope.mscale_all_dim) - 1) / slope;
+    if (rope.mscale_all_dim != 0) scaling["mscale_all_dim"] = rope.mscale_all_dim;
   }
   return scaling;
 }
@@ -115,7 +128,10 @@ Json rope_scaling(const Rope& rope) {
   return nullptr;
 }
 
-void set_rope(const Rope& rope, Json& config) {
+void set_rope(const Rope& rope, const MlxClass& mlx, Json& config) {
+  if (!mlx.scaled_rope && rope.scaling != Rope::Scaling::None) {
+    refuse_source(fmt::format("its {} class ignores rope scaling", mlx.model_type));
+  }
   config.erase("rope_parameters");
   config.erase("rope_traditional");
   config["rope_theta"] = rope.theta;
@@ -156,19 +172,70 @@ void set_hybrid(const Architecture& model, Json& config) {
   config["position_embedding_type"] = "rope";
 }
 
+void set_latent(const Architecture& model, Json& config) {
+  const Experts& experts = model.experts;
+  const Latent& latent = model.latent;
+  if (const auto reason = beyond_deepseek(model)) {
+    refuse_source(*reason + " needs --runtime transformers");
+  }
+  if (model.tied) refuse_source("its class cannot tie the head to the embedding");
+  if (experts.used == 1 && experts.normalize) {
+    refuse_source("it ignores norm_topk_prob when a token has one expert");
+  }
+  config.update({{"q_lora_rank", latent.query_rank > 0 ? Json(latent.query_rank) : Json()},
+                 {"kv_lora_rank", latent.rank},
+                 {"qk_nope_head_dim", latent.key_width},
+                 {"qk_rope_head_dim", latent.rope_width},
+                 {"v_head_dim", latent.value_width}});
+  if (experts.shared_width == 0) config["n_shared_experts"] = nullptr;
+  if (experts.groups_used == experts.groups) config.update({{"n_group", 1}, {"topk_group", 1}});
+}
+
+// This class reads rope_parameters alone.
+void set_indexer(const Architecture& model, MlxRuntime runtime, Json& config) {
+  const Indexer& indexer = model.indexer;
+  Json types = Json::array();
+  for (int layer = 0; layer < model.layers; ++layer) {
+    if (!indexer.in_layer[layer] && runtime == MlxRuntime::Lm) {
+      refuse(
+          "mlx-lm needs an indexer in every layer, but layer {} shares one; use --runtime mlx-vlm",
+          layer);
+    }
+    types.push_back(indexer.in_layer[layer] ? "full" : "shared");
+  }
+  Json rope = config["rope_scaling"];
+  if (rope.is_null()) rope["rope_type"] = "default";
+  rope["rope_theta"] = model.rope.theta;
+  config.erase("rope_scaling");
+  config.update({{"index_topk", indexer.top_k},
+                 {"index_n_heads", indexer.heads},
+                 {"index_head_dim", indexer.width},
+                 {"indexer_types", types},
+                 {"rope_parameters", rope}});
+}
+
 }  // namespace
 
-Json mlx_config(const Source& source, FloatType type, Progress& progress) {
+Json mlx_config(const Source& source, FloatType type, MlxRuntime runtime, Progress& progress) {
   const Architecture& model = source.architecture();
+  if (runtime == MlxRuntime::Vlm && model.indexer.top_k == 0) {
+    refuse("--runtime mlx-vlm is for models with a sparse-attention indexer; use mlx-lm for {}",
+           model.model_type);
+  }
+  if (model.mtp_layers > 0) {
+    refuse("MLX models have no place for multi-token-prediction layers; use --mtp strip");
+  }
   if (!model.has_head) refuse_source("it has no output head");
   const auto* mlx = std::ranges::find(kClasses, model.model_type, &MlxClass::model_type);
   if (mlx == kClasses.end()) refuse_source(fmt::format("{} has no MLX layout", model.model_type));
   Json config = portable_config(source, type);
   set_sizes(model, *mlx, config);
   set_biases(source, *mlx, config);
-  set_rope(model.rope, config);
+  set_rope(model.rope, *mlx, config);
   set_windows(model, *mlx, config, progress);
   if (model.model_type == kHybrid) set_hybrid(model, config);
+  if (model.latent.rank > 0) set_latent(model, config);
+  if (model.indexer.top_k > 0) set_indexer(model, runtime, config);
   return config;
 }
 

@@ -8,7 +8,7 @@
 
 namespace bitwright {
 
-/// MLX affine, as mlx-lm loads it.
+/// MLX affine, as mlx-lm or mlx-vlm loads it.
 std::unique_ptr<Target> make_mlx_target(const Source& source, const TargetOptions& options,
                                         Progress& progress);
 

@@ -54,9 +54,11 @@ class MlxWriter final : public FolderWriter {
 
 class MlxTarget final : public FolderTarget {
  public:
-  MlxTarget(const Source& source, const TargetOptions& options, Progress& progress)
-      : FolderTarget(source, options, llama_places(source)),
-        config_(mlx_config(source, type(), progress)) {}
+  MlxTarget(const Source& source, const TargetOptions& options, MlxRuntime runtime,
+            Progress& progress)
+      : FolderTarget(source, options,
+                     mlx_places(source, runtime == MlxRuntime::Vlm ? kWrapperPrefix : "")),
+        config_(mlx_config(source, type(), runtime, progress)) {}
 
   [[nodiscard]] Codec codec_for_bits(int bits, std::optional<int> group) const override {
     if (bits == 16) return float_codec(type());
@@ -75,16 +77,12 @@ class MlxTarget final : public FolderTarget {
   }
 
   [[nodiscard]] std::vector<std::vector<Role>> units() const override {
-    std::vector<std::vector<Role>> units;
-    for (const auto& [role, place] : places()) {
-      if (is_matrix(role)) units.push_back({role});
-    }
-    return units;
+    return stacked_units(source());
   }
 
   [[nodiscard]] bool accepts(Role role, const Codec& codec) const override {
     if (codec.plain) return codec.plain == type();
-    return source().shape(role).cols % codec.group == 0;
+    return source().shape(role).cols % codec.group == 0 && is_wide_enough(role, codec);
   }
 
   [[nodiscard]] std::unique_ptr<Writer> create(const fs::path& folder,
@@ -129,10 +127,12 @@ class MlxTarget final : public FolderTarget {
 
 std::unique_ptr<Target> make_mlx_target(const Source& source, const TargetOptions& options,
                                         Progress& progress) {
-  if (!options.runtime.empty() && options.runtime != "mlx-lm") {
-    refuse("--runtime {} is not supported with --format mlx; use mlx-lm", options.runtime);
+  const MlxRuntime runtime = options.runtime == "mlx-vlm" ? MlxRuntime::Vlm : MlxRuntime::Lm;
+  if (runtime == MlxRuntime::Lm && !options.runtime.empty() && options.runtime != "mlx-lm") {
+    refuse("--runtime {} is not supported with --format mlx; use mlx-lm or mlx-vlm",
+           options.runtime);
   }
-  return std::make_unique<MlxTarget>(source, options, progress);
+  return std::make_unique<MlxTarget>(source, options, runtime, progress);
 }
 
 }  // namespace bitwright

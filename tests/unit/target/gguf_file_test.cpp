@@ -254,6 +254,12 @@ TEST_F(GgufVocabulary, PreTokenizersAreKnownByStructure) {
   EXPECT_EQ(name({.patterns = {words(R"(\p{N}{1,3})")}}), "dbrx");
   EXPECT_EQ(name({.patterns = {words(R"(\p{N}{1,3})")}, .ignore_merges = true}), "llama-bpe");
   EXPECT_EQ(name({.patterns = {words(R"(\p{N})", "\r\n")}}), "qwen2");
+  const std::string deepseek =
+      "[!\"#$%&'()*+,\\-./"
+      ":;<=>?@\\[\\\\\\]^_`{|}~][A-Za-z]+|[^\r\n\\p{L}\\p{P}\\p{S}]?[\\p{L}\\p{M}]+"
+      "| ?[\\p{P}\\p{S}]+[\r\n]*|\\s*[\r\n]+|\\s+(?!\\S)|\\s+";
+  EXPECT_EQ(name({.patterns = {R"(\p{N}{1,3})", "[一-龥぀-ゟ゠-ヿ]+", deepseek}}),
+            "deepseek-v3");
   EXPECT_THAT(messages_.warnings, IsEmpty());
 
   EXPECT_EQ(name({.patterns = {gpt2}, .ignore_merges = true}), "gpt-2");

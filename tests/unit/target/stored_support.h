@@ -39,7 +39,7 @@ class Export : public Progress {
   using Values = std::map<Role, std::vector<float>>;
 
   Export(const TinyOptions& model, const TargetOptions& options)
-      : source((write_tiny_model(dir / "source", model), dir / "source")),
+      : source((write_tiny_model(dir / "source", model), dir / "source"), source_options(options)),
         target(make_target(source, options, *this)) {}
 
   void warn(const std::string& message) override { warnings.push_back(message); }
@@ -82,33 +82,28 @@ class Export : public Progress {
     return writer;
   }
 
-  /// Returns the config.
+  /// Returns the config, if the format has one.
   Json write(const Assignment& assignment) {
     const auto writer = write_tensors(assignment);
     for (const auto& [role, codec] : assignment) writer->write_input_range(role, 4);
     writer->finish();
-    return read_json(out / "config.json");
+    return fs::exists(out / "config.json") ? read_json(out / "config.json") : Json();
   }
 
   /// The files have the promised size and types, and read back as what was written.
   void expect_round_trip(const Assignment& assignment) {
     write(assignment);
     const auto stored = open_stored_model(out, source);
-    EXPECT_EQ(fs::file_size(out / "model.safetensors"), target->file_bytes(assignment));
+    const bool gguf = fs::exists(out / "model.gguf");
+    EXPECT_EQ(fs::file_size(out / (gguf ? "model.gguf" : "model.safetensors")),
+              target->file_bytes(assignment));
     EXPECT_EQ(stored->bytes(), target->file_bytes(assignment));
     EXPECT_EQ(stored->has(kHead), source.has(kHead));
     for (const auto& [role, values] : written) {
       ASSERT_TRUE(read_all(*stored, role) == values) << to_string(role);
       if (is_matrix(role)) expect_inner_rows(*stored, role);
     }
-    std::map<std::string, std::int64_t> bytes_by_type;
-    for (const auto& [role, codec] : assignment) {
-      bytes_by_type[codec.name] += target->matrix_bytes(role, codec);
-    }
-    for (const TensorSummary& tensor : summarize_model(out).tensors) {
-      if (tensor.shape.size() == 2) bytes_by_type[tensor.type] -= tensor.bytes;
-    }
-    EXPECT_THAT(bytes_by_type, testing::Each(testing::Pair(testing::_, 0)));
+    if (!gguf) expect_bytes_by_type(assignment);
   }
 
   /// The message with which `out` is refused.
@@ -124,6 +119,22 @@ class Export : public Progress {
   Values written;
 
  private:
+  void expect_bytes_by_type(const Assignment& assignment) const {
+    std::map<std::string, std::int64_t> bytes;
+    for (const auto& [role, tensor] : source.tensors()) {
+      const FloatType type = target->float_type(role);
+      if (is_matrix(role)) {
+        bytes[assignment.at(role).name] += target->matrix_bytes(role, assignment.at(role));
+      } else {
+        bytes[float_codec(type).name] += tensor.shape.size() * byte_width(type);
+      }
+    }
+    for (const TensorSummary& tensor : summarize_model(out).tensors) {
+      bytes[tensor.type] -= tensor.bytes;
+    }
+    EXPECT_THAT(bytes, testing::Each(testing::Pair(testing::_, 0)));
+  }
+
   // A range that starts and ends inside words of zero points and blocks of rows.
   void expect_inner_rows(const StoredModel& stored, Role role) const {
     const auto [rows, cols] = stored.shape(role);
