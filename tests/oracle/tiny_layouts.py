@@ -16,7 +16,9 @@ def add_mtp_layer(tensors, layers):
     norm, table = tensors["model.norm.weight"], tensors["model.embed_tokens.weight"]
     for shift, module in enumerate(["enorm", "hnorm", "shared_head.norm"], start=1):
         tensors[f"{added}{module}.weight"] = norm.roll(shift)
-    tensors[f"{added}eh_proj.weight"] = table.flatten()[: 2 * len(norm) ** 2].view(len(norm), -1) / 2
+    tensors[f"{added}eh_proj.weight"] = (
+        table.flatten()[: 2 * len(norm) ** 2].view(len(norm), -1) / 2
+    )
 
 
 def store_as_fp8(tensors, block):

@@ -138,11 +138,13 @@ def write_model(
 
     With `published`, config.json has the older spellings that models on the Hub use, such as a
     top-level rope_theta. Without, it is as transformers saves it, which mlx-lm can misread.
-    `stacked` saves experts as transformers holds them in memory, `mtp` adds a multi-token-prediction
-    layer, and `fp8` is the [rows, columns] of a block of FP8 weights. The last two need one shard.
+    `stacked` saves experts as transformers holds them in memory. `mtp` adds a layer for multi-token
+    prediction, and `fp8` is the [rows, columns] of a block of FP8 weights; both need one shard.
     """
     folder.mkdir(parents=True, exist_ok=True)
-    settings = COMMON | (FAMILIES | MOE_FAMILIES)[family] | write_tokenizer(folder, tokenizer) | overrides
+    settings = (
+        COMMON | (FAMILIES | MOE_FAMILIES)[family] | write_tokenizer(folder, tokenizer) | overrides
+    )
     config = AutoConfig.for_model(family, **copy.deepcopy(settings))
     model = AutoModelForCausalLM.from_config(config)
     model.to(getattr(torch, dtype))

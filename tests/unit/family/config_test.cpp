@@ -224,14 +224,19 @@ TEST(Config, AnyValuesGiveARefusalOrAUsableModel) {
   Json base = config_of("granitemoehybrid", R"({"hidden_size": 64, "num_attention_heads": 4,
       "num_key_value_heads": 2, "head_dim": 16, "vocab_size": 9, "max_position_embeddings": 64,
       "use_sliding_window": true, "sliding_window": 4, "max_window_layers": 1, "rope_theta": 100,
+      "n_routed_experts": 8, "n_group": 2, "topk_group": 1, "num_experts_per_tok": 2,
+      "decoder_sparse_step": 1, "first_k_dense_replace": 1, "index_topk_freq": 2,
       "rope_scaling": {"rope_type": "yarn", "factor": 2, "beta_fast": 8, "beta_slow": 1,
                        "mscale": 1, "mscale_all_dim": 1, "original_max_position_embeddings": 32,
                        "low_freq_factor": 1, "high_freq_factor": 2}})")
                   .flatten();
-  const std::array families{"llama", "mistral", "qwen2", "qwen3", "granite", "granitemoehybrid"};
+  const std::array families{"llama",     "mistral",          "qwen2",      "qwen3",
+                            "granite",   "granitemoehybrid", "granitemoe", "mixtral",
+                            "qwen3_moe", "deepseek_v3",      "glm_moe_dsa"};
   int accepted = 0;
   for (std::uint64_t trial = 0; trial < 3000; ++trial) {
     base["/model_type"] = families[trial % families.size()];
+    base["/num_local_experts"] = base["/model_type"] == "granitemoehybrid" ? 0 : 8;
     Json config = base.unflatten();
     for (std::uint64_t edit = 0; edit < 2; ++edit) {
       const auto place = static_cast<std::ptrdiff_t>(keyed_bits({trial, edit}) % base.size());
@@ -242,6 +247,9 @@ TEST(Config, AnyValuesGiveARefusalOrAUsableModel) {
     if (refusal([&] { model = read(config); }) != "accepted") continue;
     ++accepted;
     ASSERT_GT(shape_of({0, Kind::Key}, model).size(), 0) << config;
+    const Experts& experts = model.experts;
+    ASSERT_EQ(experts.count % experts.groups, 0) << config;
+    ASSERT_LE(experts.used, experts.count / experts.groups * experts.groups_used) << config;
     ASSERT_GT(model.rope.attention_factor, 0) << config;
     for (const double frequency : rope_frequencies(model.rope, model.head_dim)) {
       ASSERT_TRUE(std::isfinite(frequency) && frequency > 0) << config;
