@@ -67,6 +67,12 @@ clean:
 configure: build-env
 	$(IN_BUILD_ENV) cmake --preset release -B "$(BITWRIGHT_BUILD)" --log-level=WARNING
 
+test: .env/mlx-vlm
+
+.env/mlx-vlm: tests/oracle/mlx_vlm.txt | oracles-env
+	rm -rf $@
+	$(PYTHON) -m pip install --quiet --no-compile --no-deps --target $@ --requirement $<
+
 build-env:
 	@scripts/install-env.sh build .
 
