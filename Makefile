@@ -31,7 +31,7 @@ LINT := .env/lint/bin
 PYTHON := .env/oracles/bin/python
 CXX_FILES = $(shell find include src tests -name '*.cpp' -o -name '*.h')
 
-.PHONY: build demo test lint format bench clean configure build-env lint-env oracles-env
+.PHONY: build demo test lint format bench clean configure build-env lint-env oracles-env vllm-env
 .NOTPARALLEL:
 
 build: configure
@@ -41,7 +41,7 @@ demo: build
 	"$(BITWRIGHT_BUILD)/bitwright" quantize HuggingFaceTB/SmolLM2-135M-Instruct -o out-demo \
 	  --format gguf --bpw 5.5 --effort fast --force
 
-test: configure oracles-env
+test: configure oracles-env vllm-env
 	$(IN_BUILD_ENV) cmake --build "$(BITWRIGHT_BUILD)" --parallel $(JOBS)
 	$(IN_BUILD_ENV) ctest --test-dir "$(BITWRIGHT_BUILD)" --parallel $(JOBS) \
 	  --output-on-failure --no-tests=error; unit=$$?; $(PYTHON) -m pytest && exit $$unit
@@ -75,3 +75,6 @@ lint-env:
 
 oracles-env:
 	@scripts/install-env.sh oracles tests/oracle
+
+vllm-env: oracles-env
+	@tests/oracle/vllm_env/install.sh

@@ -1,0 +1,86 @@
+"""vLLM's own matcher gives each of its modules the scheme that was planned. No model is run."""
+
+import json
+import os
+from itertools import cycle
+from pathlib import Path
+
+import pytest
+from programs import ROOT, pin_arguments, quantize, run
+from tiny_encoder import write_encoder
+
+# Our type: vLLM's view of its weights and inputs, and the class that runs it.
+SCHEMES = {
+    "int4g128": ["int4/group/128", None, "WNA16"],
+    "int4g32a": ["int4/group/32/asymmetric", None, "WNA16"],
+    "fp8": ["float8/channel", "float8/token", "W8A8Fp8"],
+    "bf16": None,
+    "int8": ["int8/channel", None, "WNA16"],
+    "nvfp4": ["float4/tensor_group/16", "float4/tensor_group/16", "W4A4Fp4"],
+    "w8a8": ["int8/channel", "int8/token", "W8A8Int8"],
+    "int3g64": ["int3/group/64", None, "WNA16"],
+    "fp8block": ["float8/block/128x128", "float8/group/128", "W8A8Fp8"],
+    "nvfp4a16": ["float4/tensor_group/16", None, "W4A4Fp4"],
+    "int8g64": ["int8/group/64", None, "WNA16"],
+}
+
+# vLLM's module: the checkpoint's modules that it holds.
+ATTENTION = {
+    "self_attn.qkv_proj": ["self_attn.q_proj", "self_attn.k_proj", "self_attn.v_proj"],
+    "self_attn.o_proj": ["self_attn.o_proj"],
+}
+DENSE = ATTENTION | {
+    "mlp.gate_up_proj": ["mlp.gate_proj", "mlp.up_proj"],
+    "mlp.down_proj": ["mlp.down_proj"],
+}
+HYBRID = ATTENTION | {
+    name: [name] for name in ("shared_mlp.input_linear", "shared_mlp.output_linear")
+}
+LAYERS = 12  # enough for layer 1 to be a prefix of others
+CASES = ["llama", "qwen3", "granitemoehybrid", "encoder", "scheme"]
+OPTIONS = ["--format", "compressed-tensors", "--tokens", 256, "--seq-len", 64]
+
+
+def write_mix(source, out, modules, layers, head):
+    """Returns the type that each of vLLM's modules was given."""
+    types = cycle(SCHEMES)
+    planned = {"model.embed_tokens": "bf16", "lm_head": head or "bf16"}
+    pins = {"lm_head*": head} if head else {}
+    for layer in range(layers):
+        for module, parts in modules.items():
+            planned[f"model.layers.{layer}.{module}"] = chosen = next(types)
+            pins |= {f"*layers.{layer}.{part}.weight": chosen for part in parts}
+    quantize(source, out, *OPTIONS, "--bits", 8, *pin_arguments(pins))
+    return planned
+
+
+@pytest.fixture(scope="module")
+def matches(tiny, tmp_path_factory):
+    """For each case, the planned types and vLLM's schemes. Importing vLLM is slow, so ask once."""
+    work = tmp_path_factory.mktemp("vllm")
+    deep = tiny("llama", num_hidden_layers=LAYERS, intermediate_size=128)
+    mixes = {
+        "llama": (deep, DENSE, LAYERS, "int8g64"),
+        "qwen3": (tiny("qwen3", tie_word_embeddings=True), DENSE, 2, None),
+        "granitemoehybrid": (tiny("granitemoehybrid"), HYBRID, 2, "bf16"),
+        "encoder": (write_encoder(tiny("qwen3"), work / "source"), DENSE, 2, None),
+    }
+    planned = {case: write_mix(mix[0], work / case, *mix[1:]) for case, mix in mixes.items()}
+    quantize(tiny(), work / "scheme", *OPTIONS, "--scheme", "W4A16", "--kv-cache", "fp8")
+    planned["scheme"] = {
+        name: "int4g128" if ".layers." in name else "bf16" for name in planned["qwen3"]
+    }
+
+    request, answer = work / "request.json", work / "answer.json"
+    request.write_text(json.dumps({str(work / case): list(planned[case]) for case in CASES}))
+    script = Path(__file__).with_name("vllm_env") / "match.py"
+    settings = os.environ | {"VLLM_TARGET_DEVICE": "cpu", "VLLM_NO_USAGE_STATS": "1"}
+    run(ROOT / ".env/vllm/bin/python", script, request, answer, env=settings)
+    found = json.loads(answer.read_text())
+    return {case: (planned[case], found[str(work / case)]) for case in CASES}
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_every_module_gets_its_planned_scheme(matches, case):
+    planned, found = matches[case]
+    assert found == {name: SCHEMES[chosen] for name, chosen in planned.items()}
