@@ -16,8 +16,11 @@ std::unique_ptr<Target> make_target(const Source& source, const TargetOptions& o
   if (options.format == Format::CompressedTensors) return make_compressed_target(source, options);
   if (options.fp8_cache) refuse("--kv-cache fp8 needs --format compressed-tensors");
   if (options.tensor_parallel != 1) refuse("--tensor-parallel needs --format compressed-tensors");
-  return options.format == Format::Mlx ? make_mlx_target(source, options, progress)
-                                       : make_gguf_target(source, options, progress);
+  if (options.format == Format::Mlx) return make_mlx_target(source, options, progress);
+  if (!options.runtime.empty()) {
+    refuse("--runtime does not apply to --format gguf, which is written for llama.cpp; drop it");
+  }
+  return make_gguf_target(source, options, progress);
 }
 
 }  // namespace bitwright

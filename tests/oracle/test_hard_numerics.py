@@ -1,0 +1,78 @@
+"""Whole runs on checkpoints and text that make the statistics degenerate."""
+
+import shutil
+
+import pytest
+from programs import bitwright, bitwright_json
+from safetensors.torch import load_file, save_file
+
+SMALL = {"num_hidden_layers": 1, "intermediate_size": 256}
+SHORT = ("--effort", "fast", "--tokens", 256, "--seq-len", 64, "--threads", 1)
+GOALS = {
+    "gguf": ("--format", "gguf", "--bpw", 6),
+    "mlx": ("--format", "mlx", "--bpw", 6),
+    "compressed-tensors": ("--format", "compressed-tensors", "--bpw", 9),
+}
+# Rounding alone leaves these models a KL of about 0.004 at these sizes.
+SOUND_KL = 0.02
+
+
+def scaled(tiny, folder, *edits):
+    """A copy in which each (tensor of layer 0, rows, factor) is applied."""
+    file = shutil.copytree(tiny(**SMALL), folder) / "model.safetensors"
+    tensors = {name: tensor.clone() for name, tensor in load_file(file).items()}
+    for name, rows, factor in edits:
+        tensors[f"model.layers.0.{name}.weight"][rows] *= factor
+    save_file(tensors, file)
+    return folder
+
+
+@pytest.mark.parametrize("goal", GOALS.values(), ids=GOALS)
+@pytest.mark.parametrize(
+    ("edit", "warning"),
+    [
+        (("input_layernorm", 5, 1e4), None),
+        (("post_attention_layernorm", slice(128), 0), None),
+        (("self_attn.v_proj", slice(64), 1e-9), None),
+        (("mlp.up_proj", slice(None), 0), "said nothing about model.layers.0.mlp.down_proj"),
+    ],
+    ids=["loud channel", "dead block", "faint rows", "dead matrix"],
+)
+def test_odd_channels_leave_a_sound_model(tiny, tmp_path, goal, edit, warning):
+    source = scaled(tiny, tmp_path / "source", edit)
+    result = bitwright_json("quantize", source, "-o", tmp_path / "out", *goal, *SHORT)
+    assert result["kl"] < SOUND_KL
+    assert warning is None or any(warning in text for text in result["warnings"])
+
+
+@pytest.mark.parametrize("goal", GOALS.values(), ids=GOALS)
+def test_inputs_beyond_fp16_are_summed_and_reported(tiny, tmp_path, goal):
+    source = scaled(tiny, tmp_path / "source", ("post_attention_layernorm", 5, 1e5))
+    result = bitwright_json("quantize", source, "-o", tmp_path / "out", *goal, *SHORT)
+    # One channel's sign now decides the output, so a few flips make up the KL.
+    assert result["top1"] > 0.9
+    assert any("FP16 is unsafe" in text for text in result["warnings"])
+
+
+@pytest.mark.parametrize("text", ["a", "Far fewer tokens than a row is wide."])
+def test_a_few_tokens_are_enough_to_finish(tiny, tmp_path, text):
+    (tmp_path / "text.txt").write_text(text)
+    call = ("quantize", tiny(**SMALL), "-o", tmp_path / "out", *GOALS["gguf"], *SHORT)
+    result = bitwright_json(*call, "--calibration", tmp_path / "text.txt")
+    assert result["tokens"]["statistics"] < 64
+    assert result["kl"] < SOUND_KL
+
+
+@pytest.mark.parametrize("goal", GOALS.values(), ids=GOALS)
+def test_a_budget_is_met_where_few_types_fit_the_widths(tiny, tmp_path, goal):
+    source = tiny(num_hidden_layers=1, hidden_size=576, intermediate_size=172)
+    result = bitwright_json("quantize", source, "-o", tmp_path / "out", *goal, *SHORT)
+    assert result["bpw"] <= goal[-1]
+    assert result["kl"] < SOUND_KL
+
+
+def test_a_row_beyond_the_scales_is_refused_by_name(tiny, tmp_path):
+    source = scaled(tiny, tmp_path / "source", ("mlp.up_proj", 3, 1e8))
+    done = bitwright("quantize", source, "-o", tmp_path / "out.gguf", "--bits", 2, status=2)
+    assert "model.layers.0.mlp.up_proj.weight" in done.stderr
+    assert list(tmp_path.iterdir()) == [source]
