@@ -69,9 +69,8 @@ struct Codec {
 /// Unquantized storage, named "f32", "f16" or "bf16".
 inline Codec float_codec(FloatType type) {
   const char* half = type == FloatType::F16 ? "f16" : "bf16";
-  return {.name = type == FloatType::F32 ? "f32" : half,
-          .bits = 8 * byte_width(type),
-          .plain = type};
+  return {
+      .name = type == FloatType::F32 ? "f32" : half, .bits = 8 * byte_width(type), .plain = type};
 }
 
 }  // namespace bitwright

@@ -15,7 +15,7 @@ namespace {
 using kernels::kTileRows;
 
 // Places to try around the nearest storable value, that value first.
-constexpr std::array kNeighbours{0, -1, 1, -2, 2};
+constexpr std::array kNeighbours{0, -1, 1, 2, 3};
 
 // Without a library call, which the baseline x86-64 target would make.
 float nearest_integer(float value, float low, float high) {
@@ -48,6 +48,16 @@ void require_storable(const Codec& codec, std::span<const float> values) {
   if (!std::ranges::all_of(values, [&](float value) { return std::abs(value) <= limit; })) {
     refuse("its weights are too large for the scales of {}", codec.name);
   }
+}
+
+// MLX's own rule: start from the end that is farther from zero, and stretch to put zero on a level.
+void anchor_like_mlx(const Levels& levels, float& scale, float& offset) {
+  if (const float top = offset + scale * levels.high; std::abs(top) >= std::abs(offset)) {
+    offset = top;
+    scale = -scale;
+  }
+  const float steps = scale == 0 ? 0 : nearest_integer(offset / scale, -1e6F, 1e6F);
+  if (steps != 0) scale = offset / steps;
 }
 
 kernels::GridFreedom freedom_of(const Codec& codec) {
@@ -136,8 +146,11 @@ void TileGrid::choose_stored(const kernels::GridProblem& problem) {
   const std::int64_t size = std::ssize(scales);
   const bool has_offset = codec_.offset != OffsetKind::None;
   const bool integer_offset = codec_.offset == OffsetKind::ZeroPoint;
-  const std::int64_t scale_tries = has_offset ? 3 : std::ssize(kNeighbours);
-  const std::int64_t offset_tries = has_offset ? 3 : 1;
+  // With many levels, each stored neighbour is a fresh draw of the errors, so more are worth
+  // trying.
+  const bool fine = codec_.bits >= 6 && codec_.offset == OffsetKind::Float;
+  const std::int64_t scale_tries = has_offset && !fine ? 3 : std::ssize(kNeighbours);
+  const std::int64_t offset_tries = has_offset ? scale_tries : 1;
   scale_candidates_.resize(scale_tries * size);
   offset_candidates_.resize(offset_tries * size);
   for (std::int64_t k = 0; k < scale_tries; ++k) {
@@ -166,7 +179,9 @@ void TileGrid::fit(const kernels::GridProblem& problem, bool search) {
   if (codec_.scale == ScaleKind::Float) require_storable(codec_, scales);
   if (codec_.offset == OffsetKind::Float) require_storable(codec_, offsets);
   if (search) return choose_stored(problem);
+  const bool like_mlx = codec_.offset == OffsetKind::Float && codec_.negative_scales;
   for (std::int64_t at = 0; at < std::ssize(scales); ++at) {
+    if (like_mlx) anchor_like_mlx(codec_.levels, scales[at], offsets[at]);
     scales[at] = stored_scale(at, scales[at], 0);
     offsets[at] = stored_offset(at, scales[at], offsets[at], 0);
   }

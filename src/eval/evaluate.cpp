@@ -57,6 +57,14 @@ void compare_positions(const Tensor& p, const Tensor& q, const Tensor& next, con
   });
 }
 
+// Interpolated, as at::quantile does for the at most 2^24 values that it takes.
+double percentile(const Tensor& values, double share) {
+  const Tensor sorted = std::get<0>(values.sort());
+  const std::span rising = elements<double>(sorted);
+  const double place = share * static_cast<double>(rising.size() - 1);
+  return std::lerp(rising[std::floor(place)], rising[std::ceil(place)], place - std::floor(place));
+}
+
 // Positions in a window are alike, so the standard error comes from the windows' means if it can.
 Divergence summarize(const Tensor& table, std::int64_t length) {
   const Tensor kl = table.select(1, Kl).contiguous();
@@ -67,7 +75,7 @@ Divergence summarize(const Tensor& table, std::int64_t length) {
   };
   return {.kl = kl.mean().item<double>(),
           .kl_error = draws.size(0) > 1 ? draws.std().item<double>() / std::sqrt(draws.size(0)) : 0,
-          .kl_p99 = kl.quantile(0.99).item<double>(),
+          .kl_p99 = percentile(kl, 0.99),
           .top1 = table.select(1, SameTop).mean().item<double>(),
           .ear = table.select(1, Overlap).mean().item<double>(),
           .perplexity = perplexity(Surprise),

@@ -14,7 +14,7 @@ HWY_BEFORE_NAMESPACE();
 namespace bitwright::kernels::HWY_NAMESPACE {
 
 // How far each end of a range is pulled in, in steps of the grid that spans it.
-constexpr std::array kClips{0.0F, 0.25F, 0.5F, 0.8F, 1.3F};
+constexpr std::array kClips{0.0F, -0.2F, 0.2F, 0.4F, 0.65F, 1.0F};
 constexpr std::array kSymmetricClips{0.0F, -0.9F, -0.6F, -0.4F, -0.2F, 0.2F,
                                      0.4F, 0.6F,  0.85F, 1.1F,  1.5F};
 constexpr int kLloydSteps = 2;
@@ -153,10 +153,13 @@ HWY_INLINE Fit search_with_offset(const Group& group, const Levels& levels, Grid
   const Vec step = hn::Mul(best.scale, splat(reach));
   const auto consider = [&](const Fit& grid) HWY_ATTR {
     Fit fit = improve<true>(group, grid, nearest);
-    if (freedom.reach_zero_from_above) {
-      const Vec lowest = hn::MulAdd(fit.scale, splat(levels.low), fit.offset);
-      fit.error = hn::IfThenElse(hn::Gt(lowest, splat(0)), hn::Inf(Tag()), fit.error);
-    }
+    const auto rule_out_if_positive = [&](Vec value) HWY_ATTR {
+      fit.error = hn::IfThenElse(hn::Gt(value, splat(0)), hn::Inf(Tag()), fit.error);
+    };
+    if (freedom.reach_zero_from_above)
+      rule_out_if_positive(hn::MulAdd(fit.scale, splat(levels.low), fit.offset));
+    if (freedom.reach_zero_from_below)
+      rule_out_if_positive(hn::NegMulSub(fit.scale, splat(levels.high), fit.offset));
     keep_better(best, fit);
   };
   for (const float below : kClips) {

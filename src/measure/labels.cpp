@@ -6,12 +6,11 @@
 #include "base/random.h"
 #include "kernels/softmax.h"
 #include "model/matmul.h"
-#include "round/tune.h"
 
 namespace bitwright {
 namespace {
 
-const std::int64_t kDraws = tune("DRAWS", 32);
+constexpr std::int64_t kDraws = 32;
 constexpr std::int64_t kTokensAtOnce = 1024;
 constexpr std::int64_t kStretch = 64;
 

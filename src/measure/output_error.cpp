@@ -18,6 +18,9 @@ class OutputProbe {
     rows_ = model.mix_rows(role, sample_.rows.unsqueeze(1).contiguous(),
                            at::ones({sample_.rows.size(0), 1}));
     tried_ = try_codecs(menu, rows_, {}, {.search = true});
+    model.for_each_slab(role, [&](std::int64_t, const Tensor& slab) {
+      rule_out_overflow(menu, slab, {}, tried_.holds);
+    });
     for (const bool holds : tried_.holds) {
       result.error.push_back(holds ? 0 : std::numeric_limits<double>::infinity());
     }

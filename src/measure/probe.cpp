@@ -39,6 +39,16 @@ RoundingErrors try_codecs(const std::vector<Codec>& menu, const Tensor& rows, co
   return {.errors = errors, .holds = {holds.begin(), holds.end()}};
 }
 
+void rule_out_overflow(const std::vector<Codec>& menu, const Tensor& weights, const Tensor& fold,
+                       std::vector<bool>& holds) {
+  // The margin covers what a fold of rows and the upstream correction may add.
+  constexpr float kMargin = 32;
+  if (largest_magnitude(elements(weights)) * kMargin < kF16Max) return;
+  const Tensor loudest = weights.index_select(0, weights.abs().amax(1).argmax().view({1}));
+  const RoundingErrors tried = try_codecs(menu, loudest * kMargin, fold, {});
+  for (std::size_t i = 0; i < menu.size(); ++i) holds[i] = holds[i] && tried.holds[i];
+}
+
 Probe::Probe(std::vector<Codec> menu, const Tensor& weights, RowSample sample, const Tensor& fold,
              const EncodeOptions& options, float largest_input, std::int64_t sequences)
     : menu_(std::move(menu)),
@@ -46,6 +56,7 @@ Probe::Probe(std::vector<Codec> menu, const Tensor& weights, RowSample sample, c
       tried_(try_codecs(menu_, weights.index_select(0, sample_.rows), fold, options)),
       sums_(at::zeros({sequences, std::ssize(menu_), sample_.rows.size(0)})),
       largest_input_(largest_input) {
+  rule_out_overflow(menu_, weights, fold, tried_.holds);
   tried_.errors = tried_.errors.flatten(0, 1).to(fast_type());
   for (const Codec& codec : menu_) {
     if (codec.inputs != InputKind::Float) input_sums_[codec.inputs] = at::zeros(sequences);

@@ -24,6 +24,10 @@ struct RoundingErrors {
 RoundingErrors try_codecs(const std::vector<Codec>& menu, const Tensor& rows, const Tensor& fold,
                           const EncodeOptions& options);
 
+/// Marks the codecs that overflow on the loudest row of `weights`, which a sample may miss.
+void rule_out_overflow(const std::vector<Codec>& menu, const Tensor& weights, const Tensor& fold,
+                       std::vector<bool>& holds);
+
 /// Scores a matrix's codecs on held-out text: for each sampled row and sequence, the sum over
 /// tokens of g . E x, squared. Rounded inputs add the same sum for their own error.
 class Probe {

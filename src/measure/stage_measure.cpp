@@ -3,10 +3,14 @@
 #include "base/random.h"
 #include "round/fold.h"
 #include "round/stage_sums.h"
-#include "round/tune.h"
 
 namespace bitwright {
 namespace {
+
+// The first token of a sequence can carry thousands of times the gradient of any other. So the
+// heaviest tokens of a batch are capped, and in G a token counts as a power of its weight.
+constexpr std::int64_t kTokensForEachCapped = 100;
+constexpr double kOutputTempering = 0.75;
 
 void add_output_blocks(const Tensor& blocks, const Tensor& gradient) {
   const std::int64_t size = blocks.size(1);
@@ -44,15 +48,14 @@ StageMeasure::StageMeasure(Measurement& measurement, const Stage& stage,
 
 void StageMeasure::add_statistics(const StageTrace& trace, const Batch& batch) {
   const Tensor weights = at::zeros(trace.input.size(0));
+  const std::int64_t uncapped = weights.size(0) - batch.count / kTokensForEachCapped;
   for (std::size_t i = 0; i < output_blocks_.size(); ++i) {
-    const Tensor norms = at::linalg_vector_norm(trace.gradients[i], 2, 1).to(at::kFloat);
-    weights.add_(norms.square());
-    const double gp = tune("GP", 0);
-    add_output_blocks(output_blocks_[i],
-                      gp == 0 ? trace.gradients[i]
-                              : weighted(trace.gradients[i], norms.clamp_min(1e-20).pow(-2 * gp)));
+    const Tensor energy = at::linalg_vector_norm(trace.gradients[i], 2, 1).to(at::kFloat).square();
+    const Tensor capped = energy.clamp_max(std::get<0>(energy.kthvalue(uncapped)));
+    weights.add_(capped);
+    const Tensor tempering = capped.pow(kOutputTempering) / energy.clamp_min(1e-30);
+    add_output_blocks(output_blocks_[i], weighted(trace.gradients[i], tempering));
   }
-  weights.pow_(tune("DP", 1));
   batch.add(token_weights_, weights, 1);
   hessian_.add(weighted(trace.input, weights));
   largest_input_ = std::max(largest_input_, largest_element(trace.input));
@@ -82,7 +85,7 @@ void StageMeasure::prepare(const Parameters& weights) {
   for (std::size_t i = 0; i < stage_.readers.size(); ++i) {
     const Role role = stage_.readers[i];
     const Tensor blocks = std::move(output_blocks_[i]);
-    measurement_.work.save(Kept::OutputBlocks, role, blocks);
+    measurement_.work.save(Kept::OutputBlocks, role, blocks.to(at::kBFloat16));
     const auto menu = measurement_.menus.find(role);
     if (menu == measurement_.menus.end()) continue;
     if (!factor) factor.emplace(hessian, effective_tokens(token_weights_));

@@ -67,8 +67,11 @@ std::vector<double> score(const Measurement& measurement, Role table, std::vecto
   const std::vector<Codec>& menu = measurement.menus.at(table);
   const RowSample sample = sample_touched_rows(measurement, uses);
   const std::int64_t rows = sample.rows.size(0);
-  const RoundingErrors tried =
+  RoundingErrors tried =
       try_codecs(menu, read_sample(measurement.model, table, sample.rows), fold, options);
+  measurement.model.for_each_slab(table, [&](std::int64_t, const Tensor& slab) {
+    rule_out_overflow(menu, slab, fold, tried.holds);
+  });
   const Tensor slots = at::full({measurement.model.architecture.vocabulary}, rows, at::kLong)
                            .index_copy_(0, sample.rows, at::arange(rows));
   const std::int64_t length = measurement.tokens.batches.back().length;

@@ -70,6 +70,12 @@ class Rounder {
     errors_[role] += weight_error(elements(scaling.undo(weights)), elements(scaling.undo(decoded)));
   }
 
+  void note_range(const std::string& what, float largest) {
+    if (largest > kF16Max && !std::exchange(overflow_reported_, true)) {
+      progress_.warn(fmt::format("{} reach {:.0f}, so serving in FP16 is unsafe", what, largest));
+    }
+  }
+
   void note_inputs(Role role, const StageSums& sums) {
     const std::string& name = source_.tensors().at(role).name;
     if (!sums.input_factor().informed()) {
@@ -78,10 +84,10 @@ class Rounder {
                       "error feedback",
                       name));
     }
-    if (sums.largest_input() > kF16Max && !std::exchange(overflow_reported_, true)) {
-      progress_.warn(fmt::format("inputs of {} reach {:.0f}, so serving in FP16 is unsafe", name,
-                                 sums.largest_input()));
+    if (sums.input_factor().informed() && sums.input_factor().strained()) {
+      progress_.warn(fmt::format("the statistics of {} needed extra damping", name));
     }
+    note_range("the inputs of " + name, sums.largest_input());
     sink_.write_input_range(role, sums.largest_input());
     tap_.roundings[role] = input_rounding_for(plan_.codecs.at(role).inputs, sums.largest_input());
   }
@@ -139,6 +145,8 @@ class Rounder {
       }
       tap_ = {};
     }
+    note_range(fmt::format("the outputs of layer {}", block.layer),
+               largest_element(stream_.quantized));
   }
 
   void round_inner_stage(BranchWork& work, std::size_t index, const Pair& normed) {
@@ -189,7 +197,9 @@ class Rounder {
   }
 
   [[nodiscard]] OutputFactor output_factor(Role role, const Tensor& row_fold) const {
-    Tensor blocks = work_.load(Kept::OutputBlocks, role, {source_.shape(role).rows, -1});
+    Tensor blocks =
+        work_.load(Kept::OutputBlocks, role, {source_.shape(role).rows, -1}, at::kBFloat16)
+            .to(at::kFloat);
     const std::int64_t size = blocks.size(1);
     // Rows divided by c have gradients c times as large.
     for (std::int64_t first = 0; row_fold.defined() && first < blocks.size(0); first += size) {

@@ -1,15 +1,22 @@
 #include "round/factor.h"
 
+#include <numeric>
+
 #include "base/parallel.h"
 #include "kernels/tile.h"
 #include "model/matmul.h"
-#include "round/tune.h"
 
 namespace bitwright {
 namespace {
 
 using kernels::kTileRows;
 
+// Damping is mostly in proportion to each diagonal entry, which shrinks correlations toward 0. A
+// share of the mean diagonal would let one loud channel drown all the others.
+constexpr double kInputDamping = 0.4;
+constexpr double kScarcityDamping = 0.7;  // times the root of channels / tokens
+constexpr double kOutputDamping = 0.5;
+constexpr double kFloorDamping = 0.02;  // of the mean diagonal, for channels that never fire
 constexpr int kDampingSteps = 4;
 constexpr std::int64_t kPanel = 128;
 
@@ -83,31 +90,30 @@ double factor_block(const Tensor& g, std::int64_t first, RowFeedback::Block& blo
   if (!(trace > 0) || !std::isfinite(trace)) return trace;
 
   const Tensor lower = permute_columns(g.contiguous(), order, order).div_(trace / size);
-  lower.diagonal().mul_(1 + tune("GREL", 0)).add_(tune("GDAMP", 0.3));
+  lower.diagonal().mul_(1 + kOutputDamping).add_(kFloorDamping);
   if (!factor_in_place(lower)) return trace;
 
-  // A tile's rows are rounded together, so the factor is made to have identities on its diagonal.
-  const std::int64_t tiles = (size + kTileRows - 1) / kTileRows;
-  const Tensor feedback = at::zeros({tiles, size, kTileRows});
-  for (std::int64_t tile = 1; tile < tiles; ++tile) {
-    const std::int64_t top = tile * kTileRows;
-    const Tensor rows = lower.slice(0, top, top + kTileRows);
-    const Tensor shares = at::linalg_solve_triangular(rows.slice(1, top, top + kTileRows),
-                                                      rows.slice(1, 0, top), false);
-    const Tensor lanes = at::arange(kTileRows).clamp_max(shares.size(0) - 1);
-    feedback[tile].slice(0, 0, top).copy_(shares.index_select(0, lanes).t());
-  }
-  const std::span values = elements(feedback);
-  block.feedback.assign(values.begin(), values.end());
+  // A tile's rows are rounded together, so each tile of L is divided by its own diagonal block.
+  const std::span l = elements(lower);
+  block.feedback.resize((size + kTileRows - 1) / kTileRows * size * kTileRows);
   double left = 0;
   for (std::int64_t top = 0; top < size; top += kTileRows) {
-    left += lower.slice(0, top, top + kTileRows)
-                .slice(1, top, top + kTileRows)
-                .square()
-                .sum()
-                .item<double>();
+    const std::int64_t height = std::min(kTileRows, size - top);
+    for (std::int64_t row = top; row < top + height; ++row) {
+      float* shares = &l[row * size];
+      for (std::int64_t above = top; above < row; ++above) {
+        std::transform(shares, shares + top, &l[above * size], shares,
+                       [c = shares[above]](float share, float other) { return share - c * other; });
+      }
+      std::for_each(shares, shares + top, [d = 1 / shares[row]](float& share) { share *= d; });
+      left += std::inner_product(shares + top, shares + row + 1, shares + top, 0.0);
+    }
+    for (std::int64_t i = 0; i < top * kTileRows; ++i) {
+      const std::int64_t row = top + std::min(i % kTileRows, height - 1);
+      block.feedback[top * size + i] = l[row * size + i / kTileRows];
+    }
   }
-  return left / (1 + tune("GREL", 0) + tune("GDAMP", 0.3)) * trace / size;
+  return left / (1 + kOutputDamping + kFloorDamping) * trace / size;
 }
 
 }  // namespace
@@ -125,10 +131,11 @@ InputFactor::InputFactor(Tensor hessian, double tokens) : hessian_(std::move(hes
   if (informed_) {
     const Tensor diagonal = hessian_.div_(unit_).diagonal().clone();
     const double scarcity = static_cast<double>(size) / std::max(tokens, 1.0);
-    Tensor damping = tune("DAMP", 0.1) + diagonal * (tune("REL", 0) + tune("RELN", 0) * scarcity) +
-                     tune("DAMPN", 0) * scarcity;
+    Tensor damping =
+        kFloorDamping + diagonal * (kInputDamping + kScarcityDamping * std::sqrt(scarcity));
     for (int step = 0; step < kDampingSteps; ++step, damping = damping * 10) {
       if (try_factor(damping)) return;
+      strained_ = true;
     }
   }
   informed_ = false;

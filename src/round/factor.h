@@ -20,6 +20,9 @@ class InputFactor {
   /// False if H held nothing usable, so that columns are rounded independently.
   [[nodiscard]] bool informed() const { return informed_; }
 
+  /// Whether H needed more than the usual damping.
+  [[nodiscard]] bool strained() const { return strained_; }
+
   /// The weight that is left on each column's error once later columns have made up for it.
   [[nodiscard]] const Tensor& pivots() const { return pivots_; }
 
@@ -40,6 +43,7 @@ class InputFactor {
   Tensor pivots_;
   ColumnFeedback columns_;
   bool informed_ = true;
+  bool strained_ = false;
 };
 
 /// The width of G's diagonal blocks for a matrix of `rows` rows: about `wanted`, and even.

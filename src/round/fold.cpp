@@ -1,10 +1,9 @@
 #include "round/fold.h"
 
-#include "round/tune.h"
-
 namespace bitwright {
 namespace {
 
+constexpr double kFoldExponent = 0.15;
 constexpr double kLargestFold = 16;
 
 // [key heads, query heads for each, head width]
@@ -21,8 +20,7 @@ Tensor choose_fold(const Tensor& pivots, const std::vector<Tensor>& readers) {
     variance.add_(squares.div_(squares.mean(1, true).clamp_min(1e-30)).sum(0));
   }
   const Tensor floor = variance.mean() * 1e-3 + 1e-30;
-  const Tensor logs = (pivots.log() * tune("FOLD", 0.15) -
-                       (variance + floor).log() * tune("FOLDV", tune("FOLD", 0.15)));
+  const Tensor logs = (pivots / (variance + floor)).log() * kFoldExponent;
   return (logs - logs.mean()).exp().nan_to_num(1).clamp(1 / kLargestFold, kLargestFold);
 }
 

@@ -1,8 +1,13 @@
 #include "round/stage_sums.h"
 
-#include "round/tune.h"
-
 namespace bitwright {
+
+namespace {
+
+// The whole least-squares fix would also fit the noise of the calibration text.
+constexpr double kCorrectionStrength = 0.5;
+
+}  // namespace
 
 float largest_element(const Tensor& x) {
   const auto [low, high] = at::aminmax(x);
@@ -30,8 +35,7 @@ void StageSums::add_for_writer(const Tensor& shortfall, const Tensor& z, const T
 void StageSums::factor(double tokens) {
   factor_ = std::make_unique<InputFactor>(hessian_.take(), tokens);
   if (!cross_.defined()) return;
-  cross_ = factor_->solve(cross_).mul_(writer_ ? tune("ALPHAW", tune("ALPHA", 0.5))
-                                               : tune("ALPHA", 0.5));
+  cross_ = factor_->solve(cross_).mul_(kCorrectionStrength);
   if (!factor_->informed() || !std::isfinite(cross_.sum().item<float>())) cross_.reset();
 }
 

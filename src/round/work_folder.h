@@ -11,7 +11,7 @@ enum class Kept : std::uint8_t {
   Stream,        ///< a block's input, under its norm's role
   TokenWeights,  ///< [tokens], under a stage's first reader
   Fold,          ///< [channels], under the norm or matrix that produces them
-  OutputBlocks,  ///< G's diagonal blocks, [rows, block]
+  OutputBlocks,  ///< G's diagonal blocks, bfloat16 [rows, block]
   Hessian,       ///< H of the embedding, which no later sweep can rebuild
 };
 

@@ -54,6 +54,20 @@ def test_inputs_beyond_fp16_are_summed_and_reported(tiny, tmp_path, goal):
     assert any("FP16 is unsafe" in text for text in result["warnings"])
 
 
+def test_a_stream_beyond_fp16_is_reported(tiny, tmp_path):
+    source = scaled(tiny, tmp_path / "source", ("mlp.down_proj", 0, 2.0**18))
+    result = bitwright_json("quantize", source, "-o", tmp_path / "out", *GOALS["mlx"], *SHORT)
+    assert any("outputs of layer 0" in text and "FP16" in text for text in result["warnings"])
+
+
+@pytest.mark.parametrize("score", ["fisher", "relative-mse"])
+def test_a_budget_widens_a_matrix_whose_row_overflows_the_scales(tiny, tmp_path, score):
+    source = scaled(tiny, tmp_path / "source", ("mlp.up_proj", 3, 1e8))
+    goal = ("--format", "gguf", "--bpw", 9, "--score", score)
+    result = bitwright_json("quantize", source, "-o", tmp_path / "out", *goal, *SHORT)
+    assert result["top1"] > 0.9
+
+
 @pytest.mark.parametrize("text", ["a", "Far fewer tokens than a row is wide."])
 def test_a_few_tokens_are_enough_to_finish(tiny, tmp_path, text):
     (tmp_path / "text.txt").write_text(text)

@@ -13,7 +13,7 @@
 namespace bitwright {
 namespace {
 
-Windows random_windows(std::int64_t count, std::uint64_t seed) {
+Windows random_windows(std::uint64_t count, std::uint64_t seed) {
   Windows windows{.length = 32};
   for (std::uint64_t i = 0; i < 32U * count; ++i)
     windows.ids.push_back(keyed_bits({seed, i}) % 256);
