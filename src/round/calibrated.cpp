@@ -118,6 +118,8 @@ class Sweep {
     }
     for (const Branch& branch : block.branches)
       round_branch(branch, input, routing.batches(branch));
+    rounder_.note_range(fmt::format("the outputs of layer {}", block.layer),
+                        largest_element(stream_.quantized));
   }
 
   void round_branch(const Branch& branch, const BlockInput& input, std::vector<Batch> batches) {

@@ -60,16 +60,22 @@ Tensor MatrixRounder::write_matrix(Role role, const Tensor& weights, const Param
   return write_rows(role, 0, weights, targets.at(role), scaling, options);
 }
 
+void MatrixRounder::note_range(const std::string& what, float largest) {
+  if (largest > kF16Max && !std::exchange(overflow_reported_, true)) {
+    progress_.warn(fmt::format("{} reach {:.0f}, so serving in FP16 is unsafe", what, largest));
+  }
+}
+
 InputRounding MatrixRounder::note_inputs(Role role, const StageSums& sums) {
   const std::string name = source_.tensors().at(role).label();
   if (!sums.input_factor().informed() && role.expert < 0) {  // cold experts are reported together
     progress_.warn(fmt::format(
         "calibration said nothing about {}, so it was rounded without error feedback", name));
   }
-  if (sums.largest_input() > kF16Max && !std::exchange(overflow_reported_, true)) {
-    progress_.warn(fmt::format("inputs of {} reach {:.0f}, so serving in FP16 is unsafe", name,
-                               sums.largest_input()));
+  if (sums.input_factor().informed() && sums.input_factor().strained()) {
+    progress_.warn(fmt::format("the statistics of {} needed extra damping", name));
   }
+  note_range("the inputs of " + name, sums.largest_input());
   sink_.write_input_range(role, sums.largest_input());
   return input_rounding_for(plan_.codecs.at(role).inputs, sums.largest_input());
 }

@@ -26,6 +26,9 @@ class MatrixRounder {
   Tensor write_matrix(Role role, const Tensor& weights, const Parameters& targets,
                       const Scaling& scaling, const StageSums& sums);
 
+  /// Warns, once, of activations that FP16 cannot hold.
+  void note_range(const std::string& what, float largest);
+
   /// Passes on the range of a matrix's inputs, and returns how the runtime will round them.
   InputRounding note_inputs(Role role, const StageSums& sums);
 

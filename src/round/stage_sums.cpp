@@ -1,8 +1,13 @@
 #include "round/stage_sums.h"
 
-#include "round/tune.h"
-
 namespace bitwright {
+
+namespace {
+
+// The whole least-squares fix would also fit the noise of the calibration text.
+constexpr double kCorrectionStrength = 0.5;
+
+}  // namespace
 
 float largest_element(const Tensor& x) {
   const auto [low, high] = at::aminmax(x);
@@ -47,8 +52,7 @@ void StageSums::factor(double tokens, const Tensor& pooled) {
   if (pooled.defined()) tokens = shrink_toward(pooled, hessian, tokens);
   factor_ = std::make_unique<InputFactor>(std::move(hessian), tokens);
   if (!cross_.defined()) return;
-  cross_ = factor_->solve(cross_).mul_(writer_ ? tune("ALPHAW", tune("ALPHA", 0.5))
-                                               : tune("ALPHA", 0.5));
+  cross_ = factor_->solve(cross_).mul_(kCorrectionStrength);
   if (!factor_->informed() || !std::isfinite(cross_.sum().item<float>())) cross_.reset();
 }
 
