@@ -12,6 +12,8 @@
 namespace bitwright {
 namespace {
 
+constexpr std::string_view kExpertGroup = "experts_";
+
 // Modules, as patterns that are short for any number of layers. They fit any prefix, since that
 // differs between a causal model, an encoder and vLLM's wrappers.
 class ModulePatterns {
@@ -84,7 +86,23 @@ const char* format_name(const Codec& codec) {
 // transformers decodes routed experts by the first group with "experts" in a pattern, which shared
 // experts have too. Groups are written in alphabetical order, and this one precedes every codec.
 std::string group_name(Role role, const Codec& codec) {
-  return role.expert < 0 ? codec.name : "experts_" + codec.name;
+  return role.expert < 0 ? codec.name : std::string(kExpertGroup) + codec.name;
+}
+
+Json group_of(const Codec& codec, Json targets) {
+  return {{"targets", std::move(targets)},
+          {"weights", weight_arguments(codec)},
+          {"input_activations", input_arguments(codec.inputs)},
+          {"format", format_name(codec)}};
+}
+
+// transformers decodes float experts too, by whatever group it finds, and only its FP8 decoder lets
+// them through. So a model whose experts all stay float gets an FP8 group that matches no module.
+void let_float_experts_load(const Architecture& model, Json& groups) {
+  if (model.experts.count == 0 || expert_names(model).stacked) return;
+  if (!groups.empty() && groups.begin().key().starts_with(kExpertGroup)) return;
+  groups[fmt::format("{}none", kExpertGroup)] = group_of(
+      fp8_codec(0, 1, FloatType::BF16, InputKind::Fp8PerToken), Json::array({"re:no_experts$"}));
 }
 
 std::string overall_format(const Json& groups) {
@@ -132,11 +150,9 @@ Json quantization_config(const Assignment& assignment, const Places& places,
   Json groups = Json::object();
   for (const auto& [name, scheme] : schemes) {
     const auto& [codec, modules] = scheme;
-    groups[name] = {{"targets", modules.to_json(layers)},
-                    {"weights", weight_arguments(codec)},
-                    {"input_activations", input_arguments(codec.inputs)},
-                    {"format", format_name(codec)}};
+    groups[name] = group_of(codec, modules.to_json(layers));
   }
+  let_float_experts_load(architecture, groups);
   return {{"quant_method", "compressed-tensors"},
           {"quantization_status", "compressed"},
           {"format", overall_format(groups)},
