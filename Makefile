@@ -41,7 +41,7 @@ demo: build
 	"$(BITWRIGHT_BUILD)/bitwright" quantize HuggingFaceTB/SmolLM2-135M-Instruct -o out-demo \
 	  --format gguf --bpw 5.5 --effort fast --force
 
-test: configure oracles-env vllm-env
+test: configure oracles-env vllm-env .env/mlx-vlm
 	$(IN_BUILD_ENV) cmake --build "$(BITWRIGHT_BUILD)" --parallel $(JOBS)
 	$(IN_BUILD_ENV) ctest --test-dir "$(BITWRIGHT_BUILD)" --parallel $(JOBS) \
 	  --output-on-failure --no-tests=error; unit=$$?; $(PYTHON) -m pytest && exit $$unit
@@ -67,12 +67,6 @@ clean:
 configure: build-env
 	$(IN_BUILD_ENV) cmake --preset release -B "$(BITWRIGHT_BUILD)" --log-level=WARNING
 
-test: .env/mlx-vlm
-
-.env/mlx-vlm: tests/oracle/mlx_vlm.txt | oracles-env
-	rm -rf $@
-	$(PYTHON) -m pip install --quiet --no-compile --no-deps --target $@ --requirement $<
-
 build-env:
 	@scripts/install-env.sh build .
 
@@ -84,3 +78,7 @@ oracles-env:
 
 vllm-env: oracles-env
 	@tests/oracle/vllm_env/install.sh
+
+.env/mlx-vlm: tests/oracle/mlx_vlm.txt | oracles-env
+	rm -rf $@
+	$(PYTHON) -m pip install --quiet --no-compile --no-deps --target $@ --requirement $<

@@ -36,8 +36,18 @@ DENSE = ATTENTION | {
 HYBRID = ATTENTION | {
     name: [name] for name in ("shared_mlp.input_linear", "shared_mlp.output_linear")
 }
+LATENT = {
+    "self_attn.fused_qkv_a_proj": ["self_attn.q_a_proj", "self_attn.kv_a_proj_with_mqa"],
+    "self_attn.q_b_proj": ["self_attn.q_b_proj"],
+    "self_attn.kv_b_proj": ["self_attn.kv_b_proj"],
+    "mlp.shared_experts.gate_up_proj": [
+        "mlp.shared_experts.gate_proj",
+        "mlp.shared_experts.up_proj",
+    ],
+}
 LAYERS = 12  # enough for layer 1 to be a prefix of others
-CASES = ["llama", "qwen3", "granitemoehybrid", "encoder", "scheme"]
+MIXTURES = {"mixtral": ATTENTION, "qwen3_moe": ATTENTION, "deepseek_v3": LATENT}
+CASES = ["llama", "qwen3", "granitemoehybrid", "encoder", "scheme", *MIXTURES]
 OPTIONS = ["--format", "compressed-tensors", "--tokens", 256, "--seq-len", 64]
 
 
@@ -54,6 +64,25 @@ def write_mix(source, out, modules, layers, head):
     return planned
 
 
+def write_mixture(tiny, out, family):
+    """The same with other experts in each layer, which vLLM asks for by the first one's names."""
+    block, projections = "mlp", ["gate_proj", "up_proj", "down_proj"]
+    if family == "mixtral":
+        block, projections = "block_sparse_moe", ["w1", "w2", "w3"]
+    types, planned, pins = cycle(["int8g64", "fp8", "int4g128"]), {}, {}
+    for layer, experts in enumerate(["int4g128", "bf16", "fp8"], start=1):
+        prefix = f"model.layers.{layer}"
+        planned |= {f"{prefix}.{block}.experts.0.{name}": experts for name in projections}
+        planned[f"{prefix}.{block}.gate"] = "bf16"
+        pins[f"{prefix}.{block}.experts.*"] = experts
+        for module, parts in MIXTURES[family].items():
+            planned[f"{prefix}.{module}"] = chosen = next(types)
+            pins |= {f"{prefix}.{part}": chosen for part in parts}
+    source = tiny(family, num_hidden_layers=4)
+    quantize(source, out, "--format", "compressed-tensors", "--bits", 8, *pin_arguments(pins))
+    return planned
+
+
 @pytest.fixture(scope="module")
 def matches(tiny, tmp_path_factory):
     """For each case, the planned types and vLLM's schemes. Importing vLLM is slow, so ask once."""
@@ -66,6 +95,7 @@ def matches(tiny, tmp_path_factory):
         "encoder": (write_encoder(tiny("qwen3"), work / "source"), DENSE, 2, None),
     }
     planned = {case: write_mix(mix[0], work / case, *mix[1:]) for case, mix in mixes.items()}
+    planned |= {family: write_mixture(tiny, work / family, family) for family in MIXTURES}
     quantize(tiny(), work / "scheme", *OPTIONS, "--scheme", "W4A16", "--kv-cache", "fp8")
     planned["scheme"] = {
         name: "int4g128" if ".layers." in name else "bf16" for name in planned["qwen3"]

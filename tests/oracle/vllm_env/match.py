@@ -24,12 +24,15 @@ from vllm.model_executor.model_loader.utils import configure_quant_config
 
 def load(folder):
     config = json.loads(Path(folder, "config.json").read_text())
-    family = import_module(f"vllm.model_executor.models.{config['model_type']}")
+    kind = config["model_type"]
+    family = import_module(f"vllm.model_executor.models.{kind.replace('_v3', '_v2')}")
     model = getattr(family, config["architectures"][0].replace("Model", "ForCausalLM"))
     matcher = CompressedTensorsConfig.from_config(config["quantization_config"])
     # A class tells the matcher what it fuses in one of these two ways. Neither builds a model.
     configure_quant_config(matcher, model)
     model.__new__(model, matcher)
+    if config.get("q_lora_rank"):  # which the class adds while it builds the model
+        matcher.packed_modules_mapping["fused_qkv_a_proj"] = ["q_a_proj", "kv_a_proj_with_mqa"]
     CompressedTensorsKVCacheMethod.validate_kv_cache_scheme(matcher.kv_cache_scheme)
     return matcher
 
