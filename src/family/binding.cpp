@@ -51,6 +51,7 @@ struct StoredLayer {
 void claim_modules(const Modules& modules, const StoredLayer& layer, Binder& binder) {
   for (const Module& module : modules) {
     std::vector<Role> roles;
+    roles.reserve(module.kinds.size());
     for (const Kind kind : module.kinds) roles.push_back({.layer = layer.number, .kind = kind});
     binder.claim(layer.name(module), roles);
     if (!module.bias) continue;

@@ -106,7 +106,7 @@ void copy_field(const BitField& field, BlockSize block, std::size_t blocks, bool
                {to + target.offset, static_cast<std::size_t>(target.stride), target.shift},
                field.width, field.run, blocks);
     };
-    if (field.run % 32 == 0) {
+    if (field.run % 32 == 0) {  // NOLINT(bugprone-branch-clone): alike only with narrow vectors
       copy(hn::CappedTag<std::uint8_t, 32>());
     } else if (field.run % 16 == 0) {
       copy(hn::CappedTag<std::uint8_t, 16>());

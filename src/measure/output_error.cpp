@@ -65,19 +65,37 @@ class ProbingTap : public Tap {
   }
 
   Tensor input(Role role, const Tensor& x) override {
+    if (std::exchange(expert_, role.expert) != role.expert) finish_probes();
     if (OutputProbe* found = probe(role)) found->add(x);
     return x;
   }
 
-  void move_results(std::map<Role, OutputError>& results) {
+  // Probes are large, so only one branch's are kept.
+  void finish_probes() {
     for (const auto& [role, probe] : probes_) results[role] = probe.result;
     probes_.clear();
   }
+
+  // An expert that no token reached scores 0 in each codec that can hold it.
+  void finish_block(const Block& block) {
+    finish_probes();
+    for (const Branch& branch : block.branches) {
+      for (const Stage& stage : branch.stages) {
+        for (const Role role : stage.readers) {
+          if (!results.contains(role)) probe(role);
+        }
+      }
+      finish_probes();
+    }
+  }
+
+  std::map<Role, OutputError> results;
 
  private:
   const Model& model_;
   const Menus& menus_;
   std::map<Role, OutputProbe> probes_;
+  int expert_ = -1;
 };
 
 }  // namespace
@@ -87,15 +105,10 @@ std::map<Role, OutputError> measure_output_error(const Source& source, const Men
   const Model model{.architecture = source.architecture(), .weights = source, .type = fast_type()};
   const Tokens tokens({&windows});
   const Tensor stream = model.embed(tokens.ids);
-  std::map<Role, OutputError> results;
   ProbingTap tap(model, menus);
   walk(model, Direction::Forward, "measure", progress, [&](const Block& block) {
     run_block(model, block, tokens, stream, tap);
-    for (const Branch& branch : block.branches) {  // an expert that no token reached scores 0
-      for (const Stage& stage : branch.stages)
-        std::ranges::for_each(stage.readers, [&](Role role) { tap.probe(role); });
-    }
-    tap.move_results(results);
+    tap.finish_block(block);
   });
   if (model.architecture.has_head) {
     const Tensor hidden = normed_stream(model, tokens, stream, model.read(kFinalNorm));
@@ -104,8 +117,8 @@ std::map<Role, OutputError> measure_output_error(const Source& source, const Men
   if (!model.architecture.has_head || model.head() != kEmbedding) {
     if (OutputProbe* embedding = tap.probe(kEmbedding)) embedding->add_rows();
   }
-  tap.move_results(results);
-  return results;
+  tap.finish_probes();
+  return std::move(tap.results);
 }
 
 }  // namespace bitwright

@@ -91,6 +91,7 @@ void StageMeasure::add_statistics(const StageTrace& trace, const Batch& batch) {
 
 Tensor StageMeasure::choose_stage_fold(const Tensor& hessian, const Parameters& weights) const {
   std::vector<Tensor> readers;
+  readers.reserve(stage_.readers.size());
   for (const Role role : stage_.readers) readers.push_back(weights.at(role));
   const InputFactor unfolded(hessian.clone(), effective_tokens(token_weights_));
   const Tensor fold = choose_fold(unfolded.pivots(), readers);
@@ -109,7 +110,8 @@ void StageMeasure::prepare(const Parameters& weights) {
     measurement_.work.save(Kept::Fold, *producer_, fold);
   }
   if (fold.defined()) hessian.div_(fold).div_(fold.unsqueeze(1));
-  double tokens = effective_tokens(token_weights_);
+  const double own_tokens = effective_tokens(token_weights_);
+  double tokens = own_tokens;
   if (pooled_.hessian.defined() && stage_.readers.front().expert >= 0)
     tokens = shrink_toward(pooled_.hessian, hessian, tokens);
   std::optional<InputFactor> factor;
@@ -125,7 +127,7 @@ void StageMeasure::prepare(const Parameters& weights) {
                     sample_key(method.seed, role));
     scored_.push_back(
         {.reader = i,
-         .gain = method.rounding == Rounding::Gptq ? factor_outputs(blocks).gain : 1,
+         .gain = method.rounding == Rounding::Gptq ? factor_outputs(blocks, own_tokens).gain : 1,
          .probe = Probe(menu->second, weights.at(role), sample, fold, factor->options(method),
                         largest_input_, measurement_.sequences())});
   }

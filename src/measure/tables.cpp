@@ -124,7 +124,8 @@ void measure_table(Measurement& measurement, Role table, const std::optional<Hea
   if (table == kEmbedding) measurement.work.save(Kept::Hessian, table, hessian);
 
   Tensor fold;
-  if (table == kHead && measurement.folds()) {
+  // A prediction layer reads the final norm's output, and feeds the head through a norm of its own.
+  if (table == kHead && measurement.folds() && measurement.model.architecture.mtp_layers == 0) {
     fold = choose_head_fold(measurement, hessian, tokens);
     measurement.work.save(Kept::Fold, kFinalNorm, fold);
     hessian.div_(fold).div_(fold.unsqueeze(1));

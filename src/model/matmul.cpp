@@ -3,6 +3,8 @@
 #include <array>
 #include <oneapi/dnnl/dnnl.hpp>
 
+#include "kernels/integer_product.h"
+
 namespace bitwright {
 namespace {
 
@@ -48,7 +50,28 @@ Multiplier make_multiplier(const Tensor& out, const Tensor& a, const Tensor& b, 
                         {DNNL_ARG_DST, unbound(out)}}};
 }
 
+bool cpu_has(dnnl::cpu_isa isa) {
+  static const auto present = static_cast<unsigned>(dnnl::get_effective_cpu_isa());
+  return (present & static_cast<unsigned>(isa)) == static_cast<unsigned>(isa);
+}
+
+kernels::Bf16Lines lines_of(const Tensor& matrix, int axis) {
+  return {.data = static_cast<const std::uint16_t*>(matrix.data_ptr()),
+          .count = matrix.size(axis),
+          .line_stride = matrix.stride(axis),
+          .depth_stride = matrix.stride(1 - axis)};
+}
+
 void multiply(const Tensor& out, const Tensor& a, const Tensor& b, bool add) {
+  if (a.scalar_type() == at::kBFloat16 && !cpu_has(dnnl::cpu_isa::avx512_core_bf16)) {
+    TORCH_INTERNAL_ASSERT(b.dtype() == a.dtype() && b.size(0) == a.size(1) &&
+                          strides_of(out)[1] == 1);
+    return kernels::integer_product(lines_of(a, 0), lines_of(b, 1), a.size(1),
+                                    {.data = out.data_ptr(),
+                                     .stride = out.stride(0),
+                                     .bf16 = out.dtype() == a.dtype(),
+                                     .add = add});
+  }
   // Describing a product costs as much as running one of attention's, so each thread keeps its own.
   thread_local std::map<std::vector<std::int64_t>, Multiplier> cache;
   thread_local dnnl::stream stream(cpu_engine());
@@ -91,9 +114,10 @@ std::int64_t gram_step(std::int64_t width) {
 }  // namespace
 
 at::ScalarType fast_type() {
-  const auto needed = static_cast<unsigned>(dnnl::cpu_isa::avx512_core_bf16);
-  const auto present = static_cast<unsigned>(dnnl::get_effective_cpu_isa());
-  return (present & needed) == needed ? at::kBFloat16 : at::kFloat;
+  using enum dnnl::cpu_isa;
+  // With AVX-512 alone, float32 has twice the lanes of the integer kernel.
+  const bool integers = cpu_has(avx2) && !cpu_has(avx512_core);
+  return integers || cpu_has(avx512_core_bf16) ? at::kBFloat16 : at::kFloat;
 }
 
 Tensor product(const Tensor& a, const Tensor& b, at::ScalarType type) {

@@ -2,11 +2,12 @@
 
 #include "model/torch.h"
 
-// Matrix products through oneDNN, summed in float32. Operands are 2-D, of one type, and may be
+// Matrix products, summed in float32. Operands are 2-D, of one type, and may be
 // transposed or narrowed views.
 namespace bitwright {
 
-/// bfloat16 where the CPU multiplies it natively; elsewhere it is far slower than float32.
+/// bfloat16 where the CPU multiplies it natively or through kernels::integer_product, and float32
+/// elsewhere.
 at::ScalarType fast_type();
 
 /// a b, as `type`.

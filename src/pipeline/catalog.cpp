@@ -73,7 +73,8 @@ std::vector<Codec> Catalog::default_menu(std::size_t unit) const {
   std::vector<Codec> menu = legal;
   for (const auto& [worse, better] : kOutclassed) {
     if (std::ranges::find(legal, better, &Codec::name) == legal.end()) continue;
-    std::erase_if(menu, [&](const Codec& codec) { return codec.name == worse; });
+    const auto outclassed = std::ranges::find(menu, worse, &Codec::name);
+    if (outclassed != menu.end()) menu.erase(outclassed);
   }
   return menu;
 }

@@ -81,10 +81,16 @@ std::vector<Codec> wanted_codecs(Catalog& catalog, const Target& target, const R
   return codecs_for_scheme(catalog, target, goal.scheme);
 }
 
-/// A fallback never rounds inputs in a way that was not asked for.
+/// A fallback never rounds inputs in a way that was not asked for, and gives a whole row one scale
+/// only if no group is legal at that width.
 void offer_with_fallbacks(Catalog& catalog, std::size_t unit, const Codec& wanted) {
   if (catalog.table.units[unit].pinned || catalog.offer(unit, wanted)) return;
-  for (const Codec& codec : catalog.default_menu(unit)) {
+  const std::vector<Codec> menu = catalog.default_menu(unit);
+  for (const Codec& codec : menu) {
+    const auto grouped = [&](const Codec& other) {
+      return other.bits == codec.bits && other.group > 0;
+    };
+    if (codec.group == 0 && std::ranges::any_of(menu, grouped)) continue;
     if (codec.inputs == InputKind::Float || codec.inputs == wanted.inputs) {
       catalog.offer(unit, codec);
     }
@@ -113,10 +119,14 @@ Duty duty_of(const Architecture& architecture, Role role) {
 
 Choice choose_fixed(Catalog& catalog, const Target& target, const Request& request,
                     Progress& progress) {
-  const std::vector<Codec> wanted = wanted_codecs(catalog, target, request);
+  std::vector<Codec> wanted = wanted_codecs(catalog, target, request);
   apply_pins(catalog, request);
   std::vector<Wish> wishes;
   for (std::size_t unit = 0; unit < catalog.size(); ++unit) {
+    if (catalog.roles(unit).front().layer >= catalog.source().architecture().layers) {
+      // Where prediction layers can only be float, the target has said so.
+      if (const auto menu = catalog.default_menu(unit); menu.size() == 1) wanted[unit] = menu[0];
+    }
     offer_with_fallbacks(catalog, unit, wanted[unit]);
     wishes.push_back({.type = wanted[unit].name, .bits = wanted[unit].bits});
   }

@@ -73,7 +73,6 @@ void cost_by_output_error(Catalog& catalog, const std::map<Role, OutputError>& e
     double error = 0;
     double output = 0;
     for (const Role role : roles) {
-      if (role.expert >= 0 && !errors.contains(role)) continue;  // no token reached it
       error += errors.at(role).error.at(position);
       output += errors.at(role).output;
     }

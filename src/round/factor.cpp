@@ -14,11 +14,23 @@ using kernels::kTileRows;
 // Damping is mostly in proportion to each diagonal entry, which shrinks correlations toward 0. A
 // share of the mean diagonal would let one loud channel drown all the others.
 constexpr double kInputDamping = 0.4;
+constexpr double kOutputDamping = 0.3;
 constexpr double kScarcityDamping = 0.7;  // times the root of channels / tokens
-constexpr double kOutputDamping = 0.5;
-constexpr double kFloorDamping = 0.02;  // of the mean diagonal, for channels that never fire
+constexpr double kFloorDamping = 0.02;    // of the mean diagonal, for channels that never fire
+constexpr double kPriorTokens = 16;       // the worth of the guess that all channels are alike
 constexpr int kDampingSteps = 4;
 constexpr std::int64_t kPanel = 128;
+
+struct Damping {
+  double own;   // the share of its own diagonal entry that each gains
+  double mean;  // and of the mean one
+};
+
+Damping damping_for(double least, std::int64_t channels, double tokens) {
+  tokens = std::max(tokens, 1.0);
+  const double own = least + kScarcityDamping * std::sqrt(static_cast<double>(channels) / tokens);
+  return {.own = own, .mean = kFloorDamping + (1 + own) * kPriorTokens / tokens};
+}
 
 // at::index_select along columns takes several times as long.
 Tensor permute_columns(const Tensor& matrix, const Tensor& rows, const Tensor& columns) {
@@ -82,7 +94,7 @@ void solve_in_place(const Tensor& b, const Tensor& lower, bool transposed) {
 }
 
 // Factors one block of G, and returns the damage that is left for each unit of error.
-double factor_block(const Tensor& g, std::int64_t first, RowFeedback::Block& block) {
+double factor_block(const Tensor& g, double tokens, std::int64_t first, RowFeedback::Block& block) {
   const std::int64_t size = g.size(0);
   const Tensor order = falling_order(g.diagonal());
   for (const std::int64_t row : elements<std::int64_t>(order)) block.order.push_back(first + row);
@@ -90,7 +102,8 @@ double factor_block(const Tensor& g, std::int64_t first, RowFeedback::Block& blo
   if (!(trace > 0) || !std::isfinite(trace)) return trace;
 
   const Tensor lower = permute_columns(g.contiguous(), order, order).div_(trace / size);
-  lower.diagonal().mul_(1 + kOutputDamping).add_(kFloorDamping);
+  const Damping damping = damping_for(kOutputDamping, size, tokens);
+  lower.diagonal().mul_(1 + damping.own).add_(damping.mean);
   if (!factor_in_place(lower)) return trace;
 
   // A tile's rows are rounded together, so each tile of L is divided by its own diagonal block.
@@ -113,7 +126,7 @@ double factor_block(const Tensor& g, std::int64_t first, RowFeedback::Block& blo
       block.feedback[top * size + i] = l[row * size + i / kTileRows];
     }
   }
-  return left / (1 + kOutputDamping + kFloorDamping) * trace / size;
+  return left / (1 + damping.own + damping.mean) * trace / size;
 }
 
 }  // namespace
@@ -130,9 +143,8 @@ InputFactor::InputFactor(Tensor hessian, double tokens) : hessian_(std::move(hes
   informed_ = unit_ > 1e-30 && std::isfinite(unit_);
   if (informed_) {
     const Tensor diagonal = hessian_.div_(unit_).diagonal().clone();
-    const double scarcity = static_cast<double>(size) / std::max(tokens, 1.0);
-    Tensor damping =
-        kFloorDamping + diagonal * (kInputDamping + kScarcityDamping * std::sqrt(scarcity));
+    const Damping shares = damping_for(kInputDamping, size, tokens);
+    Tensor damping = shares.mean + diagonal * shares.own;
     for (int step = 0; step < kDampingSteps; ++step, damping = damping * 10) {
       if (try_factor(damping)) return;
       strained_ = true;
@@ -181,7 +193,7 @@ std::int64_t output_block_size(std::int64_t rows, std::int64_t wanted) {
   return std::min(rows, (rows + blocks * kHeadWidth - 1) / (blocks * kHeadWidth) * kHeadWidth);
 }
 
-OutputFactor factor_outputs(const Tensor& blocks) {
+OutputFactor factor_outputs(const Tensor& blocks, double tokens) {
   const std::int64_t size = blocks.size(1);
   const std::int64_t count = (blocks.size(0) + size - 1) / size;
   OutputFactor factor;
@@ -190,10 +202,10 @@ OutputFactor factor_outputs(const Tensor& blocks) {
   parallel_for(count, [&](std::int64_t i) {
     const Tensor rows = blocks.slice(0, i * size, (i + 1) * size);
     const Tensor g = rows.slice(1, 0, rows.size(0));
-    elements<double>(sums)[2 * i] = factor_block(g, i * size, factor.rows.blocks[i]);
+    elements<double>(sums)[2 * i] = factor_block(g, tokens, i * size, factor.rows.blocks[i]);
     elements<double>(sums)[2 * i + 1] = g.diagonal().sum().item<double>();
   });
-  const double gain = (sums.sum(0)[0] / sums.sum(0)[1]).item<double>();
+  const auto gain = (sums.sum(0)[0] / sums.sum(0)[1]).item<double>();
   factor.gain = gain < 1 ? gain : 1;
   return factor;
 }

@@ -56,6 +56,6 @@ struct OutputFactor {
 };
 
 /// `blocks` is [rows, block]: G's diagonal blocks, one under another.
-OutputFactor factor_outputs(const Tensor& blocks);
+OutputFactor factor_outputs(const Tensor& blocks, double tokens);
 
 }  // namespace bitwright

@@ -30,7 +30,7 @@ Tensor MatrixRounder::write_rows(Role role, std::int64_t first, const Tensor& we
   return decoded;
 }
 
-OutputFactor MatrixRounder::output_factor(Role role, const Tensor& row_fold) const {
+OutputFactor MatrixRounder::output_factor(Role role, const Tensor& row_fold, double tokens) const {
   const Tensor blocks =
       work_.load(Kept::OutputBlocks, role, {source_.shape(role).rows, -1}, at::kBFloat16)
           .to(at::kFloat);
@@ -40,7 +40,7 @@ OutputFactor MatrixRounder::output_factor(Role role, const Tensor& row_fold) con
     const Tensor c = row_fold.slice(0, first, first + size);
     blocks.narrow(0, first, c.size(0)).narrow(1, 0, c.size(0)).mul_(at::outer(c, c));
   }
-  return factor_outputs(blocks);
+  return factor_outputs(blocks, tokens);
 }
 
 Tensor MatrixRounder::write_matrix(Role role, const Tensor& weights, const Parameters& targets,
@@ -49,7 +49,7 @@ Tensor MatrixRounder::write_matrix(Role role, const Tensor& weights, const Param
   EncodeOptions options = sums.input_factor().options(method_);
   OutputFactor outputs;
   if (options.columns != nullptr && !codec.plain) {
-    outputs = output_factor(role, scaling.rows);
+    outputs = output_factor(role, scaling.rows, sums.tokens());
     options.rows = &outputs.rows;
   }
   if (codec.scale == ScaleKind::E4m3) {

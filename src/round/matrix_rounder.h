@@ -36,7 +36,7 @@ class MatrixRounder {
   WeightErrors finish();
 
  private:
-  [[nodiscard]] OutputFactor output_factor(Role role, const Tensor& row_fold) const;
+  [[nodiscard]] OutputFactor output_factor(Role role, const Tensor& row_fold, double tokens) const;
 
   const Source& source_;
   const RoundingPlan& plan_;

@@ -24,7 +24,7 @@ Tensor pooled_hessian(const Tokens& tokens, const Tensor& normed, const Tensor& 
 
 double shrink_toward(const Tensor& pooled, const Tensor& hessian, double tokens) {
   const double prior_tokens = 0.25 * static_cast<double>(hessian.size(0));
-  const double scale = (hessian.trace() / pooled.trace()).item<double>();
+  const auto scale = (hessian.trace() / pooled.trace()).item<double>();
   hessian.add_(pooled, scale > 0 && tokens > 0 ? scale * prior_tokens / tokens : 1);
   return tokens + prior_tokens;
 }
@@ -48,6 +48,7 @@ void StageSums::add_for_writer(const Tensor& shortfall, const Tensor& z, const T
 }
 
 void StageSums::factor(double tokens, const Tensor& pooled) {
+  tokens_ = tokens;
   Tensor hessian = hessian_.take();
   if (pooled.defined()) tokens = shrink_toward(pooled, hessian, tokens);
   factor_ = std::make_unique<InputFactor>(std::move(hessian), tokens);

@@ -23,6 +23,7 @@ class StageSums {
   void factor(double tokens, const Tensor& pooled = {});
 
   [[nodiscard]] const InputFactor& input_factor() const { return *factor_; }
+  [[nodiscard]] double tokens() const { return tokens_; }
   [[nodiscard]] float largest_input() const { return largest_; }
 
   /// The weights to aim at: W plus half of the least-squares fix for the error made upstream.
@@ -36,6 +37,7 @@ class StageSums {
   std::unique_ptr<InputFactor> factor_;
   bool correct_;
   bool writer_ = false;
+  double tokens_ = 0;
   float largest_ = 0;
 };
 

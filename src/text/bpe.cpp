@@ -21,7 +21,7 @@ void refuse_unsupported(const Json& model) {
   if (type != "BPE") refuse("the tokenizer's model is {}, and only BPE is supported", type);
   for (const char* option : {"dropout", "continuing_subword_prefix", "end_of_word_suffix"}) {
     const Json value = model.value(option, Json());
-    if (!value.is_null() && value != "" && value != 0) {
+    if (!value.is_null() && value != Json("") && value != 0) {
       refuse("the tokenizer's option {} is not supported", option);
     }
   }

@@ -45,6 +45,9 @@ def load_transformers(folder):
         folder, dtype=torch.float32, output_loading_info=True
     )
     assert not any(report.values()), report
+    for name, parameter in model.named_parameters():
+        if ".experts." in name:  # float ones in a quantized model are left in their stored type
+            parameter.data = parameter.data.float()
     return model.eval()
 
 

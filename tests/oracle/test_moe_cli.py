@@ -152,7 +152,23 @@ def test_a_wrong_call_names_its_cause(tiny, arguments, cause):
 def test_prediction_layers_are_kept_or_said_to_be_dropped(tiny, arguments, kept):
     result = planned(tiny("glm_moe_dsa", mtp=True), *arguments.split(), "--bits", 8)
     assert any(".layers.2." in name for name in result["tensors"]) == kept
-    assert any("multi-token" in warning for warning in result["warnings"]) != kept
+    assert any("left out the multi-token" in warning for warning in result["warnings"]) != kept
+    assert not any("fell back" in warning for warning in result["warnings"])
+
+
+@pytest.mark.parametrize(
+    ("arguments", "width", "expected"),
+    [
+        ("--scheme W4A16_ASYM", 256, "int4g128"),
+        ("--scheme NVFP4A16 --runtime transformers", 256, "int4g128"),
+        ("--scheme W4A16", 192, "int4g64"),
+        ("--scheme W8A16", 96, "int8g32"),
+    ],
+)
+def test_experts_keep_their_groups_in_a_fallback(tiny, arguments, width, expected):
+    source = tiny("qwen3_moe", moe_intermediate_size=width)
+    types = planned(source, "compressed-tensors", *arguments.split())["tensors"]
+    assert {codec for name, codec in types.items() if ".experts." in name} == {expected}
 
 
 def test_shared_indexers_need_mlx_vlm(tiny):

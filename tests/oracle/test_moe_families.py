@@ -211,7 +211,11 @@ def test_single_stacked_and_transposed_experts_give_the_same_file(tiny, tmp_path
 def test_llama_cpp_loads_a_kept_prediction_layer(tiny, tmp_path):
     source = tiny("glm_moe_dsa", mtp=True)
     out = quantize(source, tmp_path / "out", *LOSSLESS_GGUF, *CALIBRATED, "--mtp", "keep")
-    assert "blk.2.nextn.eh_proj.weight" in gguf_tensors(out)
+    stored = gguf_tensors(out)
+    assert "blk.2.nextn.eh_proj.weight" in stored
+    # The prediction layer shares the head, which must therefore carry no fold.
+    norm = read_tensors(source)["model.norm.weight"].astype(mx.float32)
+    assert np.array_equal(stored["output_norm.weight"], norm)
     assert_close(llama_logits(out, IDS), transformers_logits(tiny("glm_moe_dsa"), IDS), 1e-3)
 
 

@@ -65,7 +65,7 @@ bool matches_hash(const fs::path& path, const HubFile& file) {
 void append_rest(const fs::path& partial, const HubFile& file, const HubCache::Fetch& fetch) {
   std::ofstream output(partial, std::ios::binary | std::ios::app);
   const auto append = [&](std::string_view bytes) {
-    if (!output.write(bytes.data(), std::ssize(bytes)).flush()) {
+    if (!(output << bytes).flush()) {
       fail("cannot write {}: {}", partial.string(), last_error());
     }
   };
@@ -99,7 +99,7 @@ std::optional<fs::path> HubCache::usable_snapshot() const {
   try {
     const std::string commit =
         is_hash(revision_, kSha1Digits) ? revision_ : read_text(folder_ / "refs" / revision_);
-    const fs::path folder = snapshot(commit.substr(0, kSha1Digits));
+    fs::path folder = snapshot(commit.substr(0, kSha1Digits));
     if (!fs::exists(folder / "config.json")) return std::nullopt;
     const Checkpoint whole(folder);
     return folder;

@@ -61,6 +61,11 @@ RuntimeLimits::RuntimeLimits(const Source& source, const TargetOptions& options,
     refuse("--kv-cache fp8 scales keys and values, but {} caches a latent; leave the option out",
            model.model_type);
   }
+  if (model.mtp_layers > 0) {
+    progress.warn(
+        "the multi-token-prediction layers stay float, and count toward the size; --mtp strip "
+        "drops them");
+  }
   if (model.experts.count > 0 && expert_names(model).stacked) {
     progress.warn(fmt::format(
         "the experts stay float, because transformers loads quantized {} experts wrongly and vLLM "

@@ -12,15 +12,16 @@ double gap(const Tensor& ours, const Tensor& reference) {
 
 TEST(Products, TakeTransposedAndNarrowedViewsInEitherType) {
   at::manual_seed(1);
-  for (const at::ScalarType type : {at::kFloat, fast_type()}) {
+  for (const at::ScalarType type : {at::kFloat, at::kBFloat16}) {
+    const double tolerance = type == at::kFloat ? 1e-6 : 3e-4;
     for (const std::int64_t rows : {1, 37}) {
       const Tensor a = at::randn({50, 90}).to(type).narrow(1, 3, rows).t();
       const Tensor b = at::randn({50, 40}).to(type).narrow(1, 5, 21);
       const Tensor expected = at::mm(a.to(at::kDouble), b.to(at::kDouble));
-      EXPECT_LT(gap(product(a, b), expected), 1e-6);
+      EXPECT_LT(gap(product(a, b), expected), tolerance);
       const Tensor sum = at::ones({rows, 30}).narrow(1, 2, 21);
       add_product(sum, a, b);
-      EXPECT_LT(gap(sum, expected + 1), 1e-6);
+      EXPECT_LT(gap(sum, expected + 1), tolerance);
     }
   }
 }

@@ -93,6 +93,24 @@ TEST(InputFactor, SurvivesDegenerateStatistics) {
   }
 }
 
+// Uncorrelated channels leave nothing to learn, so whatever a few tokens suggest is noise.
+TEST(Rounding, AFewTokensDoLittleHarmOnEitherSide) {
+  at::manual_seed(8);
+  const Codec codec = mlx_affine_codec(4, 64, FloatType::F16);
+  const Tensor weights = at::randn({128, 128});
+  const auto error = [&](const EncodeOptions& options) {
+    return (rounded(codec, weights, options) - weights).square().sum().item<double>();
+  };
+  for (const std::int64_t tokens : {1, 3, 10, 30}) {
+    const auto heavy_tailed = [&] { return gram_of(at::randn({tokens, 128}).pow(3)); };
+    const InputFactor inputs(heavy_tailed(), tokens);
+    const OutputFactor outputs = factor_outputs(heavy_tailed(), tokens);
+    EncodeOptions options = inputs.options({.refit = true});
+    options.rows = &outputs.rows;
+    EXPECT_LT(error(options), error({})) << tokens;
+  }
+}
+
 TEST(Rounding, FeedbackHelpsAndRefitNeverHurtsInEveryCodec) {
   at::manual_seed(4);
   const Tensor weights = at::randn({40, 256}) * 0.02;
@@ -130,7 +148,7 @@ TEST(OutputFactor, FeedbackBetweenRowsGainsAtLeastWhatItPredicts) {
   constexpr std::int64_t kRows = 200;  // the last tile is short
   const Tensor g = gram_of(correlated(2000, kRows));
   const Tensor weights = at::randn({kRows, 512});
-  const OutputFactor factor = factor_outputs(g);
+  const OutputFactor factor = factor_outputs(g, kManyTokens);
   const auto damage = [&](const RowFeedback* rows) {
     const Tensor errors = rounded(*find_ggml_codec("Q5_K"), weights, {.rows = rows}) - weights;
     return row_damage(errors.t(), g).sum().item<double>();

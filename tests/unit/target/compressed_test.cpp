@@ -88,6 +88,7 @@ TEST(Compressed, EachModuleMatchesOneEntry) {
   Json groups = settings["config_groups"];
   groups["bf16"] = {{"targets", settings["ignore"]}};
   std::vector<std::string> modules;
+  modules.reserve(planned.size());
   for (const auto& [module, type] : planned) modules.push_back(module);
   for (const auto& [type, group] : groups.items()) {
     const Json alone{{"config_groups", {{type, group}}}};
@@ -243,7 +244,8 @@ TEST(CompressedReader, Fp8BlocksMayBePartial) {
   constexpr std::int64_t kCols = 320;
   std::vector<float> weights(kRows * kCols);
   for (std::int64_t i = 0; i < kRows * kCols; ++i) {
-    weights[i] = 448.0F * static_cast<float>(1 + i / kCols / 128 * 3 + i % kCols / 128);
+    const auto block = i / kCols / 128 * 3 + i % kCols / 128;
+    weights[i] = 448.0F * static_cast<float>(1 + block);
   }
   const Codec codec = fp8_codec(128, 128, FloatType::F32, InputKind::Float);
   const auto packed = pack_compressed(encode(codec, weights, kCols));

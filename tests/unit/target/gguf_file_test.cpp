@@ -35,14 +35,14 @@ std::string image(const std::vector<TensorRecord>& tensors = two_tensors(), Meta
 class GgufFile : public testing::Test {
  protected:
   fs::path saved(const std::string& bytes, const std::string& name = "model.gguf") {
-    RandomAccessFile(folder_ / name, 0).write(0, std::as_bytes(std::span(bytes)));
-    return folder_ / name;
+    RandomAccessFile(scratch / name, 0).write(0, std::as_bytes(std::span(bytes)));
+    return scratch / name;
   }
   std::string verdict(const std::string& bytes) {
     return refusal([&] { summarize_gguf(saved(bytes)); });
   }
 
-  TempDir folder_;
+  TempDir scratch;
 };
 
 TEST_F(GgufFile, HeaderHasTheseExactBytes) {
@@ -135,10 +135,10 @@ TEST_F(GgufFile, TensorsBeyondFourGigabytesAreFound) {
   const std::vector<TensorRecord> tensors{{"big", {rows, 512}, *find_ggml_type(24)},
                                           {"last", {1}, *find_ggml_type(24), rows * 512}};
   const std::string header = Metadata().header(tensors);
-  RandomAccessFile sparse(folder_ / "big.gguf", 0);
+  RandomAccessFile sparse(scratch / "big.gguf", 0);
   sparse.write(0, std::as_bytes(std::span(header)));
   sparse.write(std::ssize(header) + rows * 512, std::array{std::byte{7}});
-  EXPECT_EQ(open_file(folder_ / "big.gguf").tensors.at(1).bytes[0], std::byte{7});
+  EXPECT_EQ(open_file(scratch / "big.gguf").tensors.at(1).bytes[0], std::byte{7});
 }
 
 TEST_F(GgufFile, ASplitModelOpensFromAnyPart) {
@@ -154,30 +154,30 @@ TEST_F(GgufFile, ASplitModelOpensFromAnyPart) {
     EXPECT_EQ(summarize_gguf(part).tensors.size(), 2);
     EXPECT_EQ(summarize_gguf(part).bytes, fs::file_size(parts[0]) + fs::file_size(parts[1]));
   }
-  fs::rename(parts[1], folder_ / "m.gguf");
+  fs::rename(parts[1], scratch / "m.gguf");
   EXPECT_THAT(refusal([&] { summarize_gguf(parts[0]); }), HasSubstr("m-00002-of-00002.gguf"));
-  EXPECT_THAT(refusal([&] { summarize_gguf(folder_ / "m.gguf"); }), HasSubstr("must end in"));
+  EXPECT_THAT(refusal([&] { summarize_gguf(scratch / "m.gguf"); }), HasSubstr("must end in"));
 }
 
 class GgufVocabulary : public GgufFile {
  protected:
   File written(std::int64_t rows) {
     Metadata keys;
-    add_vocabulary(keys, vocabulary_, rows, messages_);
+    add_vocabulary(keys, vocabulary, rows, messages);
     return open_file(saved(keys.header({})));
   }
   void add(TokenClass type, const std::vector<std::string>& texts) {
-    for (const std::string& text : texts) vocabulary_.tokens.push_back({text, type});
+    for (const std::string& text : texts) vocabulary.tokens.push_back({text, type});
   }
   void make_sentence_piece() {
-    vocabulary_ = {.kind = TokenizerKind::SentencePiece, .stop_ids = {0}};
+    vocabulary = {.kind = TokenizerKind::SentencePiece, .stop_ids = {0}};
     add(TokenClass::Normal, {"a", "b", "ab", "aa", "aab"});
     for (int byte = 0; byte < 256; ++byte) add(TokenClass::Byte, {fmt::format("<0x{:02X}>", byte)});
-    vocabulary_.merges = {{"a", "a"}, {"a", "ab"}, {"aa", "b"}, {"a", "b"}};
+    vocabulary.merges = {{"a", "a"}, {"a", "ab"}, {"aa", "b"}, {"a", "b"}};
   }
 
-  Vocabulary vocabulary_{.splitting = {.patterns = {std::string(kGpt2Pattern)}}, .stop_ids = {0}};
-  Messages messages_;
+  Vocabulary vocabulary{.splitting = {.patterns = {std::string(kGpt2Pattern)}}, .stop_ids = {0}};
+  Messages messages;
 };
 
 TEST_F(GgufVocabulary, EveryRowGetsADistinctToken) {
@@ -190,32 +190,32 @@ TEST_F(GgufVocabulary, EveryRowGetsADistinctToken) {
               ElementsAre("a", "[PAD3]", "<s>", "[PAD3]_", "[PAD4]", "<think>", "[PAD6]"));
   EXPECT_THAT(list_of<std::int32_t>(file, "tokenizer.ggml.token_type"),
               ElementsAre(1, 1, 3, 5, 5, 4, 5));
-  EXPECT_THAT(messages_.warnings, IsEmpty());
+  EXPECT_THAT(messages.warnings, IsEmpty());
 }
 
 TEST_F(GgufVocabulary, StrayIdsAreNamed) {
   add(TokenClass::Normal, {"a", "b"});
   add(TokenClass::Control, {"<s>"});
-  vocabulary_.bos = 2;
-  vocabulary_.add_bos = true;
+  vocabulary.bos = 2;
+  vocabulary.add_bos = true;
   EXPECT_FALSE(value_of<bool>(written(2), "tokenizer.ggml.add_bos_token"));
-  EXPECT_THAT(messages_.warnings, ElementsAre(HasSubstr(R"(2 "<s>")")));
+  EXPECT_THAT(messages.warnings, ElementsAre(HasSubstr(R"(2 "<s>")")));
   EXPECT_THAT(refusal([&] { written(1); }), HasSubstr(R"(1 "b", 2 "<s>")"));
 }
 
 TEST_F(GgufVocabulary, EveryStopIdIsStoredOrReported) {
-  vocabulary_.stop_ids = {9, 8, 7, 6, 5, 4, 3};
+  vocabulary.stop_ids = {9, 8, 7, 6, 5, 4, 3};
   const File file = written(10);
   std::vector<std::uint32_t> stored;
   for (const char* name : {"eos", "eom", "eot", "fim_pad", "fim_sep", "fim_rep"}) {
     stored.push_back(value_of<std::uint32_t>(file, "tokenizer.ggml."s + name + "_token_id"));
   }
   EXPECT_THAT(stored, ElementsAre(9, 8, 7, 6, 5, 4));
-  EXPECT_THAT(messages_.warnings, ElementsAre(HasSubstr("3 is left out")));
+  EXPECT_THAT(messages.warnings, ElementsAre(HasSubstr("3 is left out")));
 }
 
 TEST_F(GgufVocabulary, ChatTemplatesAreUnchanged) {
-  vocabulary_.chat_templates = {{"default", "{{ é }}\r\n"}, {"tool use", "t"}, {"tool_use", "u"}};
+  vocabulary.chat_templates = {{"default", "{{ é }}\r\n"}, {"tool use", "t"}, {"tool_use", "u"}};
   const File file = written(1);
   EXPECT_EQ(value_of<std::string>(file, "tokenizer.chat_template"), "{{ é }}\r\n");
   EXPECT_EQ(value_of<std::string>(file, "tokenizer.chat_template.tool_use"), "t");
@@ -230,15 +230,15 @@ TEST_F(GgufVocabulary, ScoresFollowTheFirstMergeThatMakesAToken) {
   EXPECT_THAT(std::span(scores).first(5), ElementsAre(-4, -4, -3, 0, -1));
   EXPECT_EQ(value_of<std::string>(file, "tokenizer.ggml.model"), "llama");
   EXPECT_FALSE(value_of<bool>(file, "tokenizer.ggml.add_space_prefix"));
-  EXPECT_THAT(messages_.warnings, IsEmpty());
+  EXPECT_THAT(messages.warnings, IsEmpty());
 }
 
 TEST_F(GgufVocabulary, WhatScoresCannotSayIsReported) {
   make_sentence_piece();
-  vocabulary_.merges.erase(vocabulary_.merges.begin() + 1);
+  vocabulary.merges.erase(vocabulary.merges.begin() + 1);
   written(261);
-  EXPECT_THAT(messages_.warnings, ElementsAre(HasSubstr("tokenize some text differently")));
-  vocabulary_.tokens.pop_back();
+  EXPECT_THAT(messages.warnings, ElementsAre(HasSubstr("tokenize some text differently")));
+  vocabulary.tokens.pop_back();
   EXPECT_THAT(refusal([&] { written(261); }), HasSubstr("<0x00> to <0xFF>"));
 }
 
@@ -247,7 +247,7 @@ TEST_F(GgufVocabulary, PreTokenizersAreKnownByStructure) {
     return R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|)" + digits +
            R"(| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[)" + ends + R"(]+|\s+(?!\S)|\s+)";
   };
-  const auto name = [&](const Splitting& how) { return pre_tokenizer_name(how, messages_); };
+  const auto name = [&](const Splitting& how) { return pre_tokenizer_name(how, messages); };
   const std::string gpt2(kGpt2Pattern);
   EXPECT_EQ(name({.patterns = {gpt2}}), "gpt-2");
   EXPECT_EQ(name({.patterns = {gpt2}, .digits = DigitSplit::Single}), "smollm");
@@ -260,10 +260,10 @@ TEST_F(GgufVocabulary, PreTokenizersAreKnownByStructure) {
       "| ?[\\p{P}\\p{S}]+[\r\n]*|\\s*[\r\n]+|\\s+(?!\\S)|\\s+";
   EXPECT_EQ(name({.patterns = {R"(\p{N}{1,3})", "[一-龥぀-ゟ゠-ヿ]+", deepseek}}),
             "deepseek-v3");
-  EXPECT_THAT(messages_.warnings, IsEmpty());
+  EXPECT_THAT(messages.warnings, IsEmpty());
 
   EXPECT_EQ(name({.patterns = {gpt2}, .ignore_merges = true}), "gpt-2");
-  EXPECT_THAT(messages_.warnings, ElementsAre(HasSubstr("ignore_merges")));
+  EXPECT_THAT(messages.warnings, ElementsAre(HasSubstr("ignore_merges")));
   EXPECT_THAT(refusal([&] { name({.patterns = {words(R"(\p{N}{1,2})")}}); }),
               AllOf(HasSubstr("{1,2}"), HasSubstr("--format")));
   EXPECT_THAT(refusal([&] { name({.patterns = {gpt2}, .prefix_space = true}); }),
