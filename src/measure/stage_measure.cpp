@@ -36,6 +36,17 @@ std::uint64_t sample_key(std::uint64_t seed, Role role) {
   return seed;
 }
 
+// The gate and up matrices of a few of a block's experts.
+std::vector<Tensor> some_experts(const Model& model, const Block& block) {
+  std::vector<Tensor> readers;
+  const std::size_t step = (block.branches.size() + kExpertsForFold - 1) / kExpertsForFold;
+  for (std::size_t i = 0; i < block.branches.size(); i += step) {
+    for (const Role role : block.branches[i].stages.front().readers)
+      readers.push_back(model.read(role));
+  }
+  return readers;
+}
+
 }  // namespace
 
 PooledInput pool_input(const Measurement& measurement, const Block& block, const Tensor& normed,
@@ -43,19 +54,21 @@ PooledInput pool_input(const Measurement& measurement, const Block& block, const
   const Tensor weights =
       at::linalg_vector_norm(gradient.narrow(0, 0, measurement.statistics_tokens), 2, 1);
   measurement.work.save(Kept::TokenWeights, *block.router, weights);
-  PooledInput pooled{.hessian = pooled_hessian(measurement.tokens, normed, weights)};
-  if (!measurement.folds()) return pooled;
-  std::vector<Tensor> readers;
-  const std::size_t step = (block.branches.size() + kExpertsForFold - 1) / kExpertsForFold;
-  for (std::size_t i = 0; i < block.branches.size(); i += step) {
-    for (const Role role : block.branches[i].stages.front().readers)
-      readers.push_back(measurement.model.read(role));
+  Gram gram(normed.size(1));
+  for (const Batch& batch : measurement.tokens.batches) {
+    if (batch.part == Measurement::kStatistics)
+      gram.add(weighted(batch.take(normed), batch.take(weights)));
   }
-  pooled.fold =
-      choose_fold(InputFactor(pooled.hessian.clone(), effective_tokens(weights)).pivots(), readers);
-  measurement.work.save(Kept::Fold, block.norm, pooled.fold);
-  pooled.hessian.div_(pooled.fold).div_(pooled.fold.unsqueeze(1));
-  return pooled;
+  const Tensor hessian = gram.take();
+  const double tokens = effective_tokens(weights);
+  Tensor fold;
+  if (measurement.folds()) {
+    fold = choose_fold(InputFactor(hessian.clone(), tokens).pivots(),
+                       some_experts(measurement.model, block));
+    measurement.work.save(Kept::Fold, block.norm, fold);
+    hessian.div_(fold).div_(fold.unsqueeze(1));
+  }
+  return {.fold = fold, .factor = std::make_shared<InputFactor>(hessian, tokens)};
 }
 
 StageMeasure::StageMeasure(Measurement& measurement, const Stage& stage,
@@ -63,8 +76,8 @@ StageMeasure::StageMeasure(Measurement& measurement, const Stage& stage,
     : measurement_(measurement),
       stage_(stage),
       producer_(producer),
-      pooled_(std::move(pooled)),
-      hessian_(measurement.model.weights.shape(stage.readers.front()).cols),
+      input_(std::move(pooled)),
+      hessian_(input_.factor ? 0 : measurement.model.weights.shape(stage.readers.front()).cols),
       token_weights_(at::zeros(measurement.statistics_tokens)) {
   for (const Role role : stage.readers) {
     const std::int64_t rows = measurement.model.weights.shape(role).rows;
@@ -85,7 +98,7 @@ void StageMeasure::add_statistics(const StageTrace& trace, const Batch& batch) {
     add_output_blocks(output_blocks_[i], weighted(trace.gradients[i], tempering));
   }
   batch.add(token_weights_, weights);
-  hessian_.add(weighted(trace.input, weights));
+  if (!input_.factor) hessian_.add(weighted(trace.input, weights));
   largest_input_ = std::max(largest_input_, largest_element(trace.input));
 }
 
@@ -100,37 +113,39 @@ Tensor StageMeasure::choose_stage_fold(const Tensor& hessian, const Parameters& 
              : fold;
 }
 
+void StageMeasure::take_input_statistics(const Parameters& weights) {
+  const Tensor hessian = hessian_.take();
+  if (producer_ && measurement_.folds()) {
+    input_.fold = choose_stage_fold(hessian, weights);
+    measurement_.work.save(Kept::Fold, *producer_, input_.fold);
+    hessian.div_(input_.fold).div_(input_.fold.unsqueeze(1));
+  }
+  const auto scored = [&](Role role) { return measurement_.menus.contains(role); };
+  if (std::ranges::any_of(stage_.readers, scored))
+    input_.factor = std::make_shared<InputFactor>(hessian, effective_tokens(token_weights_));
+}
+
 void StageMeasure::prepare(const Parameters& weights) {
   const Method& method = measurement_.method;
-  Tensor hessian = hessian_.take();
   measurement_.work.save(Kept::TokenWeights, stage_.readers.front(), token_weights_);
-  Tensor fold = pooled_.fold;
-  if (producer_ && measurement_.folds()) {
-    fold = choose_stage_fold(hessian, weights);
-    measurement_.work.save(Kept::Fold, *producer_, fold);
-  }
-  if (fold.defined()) hessian.div_(fold).div_(fold.unsqueeze(1));
-  const double own_tokens = effective_tokens(token_weights_);
-  double tokens = own_tokens;
-  if (pooled_.hessian.defined() && stage_.readers.front().expert >= 0)
-    tokens = shrink_toward(pooled_.hessian, hessian, tokens);
-  std::optional<InputFactor> factor;
+  if (!input_.factor) take_input_statistics(weights);
+  const double tokens = effective_tokens(token_weights_);
   for (std::size_t i = 0; i < stage_.readers.size(); ++i) {
     const Role role = stage_.readers[i];
     const Tensor blocks = std::move(output_blocks_[i]);
     measurement_.work.save(Kept::OutputBlocks, role, blocks.to(at::kBFloat16));
     const auto menu = measurement_.menus.find(role);
     if (menu == measurement_.menus.end()) continue;
-    if (!factor) factor.emplace(hessian, tokens);
     const RowSample sample =
         sample_rows(diagonal_of(blocks), role.expert < 0 ? method.sampled_rows : kExpertSampledRows,
                     sample_key(method.seed, role));
     scored_.push_back(
         {.reader = i,
-         .gain = method.rounding == Rounding::Gptq ? factor_outputs(blocks, own_tokens).gain : 1,
-         .probe = Probe(menu->second, weights.at(role), sample, fold, factor->options(method),
-                        largest_input_, measurement_.sequences())});
+         .gain = method.rounding == Rounding::Gptq ? factor_outputs(blocks, tokens).gain : 1,
+         .probe = Probe(menu->second, weights.at(role), sample, input_.fold,
+                        input_.factor->options(method), largest_input_, measurement_.sequences())});
   }
+  input_ = {};
 }
 
 void StageMeasure::add_scores(const StageTrace& trace, const Batch& batch) {

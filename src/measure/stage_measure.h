@@ -4,13 +4,15 @@
 #include "measure/probe.h"
 #include "model/matmul.h"
 #include "model/walker.h"
+#include "round/factor.h"
 
 namespace bitwright {
 
 /// What the experts of a block share: one fold of their input, and H over all tokens under it.
+/// Scoring them under that H saves forming and factoring one for each.
 struct PooledInput {
   Tensor fold;
-  Tensor hessian;
+  std::shared_ptr<const InputFactor> factor;
 };
 
 /// Also keeps the fold and the token weights for the rounding sweep.
@@ -34,13 +36,15 @@ class StageMeasure {
   void finish();
 
  private:
+  /// Chooses this stage's own fold if it may, and factors H under it.
+  void take_input_statistics(const Parameters& weights);
   Tensor choose_stage_fold(const Tensor& hessian, const Parameters& weights) const;
 
   Measurement& measurement_;
   const Stage& stage_;
   std::optional<Role> producer_;
-  PooledInput pooled_;
-  Gram hessian_;
+  PooledInput input_;
+  Gram hessian_;  // empty if the input is pooled
   Tensor token_weights_;
   std::vector<Tensor> output_blocks_;
   float largest_input_ = 0;

@@ -142,13 +142,13 @@ void Gram::add(const Tensor& x) {
   }
 }
 
-Tensor Gram::take() {
+const Tensor& Gram::whole() {
   const std::int64_t step = gram_step(upper_.size(0));
   for (std::int64_t first = step; first < upper_.size(0); first += step) {
     const Tensor above = upper_.slice(1, first, first + step).slice(0, 0, first);
     upper_.slice(0, first, first + step).slice(1, 0, first).copy_(above.t());
   }
-  return std::move(upper_);
+  return upper_;
 }
 
 }  // namespace bitwright

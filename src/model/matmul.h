@@ -29,8 +29,14 @@ class Gram {
 
   void add(const Tensor& x);
 
-  /// The whole symmetric matrix. Ends the sum.
-  Tensor take();
+  /// The whole symmetric matrix.
+  const Tensor& whole();
+
+  /// The same, which ends the sum.
+  Tensor take() {
+    whole();
+    return std::move(upper_);
+  }
 
  private:
   Tensor upper_;

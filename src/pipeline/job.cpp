@@ -101,7 +101,7 @@ Job::Job(const Request& request, const fs::path& model, const fs::path& work_par
       source_(model, source_options(request.target)),
       target_(make_target(source_, request.target, journal)),
       catalog_(source_, *target_),
-      work_(work_parent),
+      measurements_(work_parent, !request.options.resources.work.empty()),
       record_{.settings = request.settings} {
   for (const std::string& warning : source_.warnings()) journal.warn(warning);
   catalog_.table.model = request.target.model_name;
@@ -150,10 +150,9 @@ void Job::measure() {
     refuse("this model has no head, so it has no KL to predict; use --score relative-mse");
   }
   const Windows& scoring = text().scoring;
-  cost_by_damage(catalog_, measure_fisher(source_, menus, text().statistics, scoring,
-                                          request_.method, work_.path(), journal_));
+  cost_by_damage(catalog_, measurements_.take(source_, menus, text().statistics, scoring,
+                                              request_.method, journal_));
   record_.tokens.scoring = scoring.tokens();
-  has_statistics_ = true;
 }
 
 const Calibration& Job::text() {
@@ -202,11 +201,11 @@ RoundingReport Job::round(const RoundingPlan& plan, TensorSink& sink) {
     }
     return {.weights = round_data_free(source_, plan, method.rounding, sink, journal_)};
   }
-  if (!has_statistics_) {
-    measure_fisher(source_, {}, text().statistics, {}, method, work_.path(), journal_);
+  if (!measurements_.taken()) {
+    measurements_.take(source_, {}, text().statistics, {}, method, journal_);
   }
-  return round_calibrated(source_, plan, text().statistics, text().check, method, work_.path(),
-                          sink, journal_);
+  return round_calibrated(source_, plan, text().statistics, text().check, method,
+                          measurements_.folder(), sink, journal_);
 }
 
 void Job::verify(const Output& output) {

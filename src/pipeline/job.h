@@ -2,6 +2,7 @@
 
 #include "pipeline/catalog.h"
 #include "pipeline/journal.h"
+#include "pipeline/measurements.h"
 #include "pipeline/output.h"
 #include "pipeline/request.h"
 #include "round/round_model.h"
@@ -36,9 +37,8 @@ class Job {
   Source source_;
   std::unique_ptr<Target> target_;
   Catalog catalog_;
-  ScratchFolder work_;
+  Measurements measurements_;
   std::optional<Calibration> text_;
-  bool has_statistics_ = false;  ///< whether measure_fisher has filled the work folder
   Choice choice_;
   Record record_;
 };

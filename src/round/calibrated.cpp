@@ -30,7 +30,8 @@ struct Pair {
 struct BlockInput {
   Pair normed;
   Tensor fold;
-  Tensor pooled;  // H over all tokens, toward which an expert's is shrunk
+  Tensor pooled;          // H over all tokens, toward which an expert's is shrunk
+  Correction correction;  // from all tokens, for every routed expert
 };
 
 // One branch while it is rounded, in the folded basis.
@@ -107,14 +108,31 @@ class Sweep {
     rounder_.write_floats(role, fold.defined() ? weights * fold : weights);
   }
 
+  // The sums of a stage that reads the normed stream, over all the statistics' tokens.
+  [[nodiscard]] StageSums sum_normed(const Pair& normed, const Tensor& weights) const {
+    StageSums sums(model_.architecture.hidden, upstream_);
+    for (const Batch& batch : tokens_.batches) {
+      if (batch.part != kStatistics) continue;
+      const Tensor z = batch.take(normed.quantized);
+      sums.add(upstream_ ? batch.take(normed.source) : z, z, batch.take(weights));
+    }
+    return sums;
+  }
+
+  void pool(BlockInput& input, const Tensor& weights) const {
+    StageSums sums = sum_normed(input.normed, weights);
+    input.pooled = sums.hessian().clone();
+    sums.factor(effective_tokens(weights));
+    input.correction = sums.correction();
+  }
+
   void round_block(const Block& block) {
     BlockInput input = apply_norm(block.norm);
     const Routing routing(model_, block, tokens_,
                           upstream_ ? input.normed.source : input.normed.quantized, input.fold);
     if (block.router) {
       write_float_reader(*block.router, input.fold);
-      input.pooled = pooled_hessian(tokens_, input.normed.quantized,
-                                    work_.load(Kept::TokenWeights, *block.router));
+      pool(input, work_.load(Kept::TokenWeights, *block.router));
     }
     for (const Branch& branch : block.branches)
       round_branch(branch, input, routing.batches(branch));
@@ -151,7 +169,8 @@ class Sweep {
     const Stage& stage = work.branch().stages[index];
     const bool routed = work.branch().expert >= 0;
     const Tensor weights = work_.load(Kept::TokenWeights, stage.readers.front());
-    StageSums sums(model_.weights.shape(stage.readers.front()).cols, upstream_);
+    const bool corrects = upstream_ && !routed;
+    StageSums sums(model_.weights.shape(stage.readers.front()).cols, corrects);
     Tap untapped;
     for (const Batch& batch : work.batches) {
       if (batch.part != kStatistics && !routed) continue;
@@ -159,20 +178,19 @@ class Sweep {
                                                   batch.length, work.tap);
       if (routed) work.sample.offer(batch, z);
       if (batch.part != kStatistics) continue;
-      const Tensor x = upstream_ ? work.source.stage_input(index, batch.take(input.normed.source),
-                                                           batch.length, untapped)
-                                 : z;
+      const Tensor x = corrects ? work.source.stage_input(index, batch.take(input.normed.source),
+                                                          batch.length, untapped)
+                                : z;
       sums.add(x, z, batch.take_weights(weights));
     }
     sums.factor(effective_tokens(weights), routed ? input.pooled : Tensor());
-    round_stage(work, stage, sums);
+    round_stage(work, stage, sums, routed ? input.correction : sums.correction());
   }
 
-  // What the writer's output lacks. A routed expert sees too few tokens to take on the drift.
+  // What the writer's output lacks.
   [[nodiscard]] Tensor shortfall(const BranchWork& work, const Batch& batch,
                                  const Tensor& missed) const {
     const Tensor weights = work.source.get(work.branch().writer()).t();
-    if (work.branch().expert >= 0) return product(missed, weights, model_.type);
     const Tensor drift = batch.take(stream_.source) - batch.take(stream_.quantized);
     add_product(drift.div_(model_.architecture.residual_multiplier), missed, weights);
     return drift.to(model_.type);
@@ -184,6 +202,7 @@ class Sweep {
     const double multiplier = model_.architecture.residual_multiplier;
     const Tensor weights = work_.load(Kept::TokenWeights, writer);
     StageSums sums(model_.weights.shape(writer).cols, upstream_);
+    const bool takes_drift = upstream_ && writer.expert < 0;  // an expert sees too few tokens
     Tap untapped;
     std::vector<Tensor> mixed;
     for (const Batch& batch : work.batches) {
@@ -192,24 +211,26 @@ class Sweep {
       if (writer.expert >= 0) work.sample.offer(batch, z);
       const Tensor x =
           upstream_ ? work.source.mixed(batch.take(normed.source), batch.length, untapped) : z;
-      if (batch.part == kStatistics) {
-        sums.add_for_writer(upstream_ ? shortfall(work, batch, x - z) : Tensor(), z,
-                            batch.take_weights(weights));
+      if (batch.part == kStatistics && takes_drift) {
+        sums.add_for_writer(shortfall(work, batch, x - z), z, batch.take_weights(weights));
+      } else if (batch.part == kStatistics) {
+        sums.add(x, z, batch.take_weights(weights));
       }
       if (upstream_)
         batch.add_output(stream_.source, work.source.project(writer, x, untapped), multiplier);
     }
     sums.factor(effective_tokens(weights));
-    round_stage(work, work.branch().stages.back(), sums);
+    round_stage(work, work.branch().stages.back(), sums, sums.correction());
     for (std::size_t i = 0; i < mixed.size(); ++i) {
       work.batches[i].add_output(stream_.quantized,
                                  work.quantized.project(writer, mixed[i], work.tap), multiplier);
     }
   }
 
-  void round_stage(BranchWork& work, const Stage& stage, const StageSums& sums) {
+  void round_stage(BranchWork& work, const Stage& stage, const StageSums& sums,
+                   const Correction& correction) {
     Parameters targets;
-    for (const Role role : stage.readers) targets[role] = sums.corrected(work.weights.at(role));
+    for (const Role role : stage.readers) targets[role] = correction.apply(work.weights.at(role));
     for (const Role role : stage.readers) {
       const Tensor decoded =
           rounder_.write_matrix(role, work.weights.at(role), targets, work.scalings.at(role), sums);
@@ -218,8 +239,8 @@ class Sweep {
       if (role.expert < 0) continue;
       ExpertLayerReport& report = experts_[role.layer];
       const auto side = role.kind == Kind::Down ? &ExpertText::down : &ExpertText::gate_up;
-      work.sample.compare(plan_.codecs.at(role), targets.at(role), decoded,
-                          report.calibration.*side, report.held_out.*side);
+      work.sample.compare(plan_.codecs.at(role), targets.at(role), work.scalings.at(role).columns,
+                          decoded, report.calibration.*side, report.held_out.*side);
     }
     work.sample = {};
   }
@@ -228,17 +249,12 @@ class Sweep {
     const BlockInput input = apply_norm(kFinalNorm);
     if (!model_.weights.has(kHead)) return;
     const Tensor weights = work_.load(Kept::TokenWeights, kHead);
-    StageSums sums(model_.architecture.hidden, upstream_);
-    for (const Batch& batch : tokens_.batches) {
-      if (batch.part != kStatistics) continue;
-      const Tensor z = batch.take(input.normed.quantized);
-      sums.add(upstream_ ? batch.take(input.normed.source) : z, z, batch.take_weights(weights));
-    }
+    StageSums sums = sum_normed(input.normed, weights);
     sums.factor(effective_tokens(weights));
     const auto for_each_target = [&](const auto& body) {
       model_.for_each_slab(kHead, [&](std::int64_t first, const Tensor& rows) {
         if (input.fold.defined()) rows.mul_(input.fold);
-        body(first, rows, sums.corrected(rows));
+        body(first, rows, sums.correction().apply(rows));
       });
     };
     EncodeOptions options = sums.input_factor().options(method_);

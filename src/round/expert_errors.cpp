@@ -17,10 +17,12 @@ void ExpertSample::offer(const Batch& batch, const Tensor& inputs) {
   kept.slice(0, batch.count).zero_();
 }
 
-void ExpertSample::compare(const Codec& codec, const Tensor& target, const Tensor& shipped,
-                           ExpertErrors& calibration, ExpertErrors& held_out) const {
-  const Tensor plain = at::empty_like(target);
-  decode(encode(codec, elements(target), target.size(1)), elements(plain));
+void ExpertSample::compare(const Codec& codec, const Tensor& target, const Tensor& fold,
+                           const Tensor& shipped, ExpertErrors& calibration,
+                           ExpertErrors& held_out) const {
+  const Tensor plain = fold.defined() ? target / fold : target.clone();
+  decode(encode(codec, elements(plain), target.size(1)), elements(plain));
+  if (fold.defined()) plain.mul_(fold);
   const std::array matrices{target.to(fast_type()), (shipped - target).to(fast_type()),
                             plain.sub_(target).to(fast_type())};
   for (std::size_t part = 0; part < inputs_.size(); ++part) {

@@ -13,7 +13,7 @@ class ExpertSample {
   void offer(const Batch& batch, const Tensor& inputs);
 
   /// Adds the output errors of `shipped`, and of plain rounding, against the `target` of both.
-  void compare(const Codec& codec, const Tensor& target, const Tensor& shipped,
+  void compare(const Codec& codec, const Tensor& target, const Tensor& fold, const Tensor& shipped,
                ExpertErrors& calibration, ExpertErrors& held_out) const;
 
  private:

@@ -14,14 +14,6 @@ float largest_element(const Tensor& x) {
   return std::max(-low.item<float>(), high.item<float>());
 }
 
-Tensor pooled_hessian(const Tokens& tokens, const Tensor& normed, const Tensor& weights) {
-  Gram gram(normed.size(1));
-  for (const Batch& batch : tokens.batches) {
-    if (batch.first < weights.size(0)) gram.add(weighted(batch.take(normed), batch.take(weights)));
-  }
-  return gram.take();
-}
-
 double shrink_toward(const Tensor& pooled, const Tensor& hessian, double tokens) {
   const double prior_tokens = 0.25 * static_cast<double>(hessian.size(0));
   const auto scale = (hessian.trace() / pooled.trace()).item<double>();
@@ -57,10 +49,10 @@ void StageSums::factor(double tokens, const Tensor& pooled) {
   if (!factor_->informed() || !std::isfinite(cross_.sum().item<float>())) cross_.reset();
 }
 
-Tensor StageSums::corrected(const Tensor& weights) const {
-  if (!cross_.defined()) return weights;
-  if (writer_) return weights + cross_;
-  return product(weights.to(fast_type()), cross_.to(fast_type())).add_(weights);
+Tensor Correction::apply(const Tensor& weights) const {
+  if (!matrix.defined()) return weights;
+  if (of_outputs) return weights + matrix;
+  return product(weights.to(fast_type()), matrix.to(fast_type())).add_(weights);
 }
 
 }  // namespace bitwright

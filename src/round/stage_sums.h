@@ -6,6 +6,15 @@
 
 namespace bitwright {
 
+/// Half of the least-squares fix for the error made upstream.
+struct Correction {
+  Tensor matrix;            ///< undefined for none
+  bool of_outputs = false;  ///< it is added to the weights; otherwise they multiply it first
+
+  /// The weights to aim at.
+  [[nodiscard]] Tensor apply(const Tensor& weights) const;
+};
+
 /// Sums over tokens for one stage of the rounding sweep, in which z is the quantized model's input,
 /// x the source's, and d the token's weight.
 class StageSums {
@@ -19,6 +28,9 @@ class StageSums {
   /// For a matrix that writes to the stream: `shortfall` is what its output lacks, drift included.
   void add_for_writer(const Tensor& shortfall, const Tensor& z, const Tensor& weights);
 
+  /// H so far, undamped.
+  const Tensor& hessian() { return hessian_.whole(); }
+
   /// Ends the sums. An expert's H is shrunk toward `pooled`, if that is defined.
   void factor(double tokens, const Tensor& pooled = {});
 
@@ -26,8 +38,7 @@ class StageSums {
   [[nodiscard]] double tokens() const { return tokens_; }
   [[nodiscard]] float largest_input() const { return largest_; }
 
-  /// The weights to aim at: W plus half of the least-squares fix for the error made upstream.
-  [[nodiscard]] Tensor corrected(const Tensor& weights) const;
+  [[nodiscard]] Correction correction() const { return {cross_, writer_}; }
 
  private:
   void accumulate(const Tensor& miss, const Tensor& z, const Tensor& weights);
@@ -47,9 +58,6 @@ inline Tensor weighted(const Tensor& x, const Tensor& weights) {
 }
 
 float largest_element(const Tensor& x);
-
-/// H over all the tokens that have `weights`, whichever experts they go to.
-Tensor pooled_hessian(const Tokens& tokens, const Tensor& normed, const Tensor& weights);
 
 /// Mixes `pooled` into an expert's H, as if it were worth a number of tokens that is fixed by the
 /// width, so that cold experts lean on it with no cliff. Returns the tokens that H is then worth.

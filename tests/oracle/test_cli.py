@@ -36,6 +36,28 @@ def test_help_has_an_example(command):
     assert f"\n  bitwright {command} " in bitwright(command, "--help").stdout
 
 
+def test_a_kept_measurement_serves_another_budget_and_nothing_else(tiny, tmp_path):
+    source, work = shutil.copytree(tiny(), tmp_path / "model"), tmp_path / "work"
+    call = ("quantize", source, "--format", "mlx", *SHORT, "--force", "-o")
+
+    def reuses(*arguments):
+        done = bitwright(*call, tmp_path / "out", "--work", work, "--bpw", 5, *arguments)
+        return "using the measurement" in done.stderr
+
+    bitwright(*call, tmp_path / "larger", "--work", work, "--bpw", 6)
+    (kept,) = work.iterdir()
+    assert reuses()
+    bitwright(*call, tmp_path / "afresh", "--bpw", 5)
+    assert contents(tmp_path / "out") == contents(tmp_path / "afresh")
+
+    next(kept.glob("*.fold")).unlink()
+    assert "damaged" in refused(*call, tmp_path / "out", "--work", work, "--bpw", 5)
+    for other in ["--seed 1", "--keep-basis", "--dtype float16", "--types q4g64,q8g64"]:
+        assert not reuses(*other.split()), other
+    (source / "model.safetensors").touch()
+    assert not reuses()
+
+
 def test_version():
     assert re.fullmatch(r"bitwright \d+\.\d+\.\d+\n", bitwright("--version").stdout)
 

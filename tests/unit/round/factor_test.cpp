@@ -173,7 +173,7 @@ TEST(StageSums, CorrectionUndoesPartOfAnUpstreamError) {
   writer.add_for_writer(wanted - z.mm(weights.t()), z, at::ones(4000));
   for (StageSums* sums : {&reader, &writer}) {
     sums->factor(kManyTokens);
-    EXPECT_LT(miss(sums->corrected(weights)), 0.5 * miss(weights));
+    EXPECT_LT(miss(sums->correction().apply(weights)), 0.5 * miss(weights));
   }
 }
 
