@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from peers import PEERS, ROOT, Job
-from timing import Usage, in_sequence, timed
+from timing import Command, Usage, in_sequence, timed
 
 BITWRIGHT = ROOT / os.environ.get("BITWRIGHT_BUILD", "build") / "bitwright"
 WORK = ROOT / "bench" / "work"
@@ -52,6 +52,7 @@ def parse_arguments() -> argparse.Namespace:
     )
     add("--model", default="ibm-granite/granite-4.0-350m", help="a folder or a Hub name")
     add("--effort", action="append", help=f"repeatable; {' and '.join(EFFORTS)} by default")
+    add("--data-free", action="store_true", help="for mlx-lm: its bits, and no calibration")
     add("--threads", type=int, default=os.cpu_count())
     add("--text", type=Path, help="score on this file, not the corpus's final-check part")
     add("--tokens", type=int, help="how many tokens to score on")
@@ -59,6 +60,8 @@ def parse_arguments() -> argparse.Namespace:
     args = parser.parse_args()
     if args.text and not args.text.is_file():
         parser.error(f"{args.text} is not a file")
+    if args.data_free and any(name != "mlx-lm" for rows in args.rows for name, _ in rows):
+        parser.error("--data-free needs mlx-lm rows alone")
     return args
 
 
@@ -83,8 +86,15 @@ def evaluate(job: Job, paths: list[Path], args: argparse.Namespace) -> list[Resu
     return list(json.loads(output)["results"])
 
 
+def goals(variant: str, size: int, args: argparse.Namespace) -> dict[str, Command]:
+    """bitwright's runs for one row, by name."""
+    if args.data_free:
+        return {way: ("--bits", variant, "--rounding", way) for way in ("nearest", "search")}
+    return {effort: ("--size", size, "--effort", effort) for effort in args.effort or EFFORTS}
+
+
 def run_row(job: Job, name: str, variant: str, args: argparse.Namespace) -> list[Result]:
-    """The peer's result, then ours at each effort."""
+    """The peer's result, then each of ours."""
     peer = PEERS[name]
     suffix = ".gguf" if peer.format == "gguf" else ""
     log = job.folder / "log.txt"
@@ -94,12 +104,12 @@ def run_row(job: Job, name: str, variant: str, args: argparse.Namespace) -> list
     print(f"{name} {variant}", file=sys.stderr)
     steps = peer.steps(job, variant, theirs)
     runs[name] = theirs, {step: timed_once(steps[step], job.threads, log) for step in steps}
-    for effort in args.effort or EFFORTS:
-        print(f"bitwright {effort}", file=sys.stderr)
-        ours = job.folder / f"{name}-{variant}-bitwright-{effort}{suffix}"
-        goal = ("--format", peer.format, "--size", weight_bytes(theirs), "--effort", effort)
-        command = (BITWRIGHT, "quantize", job.model, "-o", ours, *goal, "--threads", job.threads)
-        runs[f"bitwright {effort}"] = ours, {"quantize": timed(command, job.threads, log)}
+    for label, goal in goals(variant, weight_bytes(theirs), args).items():
+        print(f"bitwright {label}", file=sys.stderr)
+        ours = job.folder / f"{name}-{variant}-bitwright-{label}{suffix}"
+        options = ("--format", peer.format, *goal, "--threads", job.threads)
+        command = (BITWRIGHT, "quantize", job.model, "-o", ours, *options)
+        runs[f"bitwright {label}"] = ours, {"quantize": timed(command, job.threads, log)}
 
     scores = evaluate(job, [path for path, _ in runs.values()], args)
     results: list[Result] = []

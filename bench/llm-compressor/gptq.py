@@ -3,6 +3,7 @@
 import argparse
 from pathlib import Path
 
+import torch
 from datasets import Dataset
 from llmcompressor import oneshot
 from llmcompressor.modifiers.gptq import GPTQModifier
@@ -31,6 +32,9 @@ def main() -> None:
         "observer_kwargs": {"strict": True},  # or it may fall back on unweighted errors
     }
     model = AutoModelForCausalLM.from_pretrained(args.model, dtype="auto")
+    stored = model.dtype
+    if not torch.ops.mkldnn._is_mkldnn_bf16_supported():  # or its passes would take hours
+        model.float()
     oneshot(
         model=model,
         processor=tokenizer,
@@ -41,7 +45,7 @@ def main() -> None:
         max_seq_length=args.length,
         num_calibration_samples=args.windows,
     )
-    model.save_pretrained(args.out)
+    model.to(stored).save_pretrained(args.out)
 
 
 if __name__ == "__main__":
