@@ -1,25 +1,12 @@
 #include "model/tokens.h"
 
-#include <cstdlib>
-
 #include "base/parallel.h"
-#if defined(__GLIBC__)
-#include <malloc.h>
-#endif
 
 namespace bitwright {
 namespace {
 
 // Enough that packing a weight matrix is a small part of multiplying by it.
 constexpr std::int64_t kBatchTokens = 1024;
-
-// By default glibc hands each batch's temporaries back to the kernel, and faults them in again.
-void keep_batch_memory() {
-#if defined(__GLIBC__)
-  mallopt(M_MMAP_THRESHOLD, 32 << 20);
-  mallopt(M_TRIM_THRESHOLD, 256 << 20);
-#endif
-}
 
 }  // namespace
 
@@ -67,7 +54,6 @@ void Batch::add_output(const Tensor& stream, const Tensor& output, double factor
 }
 
 Tokens::Tokens(std::initializer_list<const Windows*> parts) {
-  keep_batch_memory();
   std::vector<std::int64_t> all_ids;
   std::vector<std::int64_t> numbers;
   int part = 0;

@@ -54,7 +54,7 @@ Record plan_from_model(const Request& request, Journal& journal) {
 Outcome plan(const QuantizeOptions& options, const Listener& listener) {
   return run_command(listener, [&](Journal& journal) {
     const Request request = parse_request(options);
-    use_threads(options.resources);
+    use_resources(options.resources);
     const bool saves_plan = !options.out.empty();
     const bool saves_costs = saves_plan && request.budget && !request.costs;
     if (names_gguf_file(options.out)) refuse("`plan` writes JSON; use `quantize` for a GGUF file");

@@ -20,7 +20,7 @@ void protect_inputs(const Output& output, const QuantizeOptions& options) {
 Outcome quantize(const QuantizeOptions& options, const Listener& listener) {
   return run_command(listener, [&](Journal& journal) {
     const Request request = parse_request(options);
-    use_threads(options.resources);
+    use_resources(options.resources);
     // Told first, so that nobody is advised to --force an OUT that is the source.
     if (fs::is_directory(options.model)) Output(options.out, true).protect_model(options.model);
     Output output(options.out, options.force);

@@ -7,6 +7,7 @@
 #include <ranges>
 
 #include "base/error.h"
+#include "base/memory.h"
 #include "base/parallel.h"
 #include "plan/names.h"
 #include "plan/recipe.h"
@@ -219,9 +220,10 @@ void check_text_counts(std::optional<std::int64_t> tokens, std::optional<std::in
   check_range("--seq-len", seq_len, 2, kMaxTokens);
 }
 
-void use_threads(const Resources& resources) {
+void use_resources(const Resources& resources) {
   check_range("--threads", resources.threads, 1, kMaxThreads);
   if (resources.threads) set_thread_count(*resources.threads);
+  keep_freed_memory();
 }
 
 std::string model_name(const std::string& model) {

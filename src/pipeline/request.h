@@ -37,8 +37,8 @@ std::string score_name(Score score);
 /// Checks --tokens and --seq-len.
 void check_text_counts(std::optional<std::int64_t> tokens, std::optional<std::int64_t> seq_len);
 
-/// Checks and applies --threads.
-void use_threads(const Resources& resources);
+/// Checks and applies --threads, and sets up the allocator.
+void use_resources(const Resources& resources);
 
 /// The model's name without its path or revision.
 std::string model_name(const std::string& model);

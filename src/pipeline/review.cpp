@@ -32,7 +32,7 @@ void require_present(const fs::path& path) {
 Outcome eval(const EvalOptions& options, const Listener& listener) {
   return run_command(listener, [&](Journal& journal) {
     check_text_counts(options.tokens, options.seq_len);
-    use_threads(options.resources);
+    use_resources(options.resources);
     if (options.quantized.empty()) refuse("name at least one quantized model");
     for (const fs::path& path : options.quantized) require_present(path);
     if (!options.text.empty()) require_present(options.text);

@@ -8,7 +8,7 @@ namespace bitwright {
 namespace {
 
 constexpr std::int64_t kPieceWeights = 1 << 18;
-constexpr int kPiecesForThread = 8;
+constexpr int kPiecesForThread = 16;
 
 // Rows of a matrix that one thread reads, rounds and compares while they are in its cache.
 struct Piece {
@@ -50,6 +50,7 @@ std::map<Role, float> shared_maxima(const Source& source, const RoundingPlan& pl
 }
 
 struct Rounded {
+  Piece piece;
   Quantized rows;
   WeightError error;
 };
@@ -61,7 +62,14 @@ Rounded round_piece(const Source& source, const Codec& codec, const EncodeOption
   Quantized rows = encode_matrix(source, piece.role, codec, weights, options);
   decoded.resize(weights.size());
   decode(rows, decoded);
-  return {.rows = std::move(rows), .error = weight_error(weights, decoded)};
+  return {.piece = piece, .rows = std::move(rows), .error = weight_error(weights, decoded)};
+}
+
+void write_pieces(std::span<const Rounded> pieces, TensorSink& sink, WeightErrors& errors) {
+  for (const auto& [piece, rows, error] : pieces) {
+    sink.write_rows(piece.role, piece.first, rows);
+    errors[piece.role] += error;
+  }
 }
 
 }  // namespace
@@ -84,20 +92,20 @@ WeightErrors round_without_text(const Source& source, const RoundingPlan& plan,
   const std::int64_t wave = kPiecesForThread * thread_count();
   WeightErrors errors;
   progress.step("round", "piece", 0, total);
-  for (std::int64_t first = 0; first < total; first += wave) {
-    std::vector<Rounded> results(std::min(wave, total - first));
-    parallel_for(std::ssize(results), [&](std::int64_t i) {
-      const Role role = pieces[first + i].role;
-      const EncodeOptions options{.search = rounding != Rounding::Nearest,
-                                  .largest = maxima.contains(role) ? maxima.at(role) : 0};
-      results[i] = round_piece(source, plan.codecs.at(role), options, pieces[first + i]);
+  // While one wave of pieces is rounded, one thread first writes the wave before it.
+  std::vector<Rounded> finished;
+  for (std::int64_t first = 0; first < total || !finished.empty(); first += wave) {
+    std::vector<Rounded> results(std::clamp<std::int64_t>(total - first, 0, wave));
+    parallel_for(1 + std::ssize(results), [&](std::int64_t task) {
+      if (task == 0) return write_pieces(finished, sink, errors);
+      const Piece& piece = pieces[first + task - 1];
+      const EncodeOptions options{
+          .search = rounding != Rounding::Nearest,
+          .largest = maxima.contains(piece.role) ? maxima.at(piece.role) : 0};
+      results[task - 1] = round_piece(source, plan.codecs.at(piece.role), options, piece);
     });
-    for (std::int64_t i = 0; i < std::ssize(results); ++i) {
-      const Piece& piece = pieces[first + i];
-      sink.write_rows(piece.role, piece.first, results[i].rows);
-      errors[piece.role] += results[i].error;
-    }
-    progress.step("round", "piece", first + std::ssize(results), total);
+    if (first > 0) progress.step("round", "piece", std::min(first, total), total);
+    finished = std::move(results);
   }
   return errors;
 }
