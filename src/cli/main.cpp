@@ -89,7 +89,8 @@ void add_target(CLI::App& command, QuantizeOptions& run) {
 
 void add_resources(CLI::App& command, Resources& resources) {
   const Section add{.command = command, .heading = "RESOURCES"};
-  add("--work", resources.work, "DIR", "Where to keep scratch files, and measurements for other sizes");
+  add("--work", resources.work, "DIR",
+      "Where to keep scratch files, and measurements for other sizes");
   add("--threads", resources.threads, "N", "All cores by default");
 }
 
