@@ -38,6 +38,8 @@ struct Goal {
   std::optional<int> bits;
   std::string scheme;
   std::filesystem::path plan;
+  std::optional<double> max_kl;
+  std::optional<double> min_ear;
 };
 
 struct Resources {
@@ -72,6 +74,8 @@ struct QuantizeOptions {
   std::string runtime;
   std::optional<int> tensor_parallel;
   std::string kv_cache;
+  std::optional<double> kv_bits;
+  std::string vision;
 
   Resources resources;
   bool force = false;

@@ -20,4 +20,7 @@ class Progress {
   virtual void warn(const std::string& /*message*/) {}
 };
 
+/// "45 s", "12 min" or "3.5 h".
+std::string format_duration(double seconds);
+
 }  // namespace bitwright

@@ -9,6 +9,7 @@
 #include <thread>
 
 #include "base/error.h"
+#include "base/progress.h"
 
 namespace bitwright {
 namespace {
@@ -18,12 +19,6 @@ constexpr std::chrono::milliseconds kTerminalInterval{100};
 constexpr std::chrono::milliseconds kLogInterval{15'000};
 
 void show(const std::string& text) { std::fputs(text.c_str(), stderr); }
-
-std::string format_duration(double seconds) {
-  if (seconds < 100) return fmt::format("{:.0f} s", seconds);
-  if (seconds < 6000) return fmt::format("{:.0f} min", seconds / 60);
-  return fmt::format("{:.1f} h", seconds / 3600);
-}
 
 std::string format_position(std::string_view unit, std::int64_t done, std::int64_t total) {
   constexpr std::int64_t kMegabyte = 1'000'000;

@@ -45,17 +45,20 @@ void add_goals(CLI::App& command, QuantizeOptions& run) {
   add("--size", run.goal.size, "SIZE", "Most bytes of weight files: 4.2GB, 500MiB or a count");
   add("--bpw", run.goal.bpw, "BITS", "The same, as 8 x bytes / source parameters");
   add("--nominal-bits", run.goal.nominal_bits, "BITS", "Mean code width over the linear layers");
+  add("--max-kl", run.goal.max_kl, "KL", "The smallest file within this KL on held-out text");
+  add("--min-ear", run.goal.min_ear, "SHARE",
+      "The same for the expected acceptance rate, such as 0.95");
   add("--bits", run.goal.bits, "N", "One width, or the base width of --recipe; needs no text");
   add("--scheme", run.goal.scheme, "NAME", "One compressed-tensors scheme, such as W4A16");
-  add("--plan", run.goal.plan, "FILE", "A saved or edited plan");
+  add("--plan", run.goal.plan, "FILE", "A saved or edited plan, or an optiq or manifest report");
 }
 
 void add_planning(CLI::App& command, QuantizeOptions& run) {
   const Section add{.command = command, .heading = "PLANNING"};
   add("--types", run.types, "LIST", "The types to choose from, such as Q4_K,Q6_K")->delimiter(',');
   add("--pin", run.pins, "GLOB=TYPE", "Fix tensors by source name; repeatable");
-  add("--score", run.score, "NAME", "fisher (default) or relative-mse");
-  add("--solver", run.solver, "NAME", "exact (default) or threshold");
+  add("--score", run.score, "NAME", "fisher (default), kl, shapley or relative-mse");
+  add("--solver", run.solver, "NAME", "exact (default), threshold or greedy");
   add("--costs", run.costs, "FILE", "Use stored costs and measure none");
   add("--recipe", run.recipe, "NAME", "With --bits: uniform (default) or by-role");
   add("--group-size", run.group_size, "N", "With --bits: the weights that share a scale");
@@ -82,9 +85,11 @@ void add_target(CLI::App& command, QuantizeOptions& run) {
   add("--dtype", run.dtype, "NAME", "MLX: bfloat16 or float16");
   add("--runtime", run.runtime, "NAME",
       "vllm (default) or transformers; mlx-lm (default) or mlx-vlm");
+  add("--vision", run.vision, "NAME", "keep (default), int8 or strip the vision tower");
   add("--mtp", run.mtp, "NAME", "keep or strip multi-token-prediction layers");
   add("--tensor-parallel", run.tensor_parallel, "N", "Keep groups whole on each of N ranks");
   add("--kv-cache", run.kv_cache, "fp8", "compressed-tensors: write calibrated cache scales");
+  add("--kv-bits", run.kv_bits, "BITS", "MLX: write kv_config.json with at most this mean width");
 }
 
 void add_resources(CLI::App& command, Resources& resources) {
@@ -114,6 +119,7 @@ void add_quantize(CLI::App& app, Arguments& arguments) {
   bitwright quantize ibm-granite/granite-4.0-350m -o granite.gguf --size 237MB
   bitwright quantize HuggingFaceTB/SmolLM2-135M-Instruct -o out --format mlx --bpw 4.5
   bitwright quantize ./mixture -o out --format mlx --recipe by-role --bits 4
+  bitwright quantize ./model -o out --format gguf --max-kl 0.03
   bitwright quantize ./model -o out --scheme W4A16)");
 }
 
@@ -151,7 +157,7 @@ void add_inspect(CLI::App& app, Arguments& arguments) {
 void add_report(CLI::App& app, Arguments& arguments) {
   CLI::App& command = *app.add_subcommand("report", "Show a view of a run's record");
   command.add_option("OUT", arguments.path, "What `quantize` wrote")->required();
-  command.add_option("--as", arguments.view, "fidelity, experts or selection")
+  command.add_option("--as", arguments.view, "fidelity, experts, selection, optiq or manifest")
       ->type_name("VIEW")
       ->required();
   command.add_option("-o,--out", arguments.report_file, "Save it here")->type_name("FILE");

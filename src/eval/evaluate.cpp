@@ -9,14 +9,12 @@
 namespace bitwright {
 namespace {
 
-constexpr std::int64_t kLogitsAtOnce = 1 << 26;
-
 // One model on its way through the text.
 struct Run {
   Run(const Architecture& architecture, const Candidate& candidate, const Tokens& tokens)
       : model{.architecture = architecture, .weights = *candidate.weights},
         blocks(blocks_of(architecture, model.weights)),
-        hidden(model.embed(tokens.ids)) {
+        stream(start_stream(model, tokens)) {
     tap.roundings = candidate.inputs;
   }
 
@@ -27,6 +25,7 @@ struct Run {
   Model model;
   std::vector<Block> blocks;  // files differ in how they split latent attention
   RoundedInputs tap;
+  Stream stream;
   Tensor hidden;
 };
 
@@ -34,10 +33,11 @@ struct Run {
 void run_layers(std::span<Run> runs, const Tokens& tokens, Progress& progress) {
   walk(runs.front().model, Direction::Forward, "check", progress, [&](const Block& block) {
     for (Run& run : runs)
-      run_block(run.model, run.blocks[block.index], tokens, run.hidden, run.tap);
+      run_block(run.model, run.blocks[block.index], tokens, run.stream, run.tap);
   });
   for (Run& run : runs) {
-    run.hidden = normed_stream(run.model, tokens, run.hidden, run.model.read(kFinalNorm));
+    run.hidden = normed_stream(run.model, tokens, std::exchange(run.stream, {}).values,
+                               run.model.read(kFinalNorm));
   }
 }
 
@@ -87,17 +87,16 @@ Divergence summarize(const Tensor& table, std::int64_t length) {
 
 // [candidates, positions, Columns]; the first run is the source.
 Tensor compare_logits(std::span<Run> runs, const Tokens& tokens, Progress& progress) {
-  const std::int64_t vocabulary = runs.front().model.architecture.vocabulary;
-  const std::int64_t step =
-      std::min(tokens.size(), std::max<std::int64_t>(1, kLogitsAtOnce / vocabulary / 128) * 128);
+  const Tensor source_logits = runs.front().model.logits_buffer(tokens.size());
+  const Tensor other_logits = at::empty_like(source_logits);
+  const std::int64_t step = source_logits.size(0);
   const Tensor next = tokens.ids.roll(-1);
-  const Tensor logits = at::empty({2, step, vocabulary});
   Tensor tables = at::empty({std::ssize(runs) - 1, tokens.size(), Columns}, at::kDouble);
   progress.step("check logits", "token", 0, tokens.size());
   for (std::int64_t first = 0; first < tokens.size(); first += step) {
     const std::int64_t count = std::min(step, tokens.size() - first);
-    const Tensor p = logits[0].narrow(0, 0, count);
-    const Tensor q = logits[1].narrow(0, 0, count);
+    const Tensor p = source_logits.narrow(0, 0, count);
+    const Tensor q = other_logits.narrow(0, 0, count);
     runs.front().logits(first, p);
     for (std::int64_t i = 1; i < std::ssize(runs); ++i) {
       runs[i].logits(first, q);

@@ -26,6 +26,11 @@ bool is_leftover(const StoredTensor& tensor) {
          (tensor.name.ends_with(".bias") && std::ranges::all_of(tensor.bytes, is_zero));
 }
 
+bool is_centred(Role role, const Architecture& model) {
+  return model.centred_norms && is_vector(role) && !role.bias && !is_bare(role) &&
+         role.kind != Kind::DeltaNorm;
+}
+
 Shape fused_shape(const std::vector<Role>& roles, const Architecture& model) {
   Shape whole;
   for (const Role role : roles) {
@@ -99,15 +104,16 @@ void Binder::add(Role role, const Location& location, std::int64_t first_row, bo
       .shape = location.shape,
       .type = to_float_type(stored.dtype).value_or(FloatType::BF16),
       .fp8 = is_fp8(stored.dtype),
-      .first_row = first_row};
+      .first_row = first_row,
+      .centre = is_centred(role, binding_.architecture) ? 1.0F : 0.0F};
 }
 
 void Binder::claim(const std::string& name, const std::vector<Role>& roles) {
   const Shape whole = fused_shape(roles, binding_.architecture);
-  const auto matrix =
-      open(name,
-           is_vector(roles.front()) ? std::vector{whole.cols} : std::vector{whole.rows, whole.cols},
-           /*transposed=*/false);
+  std::vector dimensions{whole.rows, whole.cols};
+  if (is_vector(roles.front())) dimensions = {whole.cols};
+  if (roles.front().kind == Kind::DeltaConvolution) dimensions = {whole.rows, 1, whole.cols};
+  const auto matrix = open(name, dimensions, /*transposed=*/false);
   if (!matrix) return;
   std::int64_t row = 0;
   for (const Role role : roles) {
@@ -157,6 +163,12 @@ void Binder::skip(std::string_view prefix, bool reported) {
   auto tensor = std::ranges::lower_bound(tensors, prefix, {}, &StoredTensor::name);
   for (; tensor != tensors.end() && tensor->name.starts_with(prefix); ++tensor) {
     use_of(*tensor) = reported ? Use::Leftover : Use::Claimed;
+  }
+}
+
+void Binder::skip_tower(const Wrapper& wrapper) {
+  for (const StoredTensor& tensor : checkpoint_.tensors()) {
+    if (is_in_tower(wrapper, tensor.name)) use_of(tensor) = Use::Claimed;
   }
 }
 

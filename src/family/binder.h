@@ -29,6 +29,8 @@ class Binder {
   /// Passes over every tensor whose name starts with `prefix`. `reported` ones count as leftovers.
   void skip(std::string_view prefix, bool reported);
 
+  void skip_tower(const Wrapper& wrapper);
+
   /// Throws one InputError that lists the problems, if there are any.
   void finish(const Config& config);
 

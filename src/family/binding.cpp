@@ -10,12 +10,6 @@
 namespace bitwright {
 namespace {
 
-/// Where a checkpoint keeps its decoder and its head.
-struct Placement {
-  std::string_view decoder;
-  std::string_view head;
-};
-
 constexpr std::array kPlacements{
     Placement{"model.", "lm_head.weight"},
     Placement{"", "lm_head.weight"},
@@ -33,10 +27,12 @@ Placement find_placement(const Checkpoint& checkpoint) {
 
 /// A layer of the checkpoint, by the start of its tensors' names.
 struct StoredLayer {
+  StoredLayer(int layer, std::string start) : number(layer), prefix(std::move(start)) {}
   StoredLayer(const Placement& placement, int layer)
-      : number(layer), prefix(fmt::format("{}layers.{}.", placement.decoder, layer)) {}
+      : StoredLayer(layer, fmt::format("{}layers.{}.", placement.decoder, layer)) {}
 
   [[nodiscard]] std::string name(const Module& module, bool bias = false) const {
+    if (is_bare({.kind = module.kinds.front()})) return prefix + module.name;
     return fmt::format("{}{}.{}", prefix, module.name, bias ? "bias" : "weight");
   }
 
@@ -108,14 +104,19 @@ void keep_mtp_layer(const MtpLayer& mtp, const Blueprint& blueprint, const Store
 void claim_mtp_layers(const Blueprint& blueprint, const Placement& placement, bool keep,
                       Binding& binding, Binder& binder) {
   if (!blueprint.mtp) return;
-  for (;; ++binding.stored_mtp_layers) {
-    const StoredLayer layer(placement, blueprint.architecture.layers + binding.stored_mtp_layers);
-    if (!binder.is_stored(layer.name(blueprint.mtp->modules.front()))) return;
-    if (keep) {
-      keep_mtp_layer(*blueprint.mtp, blueprint, layer, binding, binder);
-    } else {
-      binder.skip(layer.prefix, /*reported=*/false);
+  const MtpLayer& mtp = *blueprint.mtp;
+  const int first = blueprint.architecture.layers;
+  for (int& count = binding.stored_mtp_layers;; ++count) {
+    const StoredLayer layer =
+        mtp.root.empty() ? StoredLayer(placement, first + count)
+                         : StoredLayer(first + count, fmt::format("{}layers.{}.", mtp.root, count));
+    if (!binder.is_stored(layer.name(mtp.modules.front()))) return;
+    if (!keep) {
+      binder.skip(mtp.root.empty() ? std::string_view(layer.prefix) : mtp.root, /*reported=*/false);
+      continue;
     }
+    keep_mtp_layer(mtp, blueprint, layer, binding, binder);
+    if (count == 0) claim_modules(mtp.shared, StoredLayer(first, std::string(mtp.root)), binder);
   }
 }
 
@@ -195,12 +196,14 @@ void settle_stored_head(const Config& config, Binding& binding) {
 }  // namespace
 
 Binding bind_tensors(const Blueprint& blueprint, const Checkpoint& checkpoint, const Config& config,
-                     Shape fp8_block, SourceOptions options) {
+                     const Wrapper* wrapper, Shape fp8_block, SourceOptions options) {
   Binding binding{blueprint.architecture};
   Architecture& model = binding.architecture;
   const Placement placement = find_placement(checkpoint);
   Binder binder(checkpoint, fp8_block, binding);
   claim_tables(checkpoint, config, placement, model, binder);
+  claim_modules(blueprint.outside_layers, StoredLayer(-1, std::string(placement.decoder)), binder);
+  if (wrapper != nullptr) binder.skip_tower(*wrapper);
   for (int number = 0; number < model.layers; ++number) {
     const StoredLayer layer(placement, number);
     claim_modules(blueprint.layers[number], layer, binder);

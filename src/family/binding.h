@@ -19,6 +19,6 @@ struct Binding {
 
 /// Throws one InputError that lists the tensors that are missing, misshapen or without a role.
 Binding bind_tensors(const Blueprint& blueprint, const Checkpoint& checkpoint, const Config& config,
-                     Shape fp8_block, SourceOptions options);
+                     const Wrapper* wrapper, Shape fp8_block, SourceOptions options);
 
 }  // namespace bitwright

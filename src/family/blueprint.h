@@ -33,6 +33,12 @@ struct ExpertLayout {
 struct MtpLayer {
   Modules modules;                ///< the first is in no other kind of layer
   std::vector<Modules> optional;  ///< each is there if its first module is
+
+  /// If set, the layers are numbered from 0 under this prefix, outside the decoder. `shared` then
+  /// lie beside them, and get the roles of the first.
+  std::string_view root;
+  Modules shared;
+  std::string_view count_key = "num_nextn_predict_layers";  ///< in config.json
 };
 
 /// All that a family makes of a config. Every decoder also has an embedding and a final norm; what
@@ -40,6 +46,7 @@ struct MtpLayer {
 struct Blueprint {
   Architecture architecture;
   std::vector<Modules> layers;               ///< without routers and routed experts
+  Modules outside_layers;                    ///< besides the embedding and the final norm
   std::vector<ExpertLayout> expert_layouts;  ///< the published one first
   std::string_view selection_bias;           ///< the name of a router's bias, if it has one
   std::optional<MtpLayer> mtp;

@@ -38,6 +38,11 @@ class Config {
   /// Nothing for an empty object either.
   [[nodiscard]] std::optional<Config> object(std::string_view key) const;
 
+  /// A view of another object, which must outlive it, with the same origin.
+  [[nodiscard]] Config view(const nlohmann::json& other) const {
+    return {other, origin_, *warnings_};
+  }
+
   [[nodiscard]] const nlohmann::json& json() const { return *object_; }
 
   [[noreturn]] void reject(std::string_view problem) const;

@@ -28,21 +28,12 @@ void read_heads(const Config& config, const DecoderDefaults& defaults, Architect
   model.attention_scale = 1 / std::sqrt(static_cast<double>(model.head_dim));
 }
 
-void check_behaviour(const Config& config) {
-  const std::string activation = config.text("hidden_act").value_or("silu");
-  if (activation != "silu" && activation != "swish") {
-    config.reject(fmt::format("hidden_act {:?} is not supported; silu is", activation));
-  }
+}  // namespace
+
+Architecture read_sizes(const Config& config, const DecoderDefaults& defaults) {
   if (!config.flag("is_causal").value_or(true)) {
     config.reject("bidirectional attention (is_causal: false) is not supported");
   }
-  if (config.object("per_layer_config")) config.reject("per_layer_config is not supported");
-}
-
-}  // namespace
-
-Architecture read_decoder(const Config& config, const DecoderDefaults& defaults) {
-  check_behaviour(config);
   const std::int64_t layers = config.count("num_hidden_layers").value_or(defaults.layers);
   if (layers > kMaxLayers) {
     config.reject(fmt::format("num_hidden_layers is {}, and the limit is {}", layers, kMaxLayers));
@@ -56,9 +47,24 @@ Architecture read_decoder(const Config& config, const DecoderDefaults& defaults)
   model.context = config.count("max_position_embeddings").value_or(defaults.context);
   model.norm_epsilon = config.positive("rms_norm_eps").value_or(defaults.norm_epsilon);
   model.tied = config.flag("tie_word_embeddings").value_or(false);
-  model.rope = read_rope(config, model.context, defaults.rope_theta);
   model.windows.assign(layers, 0);
   read_heads(config, defaults, model);
+  return model;
+}
+
+Architecture read_decoder(const Config& config, const DecoderDefaults& defaults) {
+  const std::string activation = config.text("hidden_act").value_or("silu");
+  if (activation != "silu" && activation != "swish") {
+    config.reject(fmt::format("hidden_act {:?} is not supported; silu is", activation));
+  }
+  if (config.object("per_layer_config")) config.reject("per_layer_config is not supported");
+  Architecture model = read_sizes(config, defaults);
+  model.rope = read_rope(config, model.context, defaults.rope_theta, defaults.rope_share);
+  if (const std::int64_t turned = model.rope.width(model.head_dim);
+      turned == 0 || turned % 2 != 0) {
+    config.reject(
+        fmt::format("partial_rotary_factor leaves {} channels, which do not pair", turned));
+  }
   return model;
 }
 
@@ -94,6 +100,19 @@ void read_windows(const Config& config, bool enabled, std::int64_t first_sliding
       config.reject(fmt::format("layer {} has the unsupported type {:?}", layer, type));
     }
   }
+}
+
+std::vector<bool> read_layer_pattern(const Config& config, int layers, std::string_view usual,
+                                     std::int64_t period) {
+  const auto types = read_layer_types(config, layers);
+  std::vector<bool> pattern(layers);
+  for (int layer = 0; layer < layers; ++layer) {
+    pattern[layer] = types ? (*types)[layer] == usual : (layer + 1) % period != 0;
+    if (types && !pattern[layer] && (*types)[layer] != "full_attention") {
+      config.reject(fmt::format("layer {} has the unsupported type {:?}", layer, (*types)[layer]));
+    }
+  }
+  return pattern;
 }
 
 void read_qwen_windows(const Config& config, Architecture& model) {

@@ -26,9 +26,13 @@ struct DecoderDefaults {
   std::int64_t heads = 32;
   double norm_epsilon = 1e-6;
   double rope_theta = 10000;
+  std::optional<double> rope_share;  ///< set in the families that read partial_rotary_factor
 };
 
-/// Sizes, norm, activation and rope. Every layer sees all positions.
+/// Sizes and the norm. Every layer sees all positions.
+Architecture read_sizes(const Config& config, const DecoderDefaults& defaults);
+
+/// The same, with SiLU and one rope.
 Architecture read_decoder(const Config& config, const DecoderDefaults& defaults = {});
 
 /// `layer_types` in their current spelling, one a layer.
@@ -38,6 +42,11 @@ std::optional<std::vector<std::string>> read_layer_types(const Config& config, i
 /// from `first_sliding` on. With `enabled` false, the config's window does not count.
 void read_windows(const Config& config, bool enabled, std::int64_t first_sliding,
                   Architecture& model);
+
+/// `layer_types` or, without that list, `usual` layers of which every `period`-th attends in full.
+/// True for the usual ones.
+std::vector<bool> read_layer_pattern(const Config& config, int layers, std::string_view usual,
+                                     std::int64_t period);
 
 /// The windows of the Qwen families, which `use_sliding_window` and `max_window_layers` govern.
 void read_qwen_windows(const Config& config, Architecture& model);

@@ -72,7 +72,11 @@ void read_scaling(const Config& config, const Config& scaling, std::int64_t cont
   }
   const std::string type =
       scaling.text("rope_type").value_or(scaling.text("type").value_or("default"));
-  if (type == "default") return;
+  if (type == "default" || type == "mrope") return;
+  if (type == "proportional" && scaling.number("factor").value_or(1) == 1) {
+    rope.scaling = Rope::Scaling::Proportional;
+    return;
+  }
   constexpr std::string_view kOriginal = "original_max_position_embeddings";
   rope.original_context =
       config.count(kOriginal).value_or(scaling.count(kOriginal).value_or(context));
@@ -116,29 +120,47 @@ double yarn_gain(double factor, double weight) {
   return 1 + 0.1 * weight * std::log(std::max(factor, 1.0));
 }
 
-Rope read_rope(const Config& config, std::int64_t context, double default_theta) {
-  auto scaling = config.object("rope_scaling");
-  if (!scaling) scaling = config.object("rope_parameters");
+std::optional<Config> rope_settings(const Config& config) {
+  const auto scaling = config.object("rope_scaling");
+  return scaling ? scaling : config.object("rope_parameters");
+}
+
+Rope read_rope(const Config& config, std::int64_t context, double default_theta,
+               std::optional<double> default_share) {
+  const auto scaling = rope_settings(config);
+  Rope rope{.share = default_share.value_or(1)};
+  if (scaling) read_scaling(config, *scaling, context, rope);
+  const bool partial = default_share || rope.scaling == Rope::Scaling::Proportional;
   for (const Config& place : {config, scaling.value_or(config)}) {
-    if (place.number("partial_rotary_factor").value_or(1) != 1) {
-      place.reject("a partial_rotary_factor other than 1 is not supported");
+    rope.share = place.positive("partial_rotary_factor").value_or(rope.share);
+    if (rope.share > 1 || (!partial && rope.share != 1)) {
+      place.reject(fmt::format("a partial_rotary_factor of {} is not supported", rope.share));
     }
   }
-  Rope rope;
-  if (scaling) read_scaling(config, *scaling, context, rope);
   rope.theta = read_theta(config, scaling.value_or(config), default_theta);
   return rope;
 }
 
+std::vector<std::int32_t> read_rope_sections(const Config& config,
+                                             const std::vector<std::int64_t>& absent) {
+  const auto sections =
+      rope_settings(config).value_or(config).counts("mrope_section").value_or(absent);
+  if (sections.size() != 3) config.reject("mrope_section must have three entries");
+  return {sections.begin(), sections.end()};
+}
+
 std::vector<double> rope_frequencies(const Rope& rope, std::int64_t head_dim) {
-  const auto width = static_cast<double>(head_dim);
-  std::vector<double> frequencies(head_dim / 2);
+  const auto width = static_cast<double>(rope.width(head_dim));
+  std::vector<double> frequencies(rope.width(head_dim) / 2);
   for (std::size_t i = 0; i < frequencies.size(); ++i) {
     const auto pair = static_cast<double>(i);
     const double plain = std::pow(rope.theta, -2 * pair / width);
     double slowed = 0;  // how far this pair goes from its plain frequency to plain / factor
     switch (rope.scaling) {
       case Rope::Scaling::None: break;
+      case Rope::Scaling::Proportional:
+        if (pair + 1 > rope.share * width / 2) return frequencies;
+        break;
       case Rope::Scaling::Linear: slowed = 1; break;
       case Rope::Scaling::Llama3: slowed = llama3_slowed_share(rope, plain); break;
       case Rope::Scaling::Yarn: slowed = yarn_slowed_share(rope, pair, width); break;

@@ -7,7 +7,16 @@ namespace bitwright {
 
 /// Reads `rope_theta` with `rope_scaling`, or `rope_parameters`, in transformers' order of
 /// precedence. `context` is the model's, and stands in for an original context that is not given.
-Rope read_rope(const Config& config, std::int64_t context, double default_theta);
+/// Without a `default_share`, only a proportional rope may leave channels unturned.
+Rope read_rope(const Config& config, std::int64_t context, double default_theta,
+               std::optional<double> default_share = {});
+
+/// The object that holds those settings, if there is one.
+std::optional<Config> rope_settings(const Config& config);
+
+/// `mrope_section`, of a model whose pictures have three positions.
+std::vector<std::int32_t> read_rope_sections(const Config& config,
+                                             const std::vector<std::int64_t>& absent);
 
 /// YaRN's magnitude correction, 1 + 0.1 x weight x ln(factor).
 double yarn_gain(double factor, double weight);

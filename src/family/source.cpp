@@ -4,6 +4,7 @@
 #include "base/json.h"
 #include "family/binding.h"
 #include "family/quantized_source.h"
+#include "family/tiled_heads.h"
 
 namespace bitwright {
 namespace {
@@ -18,6 +19,8 @@ struct Description {
   explicit Description(const fs::path& folder);
 
   std::string origin;
+  Json stored;
+  const Wrapper* wrapper = nullptr;
   Json decoder;
   Shape fp8_block;
   Blueprint blueprint;
@@ -25,8 +28,8 @@ struct Description {
 };
 
 // A wrapper keeps its decoder's config under text_config, all but the tie and the token ids.
-Description::Description(const fs::path& folder) : origin((folder / kConfigName).string()) {
-  const Json stored = read_json(origin);
+Description::Description(const fs::path& folder)
+    : origin((folder / kConfigName).string()), stored(read_json(origin)) {
   const Config whole(stored, origin, warnings);
   const Config own = whole.object("text_config").value_or(whole);
   const Shape outer_block = read_source_quantization(whole).value_or(kUsualFp8Block);
@@ -36,6 +39,13 @@ Description::Description(const fs::path& folder) : origin((folder / kConfigName)
   for (const char* key :
        {"model_type", "tie_word_embeddings", "bos_token_id", "eos_token_id", "pad_token_id"}) {
     if (!own.mentions(key) && whole.mentions(key)) decoder[key] = stored[key];
+  }
+  if (whole.object("text_config")) wrapper = find_wrapper(whole.text("model_type").value_or(""));
+  if (wrapper != nullptr) {
+    constexpr const char* kTie = "tie_word_embeddings";
+    const std::optional<bool> outer = whole.flag(kTie);
+    decoder[kTie] = outer == true || own.flag(kTie).value_or(outer.value_or(wrapper->tied));
+    if (decoder["model_type"] == wrapper->model_type) decoder["model_type"] = wrapper->decoder_type;
   }
   blueprint = read_blueprint(Config(decoder, origin, warnings));
 }
@@ -51,11 +61,10 @@ struct Files {
   Checkpoint checkpoint;
 };
 
-void settle_mtp(const Binding& binding, const Config& config, Json& decoder) {
-  constexpr const char* kKey = "num_nextn_predict_layers";
+void settle_mtp(const Binding& binding, std::string_view key, const Config& config, Json& decoder) {
   constexpr const char* kOtherKey = "num_mtp_layers";
   const int kept = binding.architecture.mtp_layers;
-  const std::int64_t declared = config.count(kKey, 0).value_or(0);
+  const std::int64_t declared = config.count(key, 0).value_or(0);
   if (binding.stored_mtp_layers > kept) {
     config.warn(
         fmt::format("left out the multi-token-prediction layers ({} stored), which only "
@@ -63,9 +72,9 @@ void settle_mtp(const Binding& binding, const Config& config, Json& decoder) {
                     binding.stored_mtp_layers));
   } else if (declared > kept) {
     config.warn(fmt::format("{} is {}, but the checkpoint holds {} multi-token-prediction layers",
-                            kKey, declared, kept));
+                            key, declared, kept));
   }
-  decoder[kKey] = kept;
+  decoder[key] = kept;
   if (config.mentions(kOtherKey)) decoder[kOtherKey] = kept;
 }
 
@@ -86,10 +95,14 @@ struct Source::State {
         warnings(files->description.warnings) {
     const Description& description = files->description;
     const Config view(description.decoder, description.origin, warnings);
-    binding = bind_tensors(description.blueprint, files->checkpoint, view, description.fp8_block,
-                           options);
+    binding = bind_tensors(description.blueprint, files->checkpoint, view, description.wrapper,
+                           description.fp8_block, options);
     config["tie_word_embeddings"] = binding.architecture.tied;
-    if (description.blueprint.mtp) settle_mtp(binding, view, config);
+    if (const auto& mtp = description.blueprint.mtp)
+      settle_mtp(binding, mtp->count_key, view, config);
+    if (description.wrapper != nullptr && options.keep_tower) {
+      tower = tower_tensors(*description.wrapper, files->checkpoint);
+    }
   }
 
   std::shared_ptr<const Files> files;
@@ -97,6 +110,7 @@ struct Source::State {
   Json config;
   std::vector<std::string> warnings;
   Binding binding;
+  std::vector<TowerTensor> tower;
 };
 
 void Source::check_config(const fs::path& folder) { const Description checked(folder); }
@@ -113,6 +127,9 @@ const fs::path& Source::folder() const { return state_->files->folder; }
 SourceOptions Source::options() const { return state_->options; }
 int Source::stored_mtp_layers() const { return state_->binding.stored_mtp_layers; }
 const Json& Source::config() const { return state_->config; }
+const Wrapper* Source::wrapper() const { return state_->files->description.wrapper; }
+const Json& Source::whole_config() const { return state_->files->description.stored; }
+const std::vector<TowerTensor>& Source::tower() const { return state_->tower; }
 const Architecture& Source::architecture() const { return state_->binding.architecture; }
 const std::map<Role, SourceTensor>& Source::tensors() const { return state_->binding.tensors; }
 const std::vector<std::string>& Source::warnings() const { return state_->warnings; }
@@ -127,7 +144,15 @@ bool Source::has(Role role) const { return tensors().contains(role); }
 Shape Source::shape(Role role) const { return entry_of(tensors(), role).shape; }
 
 void Source::read(Role role, std::int64_t first_row, std::span<float> values) const {
-  read_rows(entry_of(state_->binding.locations, role), first_row, values);
+  const Location& location = entry_of(state_->binding.locations, role);
+  if (tiles_value_heads()) {
+    read_tiled_rows(location, role, architecture().delta, first_row, values);
+  } else {
+    read_rows(location, first_row, values);
+  }
+  if (const float centre = tensors().at(role).centre; centre != 0) {
+    for (float& value : values) value += centre;
+  }
 }
 
 }  // namespace bitwright

@@ -10,6 +10,7 @@
 #include "base/float_types.h"
 #include "family/architecture.h"
 #include "family/weights.h"
+#include "family/wrapper.h"
 
 namespace bitwright {
 
@@ -25,6 +26,9 @@ struct SourceTensor {
   /// Where this part starts among the rows of its fused tensor, or of its expert in a stack.
   std::int64_t first_row = 0;
 
+  /// What the checkpoint has taken off each value: 1 in a zero-centred norm. `read` adds it back.
+  float centre = 0;
+
   /// What pins and reports call it: "NAME" or "NAME:PART".
   [[nodiscard]] std::string label() const { return part.empty() ? name : name + ":" + part; }
 };
@@ -33,6 +37,8 @@ struct SourceTensor {
 struct SourceOptions {
   bool split_latent = false;  ///< list KeyUp and ValueUp in place of LatentUp
   bool keep_mtp = false;      ///< list the stored multi-token-prediction layers
+  bool keep_tower = false;
+  bool tile_value_heads = false;  ///< see Weights::tiles_value_heads
 
   bool operator==(const SourceOptions&) const = default;
 };
@@ -53,8 +59,16 @@ class Source : public Weights {
   [[nodiscard]] Source with(SourceOptions options) const;
 
   /// The decoder's config: config.json, or its `text_config`. `tie_word_embeddings` is always
-  /// there; it and `num_nextn_predict_layers` agree with `tensors`. `quantization_config` is not.
+  /// there; it and the count of prediction layers agree with `tensors`. `quantization_config` is
+  /// not.
   [[nodiscard]] const nlohmann::json& config() const;
+
+  /// Null unless the decoder is inside a vision model, whose config.json is `whole_config`.
+  [[nodiscard]] const Wrapper* wrapper() const;
+  [[nodiscard]] const nlohmann::json& whole_config() const;
+
+  /// Empty unless the checkpoint has a tower and it is kept. Nothing below counts it.
+  [[nodiscard]] const std::vector<TowerTensor>& tower() const;
 
   [[nodiscard]] const Architecture& architecture() const;
   [[nodiscard]] const std::map<Role, SourceTensor>& tensors() const;
@@ -68,6 +82,7 @@ class Source : public Weights {
   /// What was assumed or passed over in reading it, for the user to hear.
   [[nodiscard]] const std::vector<std::string>& warnings() const;
 
+  [[nodiscard]] bool tiles_value_heads() const override { return options().tile_value_heads; }
   [[nodiscard]] bool has(Role role) const override;
   [[nodiscard]] Shape shape(Role role) const override;
   void read(Role role, std::int64_t first_row, std::span<float> values) const override;

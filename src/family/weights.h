@@ -16,13 +16,18 @@ struct Shape {
   bool operator==(const Shape&) const = default;
 };
 
-/// A model's tensors as float32, in transformers' order of rows, whatever file holds them.
+/// A model's tensors as float32, in transformers' order of rows, whatever file holds them. A norm's
+/// weight is what it multiplies by.
 class Weights {
  public:
   virtual ~Weights() = default;
 
   [[nodiscard]] virtual bool has(Role role) const = 0;
   [[nodiscard]] virtual Shape shape(Role role) const = 0;
+
+  /// The delta rule's value heads come by key head, as in transformers. If they are tiled, as in
+  /// llama.cpp, value head v belongs to key head v mod key_heads instead.
+  [[nodiscard]] virtual bool tiles_value_heads() const { return false; }
 
   /// Fills `values` with whole rows from `first_row` on, and releases the pages that it touched.
   /// Safe to call from several threads.

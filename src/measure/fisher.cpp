@@ -1,33 +1,35 @@
 #include "base/error.h"
 #include "measure/stage_measure.h"
 #include "measure/tables.h"
+#include "model/backward.h"
+#include "model/walker.h"
 
 namespace bitwright {
 namespace {
 
-// Returns the last hidden state, and leaves each block's input in the work folder.
-Tensor sweep_forward(const Measurement& measurement, Progress& progress) {
+// Returns the stream after the last block, and leaves each block's input in the work folder.
+Stream sweep_forward(const Measurement& measurement, Progress& progress) {
   const Model& model = measurement.model;
-  Tensor stream = model.embed(measurement.tokens.ids);
+  Stream stream = start_stream(model, measurement.tokens);
   Tap untapped;
   walk(model, Direction::Forward, "run", progress, [&](const Block& block) {
-    measurement.work.save(Kept::Stream, block.norm, stream.to(at::kBFloat16));
+    measurement.work.save(Kept::Stream, block.key(), stream.values.to(at::kBFloat16));
     run_block(model, block, measurement.tokens, stream, untapped);
   });
-  if (!std::isfinite(stream.sum().item<double>())) {
+  if (!std::isfinite(stream.values.sum().item<double>())) {
     refuse("the source model's activations overflow float32 on the calibration text");
   }
   return stream;
 }
 
-void measure_branch(Measurement& measurement, const Block& block, const Branch& branch,
-                    const PooledInput& pooled, BackwardPass& pass) {
+void measure_branch(Measurement& measurement, const Path& path, const Branch& branch,
+                    const FoldedInput& pooled, BackwardPass& pass) {
   const Parameters weights = read_parameters(measurement.model, branch);
   const LoadedBranch loaded(measurement.model, branch, weights);
   std::vector<StageMeasure> stages;
   stages.reserve(branch.stages.size());
-  stages.emplace_back(measurement, branch.stages.front(),
-                      block.router ? std::nullopt : std::optional(block.norm), pooled);
+  stages.emplace_back(measurement, branch.stages.front(), path.router ? std::nullopt : path.norm,
+                      pooled);
   for (const Stage& stage : std::span(branch.stages).subspan(1))
     stages.emplace_back(measurement, stage, stage.producer);
   const std::vector<Batch> batches = pass.routing().batches(branch);
@@ -44,18 +46,19 @@ void measure_branch(Measurement& measurement, const Block& block, const Branch& 
   for (StageMeasure& stage : stages) stage.finish();
 }
 
-void sweep_backward(Measurement& measurement, const Tensor& gradient, Progress& progress) {
-  const Model& model = measurement.model;
-  walk(model, Direction::Backward, "measure", progress, [&](const Block& block) {
-    BackwardPass pass(
-        model, block, measurement.tokens,
-        measurement.work.load(Kept::Stream, block.norm, gradient.sizes(), at::kBFloat16), gradient);
-    measurement.work.remove(Kept::Stream, block.norm);
-    const PooledInput pooled =
-        block.router ? pool_input(measurement, block, pass.normed(), gradient) : PooledInput();
-    for (const Branch& branch : block.branches)
-      measure_branch(measurement, block, branch, pooled, pass);
-    pass.finish();
+void sweep_backward(Measurement& measurement, const Sides& sides, Stream& gradient,
+                    Progress& progress) {
+  const auto measure_path = [&](const Path& path, BackwardPass& pass) {
+    const FoldedInput pooled = pool_input(measurement, path, pass.normed(), pass.at_sum());
+    for (const Branch& branch : path.branches)
+      measure_branch(measurement, path, branch, pooled, pass);
+  };
+  walk(measurement.model, Direction::Backward, "measure", progress, [&](const Block& block) {
+    const Tensor input =
+        measurement.work.load(Kept::Stream, block.key(), gradient.values.sizes(), at::kBFloat16);
+    measurement.work.remove(Kept::Stream, block.key());
+    run_backward(measurement.model, block, measurement.tokens, {input, sides}, gradient,
+                 measure_path);
   });
 }
 
@@ -94,11 +97,16 @@ Damage measure_fisher(const Source& source, const Menus& menus, const Windows& s
       .work = WorkFolder(work),
       .tokens = Tokens({&statistics, &scoring}),
       .statistics_tokens = statistics.tokens()};
-  Top top = start_gradient(measurement, sweep_forward(measurement, progress), progress);
+  Stream last = sweep_forward(measurement, progress);
+  Top top = start_gradient(measurement, std::exchange(last.values, {}), progress);
   if (source.has(kHead)) measure_table(measurement, kHead, std::exchange(top.head, {}), {});
-  sweep_backward(measurement, top.gradient, progress);
-  measure_table(measurement, kEmbedding, top.head,
-                top.gradient.mul_(source.architecture().embedding_multiplier));
+  Stream gradient{.values = top.gradient};
+  sweep_backward(measurement, std::exchange(last.sides, {}), gradient, progress);
+  const TableGradients tables =
+      table_gradients(measurement.model, measurement.tokens, std::move(gradient));
+  measure_table(measurement, kEmbedding, top.head, tables.rows);
+  if (tables.layer_rows.defined())
+    measure_table(measurement, kLayerEmbedding, {}, tables.layer_rows);
   for (auto& [role, costs] : measurement.damage) {
     for (double& cost : costs) cost /= static_cast<double>(scoring.tokens());
   }

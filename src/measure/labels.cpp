@@ -55,6 +55,19 @@ void redraw(std::span<float> logits, float scale, std::int64_t first_id, std::ui
   }
 }
 
+// Caps `logits` in place, and returns the slope of each capped one.
+Tensor cap_logits(const Tensor& logits, double cap) {
+  Tensor slopes = 1 - logits.div_(cap).tanh_().square();
+  logits.mul_(cap);
+  return slopes;
+}
+
+// For the draws that now lie in this slab.
+void keep_slopes(const Tensor& of_slab, const Tensor& ids_in_slab, const Tensor& of_draws) {
+  const Tensor found = of_slab.gather(1, ids_in_slab.clamp_min(0));
+  of_draws.copy_(at::where(ids_in_slab.ge(0), found, of_draws));
+}
+
 Tensor signed_coefficients(const Tensor& ids, double divisor) {
   Tensor coefficients = at::zeros(ids.sizes());
   const std::span id = elements<std::int64_t>(ids);
@@ -74,6 +87,8 @@ LogitGradient draw_logit_gradient(const Model& model, const Tensor& hidden, std:
   const double divisor = model.architecture.logits_divisor;
   const Tensor ids = at::zeros({tokens, kDraws}, at::kLong);
   const std::span draws = elements<std::int64_t>(ids);
+  const double cap = model.architecture.logits_cap * divisor;
+  const Tensor slopes = at::ones({tokens, kDraws});
   std::vector<double> log_mass(tokens, -std::numeric_limits<double>::infinity());
   progress.step("draw labels", "row", 0, model.architecture.vocabulary);
   model.for_each_slab(model.head(), [&](std::int64_t first_id, const Tensor& slab) {
@@ -81,6 +96,7 @@ LogitGradient draw_logit_gradient(const Model& model, const Tensor& hidden, std:
     const std::int64_t width = rows.size(0);
     for (std::int64_t first = 0; first < tokens; first += kTokensAtOnce) {
       const Tensor logits = product(hidden.slice(0, first, first + kTokensAtOnce), rows.t());
+      const Tensor slab_slopes = cap > 0 ? cap_logits(logits, cap) : Tensor();
       const std::span all = elements(logits);
       parallel_for(logits.size(0), [&](std::int64_t i) {
         const std::uint64_t token = first + i;
@@ -88,10 +104,14 @@ LogitGradient draw_logit_gradient(const Model& model, const Tensor& hidden, std:
                keyed_bits({seed, token, static_cast<std::uint64_t>(first_id)}), log_mass[token],
                draws.subspan(token * kDraws, kDraws));
       });
+      if (cap > 0) {
+        const auto part = [&](const Tensor& x) { return x.narrow(0, first, logits.size(0)); };
+        keep_slopes(slab_slopes, part(ids) - first_id, part(slopes));
+      }
     }
     progress.step("draw labels", "row", first_id + width, model.architecture.vocabulary);
   });
-  return {.ids = ids, .coefficients = signed_coefficients(ids, divisor)};
+  return {.ids = ids, .coefficients = signed_coefficients(ids, divisor).mul_(slopes)};
 }
 
 Tensor draw_isotropic_gradient(const Tensor& hidden, std::uint64_t seed) {

@@ -3,6 +3,7 @@
 #include "measure/measure.h"
 #include "model/model.h"
 #include "model/tokens.h"
+#include "round/stage_sums.h"
 #include "round/work_folder.h"
 
 namespace bitwright {
@@ -21,6 +22,21 @@ struct Measurement {
   Damage damage;                   ///< summed over the scoring tokens
 
   [[nodiscard]] bool folds() const { return method.fold && method.rounding == Rounding::Gptq; }
+
+  /// Adds the statistics' rows of `x`, under their token `weights`, to `gram`.
+  void add_statistics(Gram& gram, const Tensor& x, const Tensor& weights) const {
+    for (const Batch& batch : tokens.batches) {
+      if (batch.part != kStatistics) continue;
+      gram.add(weighted(batch.take(x), batch.take(weights)).to(model.type));
+    }
+  }
+
+  /// Keeps the fold of the channels that `producer` makes, and takes their H into its basis.
+  void keep_fold(Role producer, const Tensor& fold, const Tensor& hessian) const {
+    work.save(Kept::Fold, producer, fold);
+    hessian.div_(fold).div_(fold.unsqueeze(1));
+  }
+
   [[nodiscard]] std::int64_t sequences() const {
     return tokens.sequences[-1].item<std::int64_t>() + 1;
   }

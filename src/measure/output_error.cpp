@@ -79,19 +79,23 @@ class ProbingTap : public Tap {
   // An expert that no token reached scores 0 in each codec that can hold it.
   void finish_block(const Block& block) {
     finish_probes();
-    for (const Branch& branch : block.branches) {
-      for (const Stage& stage : branch.stages) {
-        for (const Role role : stage.readers) {
-          if (!results.contains(role)) probe(role);
-        }
-      }
-      finish_probes();
+    for (const Path& path : block.paths) {
+      for (const Branch& branch : path.branches) finish_branch(branch);
     }
   }
 
   std::map<Role, OutputError> results;
 
  private:
+  void finish_branch(const Branch& branch) {
+    for (const Stage& stage : branch.stages) {
+      for (const Role role : stage.readers) {
+        if (!results.contains(role)) probe(role);
+      }
+    }
+    finish_probes();
+  }
+
   const Model& model_;
   const Menus& menus_;
   std::map<Role, OutputProbe> probes_;
@@ -104,19 +108,20 @@ std::map<Role, OutputError> measure_output_error(const Source& source, const Men
                                                  const Windows& windows, Progress& progress) {
   const Model model{.architecture = source.architecture(), .weights = source, .type = fast_type()};
   const Tokens tokens({&windows});
-  const Tensor stream = model.embed(tokens.ids);
+  Stream stream = start_stream(model, tokens);
   ProbingTap tap(model, menus);
   walk(model, Direction::Forward, "measure", progress, [&](const Block& block) {
     run_block(model, block, tokens, stream, tap);
     tap.finish_block(block);
   });
   if (model.architecture.has_head) {
-    const Tensor hidden = normed_stream(model, tokens, stream, model.read(kFinalNorm));
+    const Tensor hidden = normed_stream(model, tokens, stream.values, model.read(kFinalNorm));
     for (const Batch& batch : tokens.batches) tap.input(model.head(), batch.take(hidden));
   }
   if (!model.architecture.has_head || model.head() != kEmbedding) {
     if (OutputProbe* embedding = tap.probe(kEmbedding)) embedding->add_rows();
   }
+  if (OutputProbe* embedding = tap.probe(kLayerEmbedding)) embedding->add_rows();
   tap.finish_probes();
   return std::move(tap.results);
 }

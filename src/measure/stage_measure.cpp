@@ -36,12 +36,12 @@ std::uint64_t sample_key(std::uint64_t seed, Role role) {
   return seed;
 }
 
-// The gate and up matrices of a few of a block's experts.
-std::vector<Tensor> some_experts(const Model& model, const Block& block) {
+// The gate and up matrices of a few of a path's experts.
+std::vector<Tensor> some_experts(const Model& model, const Path& path) {
   std::vector<Tensor> readers;
-  const std::size_t step = (block.branches.size() + kExpertsForFold - 1) / kExpertsForFold;
-  for (std::size_t i = 0; i < block.branches.size(); i += step) {
-    for (const Role role : block.branches[i].stages.front().readers)
+  const std::size_t step = (path.branches.size() + kExpertsForFold - 1) / kExpertsForFold;
+  for (std::size_t i = 0; i < path.branches.size(); i += step) {
+    for (const Role role : path.branches[i].stages.front().readers)
       readers.push_back(model.read(role));
   }
   return readers;
@@ -49,30 +49,27 @@ std::vector<Tensor> some_experts(const Model& model, const Block& block) {
 
 }  // namespace
 
-PooledInput pool_input(const Measurement& measurement, const Block& block, const Tensor& normed,
+FoldedInput pool_input(const Measurement& measurement, const Path& path, const Tensor& normed,
                        const Tensor& gradient) {
+  if (!path.router) return {};
   const Tensor weights =
       at::linalg_vector_norm(gradient.narrow(0, 0, measurement.statistics_tokens), 2, 1);
-  measurement.work.save(Kept::TokenWeights, *block.router, weights);
+  measurement.work.save(Kept::TokenWeights, *path.router, weights);
   Gram gram(normed.size(1));
-  for (const Batch& batch : measurement.tokens.batches) {
-    if (batch.part == Measurement::kStatistics)
-      gram.add(weighted(batch.take(normed), batch.take(weights)));
-  }
+  measurement.add_statistics(gram, normed, weights);
   const Tensor hessian = gram.take();
   const double tokens = effective_tokens(weights);
   Tensor fold;
-  if (measurement.folds()) {
+  if (measurement.folds() && path.norm) {
     fold = choose_fold(InputFactor(hessian.clone(), tokens).pivots(),
-                       some_experts(measurement.model, block));
-    measurement.work.save(Kept::Fold, block.norm, fold);
-    hessian.div_(fold).div_(fold.unsqueeze(1));
+                       some_experts(measurement.model, path));
+    measurement.keep_fold(*path.norm, fold, hessian);
   }
   return {.fold = fold, .factor = std::make_shared<InputFactor>(hessian, tokens)};
 }
 
 StageMeasure::StageMeasure(Measurement& measurement, const Stage& stage,
-                           std::optional<Role> producer, PooledInput pooled)
+                           std::optional<Role> producer, FoldedInput pooled)
     : measurement_(measurement),
       stage_(stage),
       producer_(producer),
@@ -117,8 +114,7 @@ void StageMeasure::take_input_statistics(const Parameters& weights) {
   const Tensor hessian = hessian_.take();
   if (producer_ && measurement_.folds()) {
     input_.fold = choose_stage_fold(hessian, weights);
-    measurement_.work.save(Kept::Fold, *producer_, input_.fold);
-    hessian.div_(input_.fold).div_(input_.fold.unsqueeze(1));
+    measurement_.keep_fold(*producer_, input_.fold, hessian);
   }
   const auto scored = [&](Role role) { return measurement_.menus.contains(role); };
   if (std::ranges::any_of(stage_.readers, scored))

@@ -2,21 +2,21 @@
 
 #include "measure/measurement.h"
 #include "measure/probe.h"
-#include "model/matmul.h"
-#include "model/walker.h"
+#include "model/backward.h"
 #include "round/factor.h"
 
 namespace bitwright {
 
-/// What the experts of a block share: one fold of their input, and H over all tokens under it.
-/// Scoring them under that H saves forming and factoring one for each.
-struct PooledInput {
+/// The fold of a stage's input, and H under it. Either may be absent.
+struct FoldedInput {
   Tensor fold;
   std::shared_ptr<const InputFactor> factor;
 };
 
-/// Also keeps the fold and the token weights for the rounding sweep.
-PooledInput pool_input(const Measurement& measurement, const Block& block, const Tensor& normed,
+/// What the experts of a path share: one fold, and H over all tokens. Scoring them under that H
+/// saves forming and factoring one for each. Also keeps the fold and the token weights for
+/// rounding. Empty for a path without experts.
+FoldedInput pool_input(const Measurement& measurement, const Path& path, const Tensor& normed,
                        const Tensor& gradient);
 
 /// Measures one stage: first its statistics, then the damage of its readers' codecs.
@@ -25,7 +25,7 @@ class StageMeasure {
   /// `producer` is the norm or matrix that a fold would be undone in, if this stage may choose one.
   /// `pooled` is empty except for the first stage of an expert.
   StageMeasure(Measurement& measurement, const Stage& stage, std::optional<Role> producer,
-               PooledInput pooled = {});
+               FoldedInput pooled = {});
 
   void add_statistics(const StageTrace& trace, const Batch& batch);
 
@@ -43,7 +43,7 @@ class StageMeasure {
   Measurement& measurement_;
   const Stage& stage_;
   std::optional<Role> producer_;
-  PooledInput input_;
+  FoldedInput input_;
   Gram hessian_;  // empty if the input is pooled
   Tensor token_weights_;
   std::vector<Tensor> output_blocks_;

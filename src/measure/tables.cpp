@@ -109,26 +109,22 @@ void measure_table(Measurement& measurement, Role table, const std::optional<Hea
     uses.push_back({at_rows, ids, at::ones(ids.sizes())});
   }
 
-  Gram gram(measurement.model.architecture.hidden);
+  Gram gram(measurement.model.weights.shape(table).cols);
   Tensor token_weights;
   for (const Use& use : uses) {
     token_weights = use.coefficients.narrow(0, 0, measurement.statistics_tokens).square().sum(1);
-    for (const Batch& batch : measurement.tokens.batches) {
-      if (batch.part != Measurement::kStatistics) continue;
-      gram.add(weighted(batch.take(use.vectors), batch.take(token_weights)).to(fast_type()));
-    }
+    measurement.add_statistics(gram, use.vectors, token_weights);
   }
   Tensor hessian = gram.take();
   const double tokens = effective_tokens(token_weights);
   measurement.work.save(Kept::TokenWeights, table, token_weights);
-  if (table == kEmbedding) measurement.work.save(Kept::Hessian, table, hessian);
+  if (table != kHead) measurement.work.save(Kept::Hessian, table, hessian);
 
   Tensor fold;
   // A prediction layer reads the final norm's output, and feeds the head through a norm of its own.
   if (table == kHead && measurement.folds() && measurement.model.architecture.mtp_layers == 0) {
     fold = choose_head_fold(measurement, hessian, tokens);
-    measurement.work.save(Kept::Fold, kFinalNorm, fold);
-    hessian.div_(fold).div_(fold.unsqueeze(1));
+    measurement.keep_fold(kFinalNorm, fold, hessian);
   }
   if (!measurement.menus.contains(table)) return;
   const InputFactor factor(std::move(hessian), tokens);

@@ -11,7 +11,7 @@ struct HeadUse {
   LogitGradient gradient;
 };
 
-/// Measures the embedding or the head. A tied table has both uses; `at_rows`, the gradient at each
+/// Measures an embedding or the head. A tied table has both uses; `at_rows`, the gradient at each
 /// token's embedding row, is undefined for an untied head.
 void measure_table(Measurement& measurement, Role table, const std::optional<HeadUse>& head,
                    const Tensor& at_rows);

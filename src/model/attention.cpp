@@ -110,6 +110,7 @@ struct Attention : torch::autograd::Function<Attention> {
 
 Tensor rotate(const Tensor& x, const Rope& rope) {
   const Tensor frequencies = at::tensor(rope_frequencies(rope, x.size(3)), at::kDouble);
+  const std::int64_t width = rope.width(x.size(3));
   const Tensor angles = at::outer(at::arange(x.size(1), at::kFloat), frequencies.to(at::kFloat));
   // Tables as wide as a token keep the products in long inner loops.
   const auto table = [&](const Tensor& first_half, const Tensor& second_half) {
@@ -118,7 +119,17 @@ Tensor rotate(const Tensor& x, const Rope& rope) {
   };
   const Tensor cos = angles.cos();
   const Tensor sin = angles.sin();
-  return at::addcmul(x * table(cos, cos), x.roll(x.size(3) / 2, 3), table(-sin, sin));
+  const bool whole = width == x.size(3);
+  const Tensor part = whole ? x : x.slice(3, 0, width);
+  const Tensor turned =
+      at::addcmul(part * table(cos, cos), part.roll(width / 2, 3), table(-sin, sin));
+  return whole ? turned : at::cat({turned, x.slice(3, width)}, 3);
+}
+
+Tensor grow_queries(const Tensor& queries, const Rope& rope) {
+  if (rope.query_growth == 0) return queries;
+  const Tensor spans = (at::arange(queries.size(1), at::kDouble) / rope.original_context).floor();
+  return queries * (1 + rope.query_growth * spans.log1p()).to(queries.dtype()).view({-1, 1, 1});
 }
 
 Tensor attend(const Tensor& queries, const Tensor& keys, const Tensor& values, double scale,

@@ -32,7 +32,6 @@ class LatentPass {
     const auto [latent, shared] = compressed();
     const auto [own_keys, values] = expanded(latent);
     const Tensor shared_key = turned(by_head(shared, 1));
-    tap_.cache(loaded_.branch().layer, shared_key, by_head(latent, 1));
     const Tensor keys = at::cat({own_keys, shared_key.expand({-1, -1, model_.heads, -1})}, 3);
     return attend(queries, keys, values, model_.attention_scale, 0).reshape({x_.size(0), -1});
   }

@@ -10,6 +10,19 @@ using Parameters = std::map<Role, Tensor>;
 /// Every tensor of a branch, in float32.
 Parameters read_parameters(const Model& model, const Branch& branch);
 
+/// Both [sequences, positions, heads, width].
+struct KeysAndValues {
+  Tensor keys;
+  Tensor values;
+};
+
+/// One batch's rows of what a branch takes from an earlier layer, and of what it leaves for later
+/// ones.
+struct SideFlow {
+  Tensor taken;
+  Tensor left;
+};
+
 /// Watches, and may alter, what flows through a branch.
 class Tap {
  public:
@@ -19,8 +32,8 @@ class Tap {
   virtual Tensor input(Role /*role*/, const Tensor& x) { return x; }
   virtual void output(Role /*role*/, const Tensor& /*x*/, const Tensor& /*y*/) {}
 
-  /// The keys and values that a runtime would cache.
-  virtual void cache(int /*layer*/, const Tensor& /*keys*/, const Tensor& /*values*/) {}
+  /// What attention would read back from a runtime's cache of these keys and values.
+  virtual KeysAndValues cache(int /*layer*/, KeysAndValues fresh) { return fresh; }
 };
 
 /// A branch with its weights in memory. Activations are [tokens, width] in the model's type.
@@ -38,15 +51,22 @@ class LoadedBranch {
   Tensor project(Role role, const Tensor& x, Tap& tap) const;
 
   /// The input of a stage, from the normed stream `x` of sequences `length` long.
-  Tensor stage_input(std::size_t stage, const Tensor& x, std::int64_t length, Tap& tap) const;
+  /// `side` is needed if the branch takes or leaves anything.
+  Tensor stage_input(std::size_t stage, const Tensor& x, std::int64_t length, Tap& tap,
+                     SideFlow* side = nullptr) const;
 
   /// The input of the last stage.
-  Tensor mixed(const Tensor& x, std::int64_t length, Tap& tap) const {
-    return stage_input(branch_.stages.size() - 1, x, length, tap);
+  Tensor mixed(const Tensor& x, std::int64_t length, Tap& tap, SideFlow* side = nullptr) const {
+    return stage_input(branch_.stages.size() - 1, x, length, tap, side);
   }
 
  private:
-  Tensor attention(const Tensor& x, std::int64_t length, Tap& tap) const;
+  [[nodiscard]] Tensor positioned(const Tensor& heads, Kind norm) const;
+  KeysAndValues keys_and_values(const Tensor& x, std::int64_t length, Tap& tap,
+                                SideFlow* side) const;
+  Tensor attention(const Tensor& x, std::int64_t length, Tap& tap, SideFlow* side) const;
+  Tensor activated(Kind gate, const Tensor& x, Tap& tap) const;
+  Tensor mlp(const Tensor& x, Tap& tap) const;
 
   const Model& model_;
   const Branch& branch_;

@@ -7,6 +7,7 @@ namespace bitwright {
 namespace {
 
 constexpr std::int64_t kSlabWeights = 1 << 22;
+constexpr std::int64_t kLogitsAtOnce = 1 << 26;
 constexpr std::int64_t kWeightsInTask = 1 << 19;
 
 Tensor read_rows(const Weights& weights, Role role, std::int64_t first, std::int64_t count) {
@@ -70,11 +71,18 @@ Tensor Model::embed(const Tensor& ids) const {
                   at::full(column.sizes(), architecture.embedding_multiplier, at::kFloat));
 }
 
+Tensor Model::logits_buffer(std::int64_t tokens) const {
+  const std::int64_t vocabulary = architecture.vocabulary;
+  const std::int64_t most = 128 * std::max<std::int64_t>(1, kLogitsAtOnce / vocabulary / 128);
+  return at::empty({std::min(tokens, most), vocabulary});
+}
+
 void Model::logits(const Tensor& hidden, const Tensor& out) const {
   const Tensor scaled = hidden / architecture.logits_divisor;
   for_each_slab(head(), [&](std::int64_t first, const Tensor& rows) {
     set_product(out.narrow(1, first, rows.size(0)), scaled, rows.to(type).t());
   });
+  if (const double cap = architecture.logits_cap; cap > 0) out.div_(cap).tanh_().mul_(cap);
 }
 
 }  // namespace bitwright

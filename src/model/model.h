@@ -15,6 +15,11 @@ struct Model {
   /// A matrix or a 1-D vector, in float32.
   [[nodiscard]] Tensor read(Role role) const;
 
+  /// Undefined if there is no role.
+  [[nodiscard]] Tensor read_if(const std::optional<Role>& role) const {
+    return role ? read(*role) : Tensor();
+  }
+
   /// Calls `body` with successive rows of a table too large to hold, in float32.
   void for_each_slab(Role role,
                      const std::function<void(std::int64_t first, const Tensor& rows)>& body) const;
@@ -30,6 +35,9 @@ struct Model {
 
   /// The residual stream before the first layer, float32 [tokens, hidden].
   [[nodiscard]] Tensor embed(const Tensor& ids) const;
+
+  /// Room for the logits of as many of `tokens` as should be held at once.
+  [[nodiscard]] Tensor logits_buffer(std::int64_t tokens) const;
 
   /// Float32 [tokens, vocabulary], from the normed last hidden state.
   void logits(const Tensor& hidden, const Tensor& out) const;

@@ -1,5 +1,7 @@
 #include "model/routing.h"
 
+#include <cmath>
+
 #include "model/matmul.h"
 
 namespace bitwright {
@@ -22,7 +24,8 @@ Tensor keep_best_groups(const Tensor& scores, const Experts& experts) {
 }  // namespace
 
 Routing::Choice Routing::choose(const Tensor& x) const {
-  const Tensor logits = apply_matrix(x.to(at::kFloat), router_);
+  const Tensor input = norm_.defined() ? model_.normalize(x, norm_) : x;
+  const Tensor logits = apply_matrix(input.to(at::kFloat), router_);
   const Tensor scores =
       experts_.scoring == Experts::Scoring::Sigmoid ? logits.sigmoid() : logits.softmax(1);
   Tensor merit = bias_.defined() ? scores.detach() + bias_ : scores.detach();
@@ -30,21 +33,31 @@ Routing::Choice Routing::choose(const Tensor& x) const {
   const Tensor chosen = std::get<1>(merit.topk(experts_.used));
   Tensor gains = scores.gather(1, chosen);
   if (experts_.normalize) gains = gains / (gains.sum(1, true) + 1e-20);
+  if (scales_.defined()) gains = gains * scales_.take(chosen);
   return {.experts = chosen, .gains = gains * experts_.multiplier};
 }
 
-Routing::Routing(const Model& model, const Block& block, const Tokens& tokens, const Tensor& normed,
-                 const Tensor& fold)
-    : experts_(model.architecture.experts), tokens_(tokens) {
-  if (!block.router) return;
-  router_ = model.read(*block.router);
-  if (fold.defined()) router_.mul_(fold);
-  if (model.weights.has(bias_of(*block.router))) bias_ = model.read(bias_of(*block.router));
+Routing::Routing(const Model& model, const Path& path, const Tokens& tokens, const Tensor& stream,
+                 const Tensor& normed, const Tensor& fold)
+    : model_(model),
+      experts_(model.architecture.experts),
+      tokens_(tokens),
+      input_(path.router_norm ? stream : normed) {
+  if (!path.router) return;
+  router_ = model.read(*path.router);
+  if (path.router_norm) {
+    norm_ = model.read(*path.router_norm) / std::sqrt(model.architecture.hidden);
+  } else if (fold.defined()) {
+    router_.mul_(fold);
+  }
+  if (model.weights.has(bias_of(*path.router))) bias_ = model.read(bias_of(*path.router));
+  const Role scales{path.router->layer, Kind::ExpertScales};
+  if (model.weights.has(scales)) scales_ = model.read(scales);
   slots_.assign(experts_.count,
                 std::vector<std::vector<std::int64_t>>(tokens.batches.back().part + 1));
   std::vector<Tensor> gains;
   for (const Batch& batch : tokens.batches) {
-    const Choice choice = choose(batch.take(normed));
+    const Choice choice = choose(batch.take(input_));
     gains.push_back(choice.gains.flatten());
     std::int64_t slot = batch.first * experts_.used;
     for (const std::int64_t expert : elements<std::int64_t>(choice.experts)) {
@@ -83,12 +96,13 @@ void Routing::add_gain_gradient(const Batch& batch, const Tensor& gradient) {
                               gradient.slice(0, 0, batch.count));
 }
 
-void Routing::add_router_gradient(const Tensor& normed, const Tensor& at_normed) const {
+void Routing::add_router_gradient(const Tensor& at_normed, const Tensor& at_stream) const {
   if (!router_.defined()) return;
   const Tensor at_gains = gain_gradients_.view({-1, experts_.used});
   for (const Batch& batch : tokens_.batches) {
-    const Tensor x = batch.take(normed).detach().requires_grad_();
-    batch.add(at_normed, torch::autograd::grad({choose(x).gains}, {x}, {batch.take(at_gains)})[0]);
+    const Tensor x = batch.take(input_).detach().requires_grad_();
+    batch.add(norm_.defined() ? at_stream : at_normed,
+              torch::autograd::grad({choose(x).gains}, {x}, {batch.take(at_gains)})[0]);
   }
 }
 

@@ -1,25 +1,28 @@
 #pragma once
 
-#include "model/block.h"
-#include "model/model.h"
-#include "model/tokens.h"
+#include "model/stream.h"
 
 namespace bitwright {
 
-/// Which tokens pass through each branch of a block: all of them, unless it is a routed expert.
+/// Which tokens pass through each branch of a path: all of them, unless it is a routed expert.
 class Routing {
  public:
-  /// `normed` is the block's normed stream. A `fold` that its norm carries is undone in the router.
-  Routing(const Model& model, const Block& block, const Tokens& tokens, const Tensor& normed,
-          const Tensor& fold = {});
+  /// `normed` is `stream` after the path's norm. A `fold` that this norm carries is undone in a
+  /// router that reads it.
+  Routing(const Model& model, const Path& path, const Tokens& tokens, const Tensor& stream,
+          const Tensor& normed, const Tensor& fold = {});
+
+  /// With the fold undone.
+  [[nodiscard]] const Tensor& router() const { return router_; }
 
   [[nodiscard]] std::vector<Batch> batches(const Branch& branch) const;
 
   /// Notes the gradient at each gain of a routed batch.
   void add_gain_gradient(const Batch& batch, const Tensor& gradient);
 
-  /// Adds what flows back through the router to the gradient at the normed stream.
-  void add_router_gradient(const Tensor& normed, const Tensor& at_normed) const;
+  /// Adds what flows back through the router to the gradient at the normed stream or, if the router
+  /// has its own norm, at the stream.
+  void add_router_gradient(const Tensor& at_normed, const Tensor& at_stream) const;
 
  private:
   struct Choice {
@@ -29,10 +32,14 @@ class Routing {
 
   [[nodiscard]] Choice choose(const Tensor& x) const;
 
+  const Model& model_;
   const Experts& experts_;
   const Tokens& tokens_;
   Tensor router_;
   Tensor bias_;
+  Tensor scales_;
+  Tensor norm_;  // the router's own
+  Tensor input_;
   Tensor gains_;           // [tokens x used]: one slot for each choice
   Tensor gain_gradients_;  // the same
   std::vector<std::vector<std::vector<std::int64_t>>> slots_;  // by expert and part

@@ -14,6 +14,12 @@ Tensor Batch::take(const Tensor& all) const {
   return rows.defined() ? all.index_select(0, rows) : all.narrow(0, first, count);
 }
 
+std::vector<Tensor> Batch::take(const std::vector<Tensor>& several) const {
+  std::vector<Tensor> parts = several;
+  for (Tensor& part : parts) part = take(part);
+  return parts;
+}
+
 Tensor Batch::take_weights(const Tensor& all) const {
   Tensor weights = take(all);
   weights.slice(0, count).zero_();

@@ -19,6 +19,7 @@ struct Batch {
 
   /// This batch's rows of a tensor that has one row a token.
   [[nodiscard]] Tensor take(const Tensor& all) const;
+  [[nodiscard]] std::vector<Tensor> take(const std::vector<Tensor>& several) const;
 
   /// The same for token weights, with 0 for the padding.
   [[nodiscard]] Tensor take_weights(const Tensor& all) const;

@@ -1,21 +1,6 @@
 #include "model/walker.h"
 
-#include "model/matmul.h"
-
 namespace bitwright {
-namespace {
-
-struct Tape : Tap {
-  void output(Role role, const Tensor& x, const Tensor& y) override {
-    inputs[role] = x.detach();
-    outputs[role] = y;
-  }
-
-  Parameters inputs;
-  Parameters outputs;
-};
-
-}  // namespace
 
 void walk(const Model& model, Direction direction, std::string_view stage, Progress& progress,
           const std::function<void(const Block&)>& visit) {
@@ -32,95 +17,58 @@ void walk(const Model& model, Direction direction, std::string_view stage, Progr
   }
 }
 
-Tensor normed_stream(const Model& model, const Tokens& tokens, const Tensor& stream,
-                     const Tensor& weight) {
-  Tensor normed = at::empty(stream.sizes(), model.type);
-  for (const Batch& batch : tokens.batches) {
-    batch.take(normed).copy_(model.normalize(batch.take(stream), weight));
-  }
-  return normed;
+std::vector<Tensor> path_sums(const Block& block, const Tensor& stream) {
+  if (!block.post_norm) return {stream};
+  std::vector<Tensor> sums(block.paths.size());
+  for (Tensor& sum : sums) sum = at::zeros(stream.sizes());
+  return sums;
 }
 
-void run_block(const Model& model, const Block& block, const Tokens& tokens, const Tensor& stream,
-               Tap& tap) {
-  const Tensor normed = normed_stream(model, tokens, stream, model.read(block.norm));
-  const Routing routing(model, block, tokens, normed);
-  for (const Branch& branch : block.branches) {
+void run_path(const Model& model, const Path& path, const Tokens& tokens, Stream& stream,
+              const Tensor& sum, Tap& tap) {
+  const Tensor normed = normed_stream(model, tokens, stream.values, model.read_if(path.norm));
+  const Routing routing(model, path, tokens, stream.values, normed);
+  for (const Branch& branch : path.branches) {
     const std::vector<Batch> batches = routing.batches(branch);
     if (batches.empty()) continue;
     const LoadedBranch loaded(model, branch, read_parameters(model, branch));
     for (const Batch& batch : batches) {
-      const Tensor mixed = loaded.mixed(batch.take(normed), batch.length, tap);
-      batch.add_output(stream, loaded.project(branch.writer(), mixed, tap),
+      const Tensor mixed = mix(loaded, normed, stream.sides, batch, tap);
+      batch.add_output(sum, loaded.project(branch.writer(), mixed, tap),
                        model.architecture.residual_multiplier);
     }
   }
 }
 
-// With y = w x r and r = (mean x^2 + eps)^-1/2, and u = w dy: dx = r u - r^3 x mean(x u).
-void add_norm_gradient(const Model& model, const Tokens& tokens, const Tensor& stream,
-                       const Tensor& weight, const Tensor& at_output, const Tensor& sum) {
-  const auto width = static_cast<double>(stream.size(1));
-  for (const Batch& batch : tokens.batches) {
-    const Tensor x = batch.take(stream).to(at::kFloat);
-    const Tensor u = batch.take(at_output) * weight;
-    const Tensor mean_square = at::linalg_vector_norm(x, 2, 1, true).square() / width;
-    const Tensor r = (mean_square + model.architecture.norm_epsilon).rsqrt();
-    const Tensor along = (x * u).mean(1, true) * r.pow(3);
-    batch.take(sum).addcmul_(u, r).addcmul_(x, along, -1);
-  }
+PostNorms::PostNorms(const Model& model, const Block& block)
+    : model_{model.architecture, model.weights}, of_block_(model.read_if(block.post_norm)) {
+  for (const Path& path : block.paths) of_paths_.push_back(model.read_if(path.post_norm));
 }
 
-BackwardPass::BackwardPass(const Model& model, const Block& block, const Tokens& tokens,
-                           Tensor stream, Tensor gradient)
-    : model_(model),
-      tokens_(tokens),
-      stream_(std::move(stream)),
-      gradient_(std::move(gradient)),
-      norm_(model.read(block.norm)),
-      normed_(normed_stream(model, tokens, stream_, norm_)),
-      normed_gradient_(at::zeros_like(normed_)),
-      routing_(model, block, tokens, normed_) {}
-
-// The last matrix is never run forward: only its gradient is wanted.
-std::vector<StageTrace> BackwardPass::trace(const LoadedBranch& loaded, const Batch& batch) {
-  const Branch& branch = loaded.branch();
-  Tape tape;
-  const Tensor x = batch.take(normed_).detach().requires_grad_();
-  const Tensor mixed = loaded.mixed(x, batch.length, tape);
-  Tensor at_writer =
-      (batch.take(gradient_) * model_.architecture.residual_multiplier).to(model_.type);
-  Tensor at_mixed = product(at_writer, loaded.get(branch.writer()), model_.type);
-  if (batch.gains.defined()) {
-    routing_.add_gain_gradient(batch, (at_mixed * mixed.detach()).sum(1, false, at::kFloat));
-    const Tensor gains = batch.gains.to(model_.type).unsqueeze(1);
-    at_writer.mul_(gains);
-    at_mixed.mul_(gains);
+Tensor PostNorms::apply(const std::vector<Tensor>& sums) const {
+  Tensor total;
+  for (std::size_t i = 0; i < sums.size(); ++i) {
+    const Tensor part = of_paths_[i].defined() ? model_.normalize(sums[i], of_paths_[i]) : sums[i];
+    total = i == 0 ? part : total + part;
   }
-
-  const auto inner_stages = std::span(branch.stages).first(branch.stages.size() - 1);
-  std::vector<Tensor> wanted{x};
-  for (const Stage& stage : inner_stages) {
-    for (const Role role : stage.readers) wanted.push_back(tape.outputs.at(role));
-  }
-  const std::vector<Tensor> gradients = torch::autograd::grad({mixed}, wanted, {at_mixed});
-  batch.add(normed_gradient_, gradients.front());
-
-  std::vector<StageTrace> traces;
-  auto next = gradients.begin() + 1;
-  for (const Stage& stage : inner_stages) {
-    StageTrace& trace = traces.emplace_back(tape.inputs.at(stage.readers.front()));
-    for (std::size_t i = 0; i < stage.readers.size(); ++i) {
-      trace.gradients.push_back(next++->contiguous());
-    }
-  }
-  traces.push_back({.input = mixed.detach(), .gradients = {at_writer}});
-  return traces;
+  return model_.normalize(total, of_block_);
 }
 
-void BackwardPass::finish() {
-  routing_.add_router_gradient(normed_, normed_gradient_);
-  add_norm_gradient(model_, tokens_, stream_, norm_, normed_gradient_, gradient_);
+void end_block(const Model& model, const Block& block, const Tokens& tokens,
+               const std::vector<Tensor>& sums, const Tensor& stream) {
+  if (block.post_norm) {
+    const PostNorms norms(model, block);
+    for (const Batch& batch : tokens.batches) batch.add(stream, norms.apply(batch.take(sums)));
+  }
+  if (block.scale) stream.mul_(model.read(*block.scale));
+}
+
+void run_block(const Model& model, const Block& block, const Tokens& tokens, Stream& stream,
+               Tap& tap) {
+  const std::vector<Tensor> sums = path_sums(block, stream.values);
+  for (std::size_t i = 0; i < sums.size(); ++i)
+    run_path(model, block.paths[i], tokens, stream, sums[i], tap);
+  end_block(model, block, tokens, sums, stream.values);
 }
 
 }  // namespace bitwright

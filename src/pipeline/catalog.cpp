@@ -25,6 +25,7 @@ std::string_view fused_prefix(Kind kind) {
   switch (kind) {
     case Kind::Query: return "qkv";
     case Kind::QueryDown: return "qkv_a";
+    case Kind::DeltaInput: return "qkvz";
     case Kind::Gate: return "gate_up";
     default: return "fused";
   }
@@ -49,10 +50,11 @@ Catalog::Catalog(const Source& source, const Target& target)
       target_(target),
       menu_(target.default_menu()),
       roles_(target.units()) {
+  if (!source.tower().empty()) table.vision_bytes = target.tower().bytes;
   for (const std::vector<Role>& roles : roles_) {
     CostUnit& unit = table.units.emplace_back();
     const Role first = roles.front();
-    unit.linear = first.kind != Kind::Embedding && first.kind != Kind::MtpEmbedding;
+    unit.linear = !is_table(first);
     for (const Role role : roles) {
       const SourceTensor& tensor = source.tensors().at(role);
       unit.members.push_back(tensor.label());

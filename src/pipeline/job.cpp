@@ -7,7 +7,9 @@
 #include "pipeline/checking.h"
 #include "pipeline/menus.h"
 #include "pipeline/recipes.h"
+#include "pipeline/recording.h"
 #include "pipeline/scoring.h"
+#include "pipeline/scratch.h"
 #include "report/experts.h"
 
 namespace bitwright {
@@ -18,6 +20,9 @@ class WriterSink final : public TensorSink {
   WriterSink(const Target& target, Writer& writer) : target_(target), writer_(writer) {}
 
   [[nodiscard]] FloatType float_type(Role role) const override { return target_.float_type(role); }
+  [[nodiscard]] float stored_centre(Role role) const override {
+    return target_.stored_centre(role);
+  }
   void write_rows(Role role, std::int64_t first_row, const Quantized& rows) override {
     writer_.write_rows(role, first_row, rows);
   }
@@ -36,52 +41,17 @@ class WriterSink final : public TensorSink {
   Writer& writer_;
 };
 
-std::vector<MatrixRecord> matrix_records(const Source& source, const Target& target,
-                                         const Catalog& catalog, const Choice& choice,
-                                         const WeightErrors& errors) {
-  std::vector<MatrixRecord> records;
-  for (std::size_t index = 0; index < catalog.size(); ++index) {
-    const CostUnit& unit = catalog.table.units[index];
-    const TypeOption& option = unit.options[choice[index]];
-    for (std::size_t member = 0; member < unit.members.size(); ++member) {
-      const Role role = catalog.roles(index)[member];
-      const WeightError& error = errors.at(role);
-      records.push_back({.name = unit.members[member],
-                         .role = to_string(role),
-                         .duty = std::string(duty_name(duty_of(source.architecture(), role))),
-                         .unit = unit.name,
-                         .type = option.type,
-                         .rows = source.shape(role).rows,
-                         .cols = source.shape(role).cols,
-                         .bytes = target.matrix_bytes(role, catalog.codec(option)),
-                         .unit_cost = option.cost,
-                         .source_energy = error.source,
-                         .decoded_energy = error.decoded,
-                         .error_energy = error.error});
-    }
-  }
-  return records;
+/// As many whole windows as hold `tokens`, and at least one.
+Windows first_tokens(Windows windows, std::int64_t tokens) {
+  const std::int64_t count = std::clamp<std::int64_t>(tokens / windows.length, 1, windows.count());
+  windows.ids.resize(count * windows.length);
+  return windows;
 }
 
-ExpertSums expert_sums(const ExpertText& text) {
-  const auto sums = [](const ExpertErrors& errors) {
-    return OutputSums{.output = errors.output, .shipped = errors.shipped, .plain = errors.plain};
-  };
-  return {.gate_up = sums(text.gate_up), .down = sums(text.down)};
-}
-
-std::vector<ExpertLayer> expert_layers(const RoundingReport& report,
-                                       const std::vector<double>& seconds) {
-  std::vector<ExpertLayer> layers;
-  layers.reserve(report.experts.size());
-  for (const auto& [layer, experts] : report.experts) {
-    layers.push_back({.layer = layer,
-                      .tokens = experts.tokens,
-                      .calibration = expert_sums(experts.calibration),
-                      .held_out = expert_sums(experts.held_out),
-                      .seconds = std::round(seconds.at(layer) * 1000) / 1000});
-  }
-  return layers;
+std::int64_t scoring_tokens(const Request& request) {
+  if (!request.weighs_types() || request.costs || request.score == Score::RelativeMse) return 0;
+  return request.score == Score::Fisher ? request.method.scoring_tokens
+                                        : request.method.replay_tokens;
 }
 
 /// An effort's count suits a model in which each expert sees a quarter of the tokens. Sparser ones
@@ -102,6 +72,7 @@ Job::Job(const Request& request, const fs::path& model, const fs::path& work_par
       target_(make_target(source_, request.target, journal)),
       catalog_(source_, *target_),
       measurements_(work_parent, !request.options.resources.work.empty()),
+      work_parent_(work_parent),
       record_{.settings = request.settings} {
   for (const std::string& warning : source_.warnings()) journal.warn(warning);
   catalog_.table.model = request.target.model_name;
@@ -109,25 +80,42 @@ Job::Job(const Request& request, const fs::path& model, const fs::path& work_par
   if (request.costs && request.costs->selection) {
     refuse("a selection table is planned from without a model; drop MODEL or --costs");
   }
+  if (!request.options.vision.empty() && source_.wrapper() == nullptr) {
+    journal.warn("this model has no vision tower, so --vision does nothing");
+  }
+  if (request.quality && !source_.architecture().has_head) {
+    refuse("this model has no head, so --{} has nothing to measure", request.settings.goal);
+  }
+  if (const std::optional<double> bits = request.options.kv_bits) {
+    cache_planner_.emplace(source_.architecture(), *bits, target_->float_type(kFinalNorm));
+  }
+  record_tower(source_, *target_, request.target.format, record_, journal);
 }
 
 void Job::choose() {
-  if (request_.budget) {
-    choice_ = spend(*request_.budget);
-  } else {
-    choice_ = choose_fixed(catalog_, *target_, request_, journal_);
+  if (!request_.weighs_types()) {
+    Choice choice = choose_fixed(catalog_, *target_, request_, journal_);
     if (request_.costs) adopt_costs(catalog_.table, request_.costs->table, journal_);
+    return settle(std::move(choice));
   }
-  catalog_.estimate_overhead();
-  record_.costs = catalog_.table;
-  record_.plan = make_plan(catalog_.table, choice_);
-  record_.bytes = catalog_.file_bytes(choice_);
-}
-
-Choice Job::spend(const Budget& budget) {
   const FileBytes file_bytes = [&](const Choice& choice) { return catalog_.file_bytes(choice); };
   offer_menus(catalog_, *target_, request_, journal_);
-  check_budget(catalog_.table, budget, file_bytes);
+  if (request_.budget) check_budget(catalog_.table, *request_.budget, file_bytes);
+  weigh_types();
+  settle(choose_by_costs(catalog_.table, request_, file_bytes, journal_));
+}
+
+void Job::choose_within(double predicted_kl) {
+  settle(smallest_within(catalog_.table, predicted_kl, request_.solver));
+}
+
+void Job::settle(Choice choice) {
+  choice_ = std::move(choice);
+  catalog_.estimate_overhead();
+  record_choice(*target_, catalog_, choice_, record_);
+}
+
+void Job::weigh_types() {
   cost_lossless_options(catalog_);
   if (request_.costs) {
     adopt_costs(catalog_.table, request_.costs->table, journal_);
@@ -135,7 +123,6 @@ Choice Job::spend(const Budget& budget) {
     measure();
   }
   drop_unusable_options(catalog_.table);
-  return spend_budget(catalog_.table, budget, request_.solver, file_bytes, journal_);
 }
 
 void Job::measure() {
@@ -150,22 +137,29 @@ void Job::measure() {
     refuse("this model has no head, so it has no KL to predict; use --score relative-mse");
   }
   const Windows& scoring = text().scoring;
-  cost_by_damage(catalog_, measurements_.take(source_, menus, text().statistics, scoring,
-                                              request_.method, journal_));
   record_.tokens.scoring = scoring.tokens();
+  if (request_.score == Score::Fisher) {
+    cost_by_damage(catalog_, measurements_.take(source_, menus, text().statistics, scoring,
+                                                request_.method, journal_));
+    return;
+  }
+  const ScratchFolder scratch(work_parent_);
+  const auto score = request_.score == Score::Kl ? measure_kl : measure_shapley;
+  cost_by_trials(catalog_, score(source_, unscored_trials(catalog_), scoring, request_.method,
+                                 scratch.path(), journal_));
 }
 
 const Calibration& Job::text() {
   if (text_) return *text_;
   const Tokenizer tokenizer(source_.folder());
   const Method& method = request_.method;
-  const bool scores = request_.budget && !request_.costs && request_.score == Score::Fisher;
+
   const std::int64_t extra = extra_tokens(source_.architecture().experts, method.statistics_tokens);
   const Calibration& text = text_.emplace(
       load_calibration(tokenizer,
                        {.files = request_.options.calibration,
                         .statistics_tokens = method.statistics_tokens,
-                        .scoring_tokens = scores ? method.scoring_tokens : 0,
+                        .scoring_tokens = scoring_tokens(request_),
                         .check_tokens = method.check_tokens,
                         .length = window_length(source_, request_.options.seq_len, journal_),
                         .seed = method.seed,
@@ -184,9 +178,8 @@ void Job::write(const Output& output) {
   WriterSink sink(*target_, *writer);
   const RoundingReport report = round(plan, sink);
   writer->finish();
-  record_.tensors = matrix_records(source_, *target_, catalog_, choice_, report.weights);
-  if (report.experts.empty()) return;
-  record_.experts = expert_layers(report, journal_.layer_seconds());
+  record_rounding(catalog_, report, journal_.layer_seconds(), record_);
+  if (!record_.experts) return;
   if (const auto warning = cold_experts_warning(*record_.experts, record_.tokens.statistics)) {
     journal_.warn(*warning);
   }
@@ -196,7 +189,8 @@ RoundingReport Job::round(const RoundingPlan& plan, TensorSink& sink) {
   const Method& method = request_.method;
   if (method.rounding != Rounding::Gptq && !target_->needs_ranges(plan.codecs)) {
     const QuantizeOptions& options = request_.options;
-    if (!text_ && (!options.calibration.empty() || options.tokens || options.seq_len)) {
+    if (!text_ && !cache_planner_ && !request_.quality &&
+        (!options.calibration.empty() || options.tokens || options.seq_len)) {
       journal_.warn("this run uses no text; add --rounding gptq to calibrate");
     }
     return {.weights = round_data_free(source_, plan, method.rounding, sink, journal_)};
@@ -210,12 +204,25 @@ RoundingReport Job::round(const RoundingPlan& plan, TensorSink& sink) {
 
 void Job::verify(const Output& output) {
   const std::array models{open_stored_model(output.staged(), source_)};
-  if (models[0]->bytes() != record_.bytes) {
-    fail("wrote {} bytes of weights, but planned {}", models[0]->bytes(), record_.bytes);
-  }
-  if (!text_) return;
-  record_.evaluation = evaluate_stored(source_, models, text_->check, journal_).front();
-  record_.tokens.check = text_->check.tokens();
+  const std::uintmax_t apart =
+      writes_projector()
+          ? fs::file_size(projector_path(output.folder() / request_.target.file_name))
+          : 0;
+  const std::int64_t written = models[0]->bytes() + static_cast<std::int64_t>(apart);
+  if (written != record_.bytes)
+    fail("wrote {} bytes of weights, but planned {}", written, record_.bytes);
+  if (!text_ && !request_.quality) return;
+  record_.evaluation = evaluate_stored(source_, models, text().check, journal_).front();
+  record_.tokens.check = text().check.tokens();
+}
+
+std::optional<std::vector<CacheLayer>> Job::plan_cache(const Output& output) {
+  if (!cache_planner_) return std::nullopt;
+  const Windows windows = first_tokens(text().statistics, request_.method.replay_tokens);
+  const auto model = open_stored_model(output.staged(), source_);
+  std::vector<CacheLayer> layers = cache_planner_->plan(*model, windows, work_parent_, journal_);
+  write_cache_config(output.folder(), layers);
+  return layers;
 }
 
 Record Job::record() const {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "pipeline/cache_plan.h"
 #include "pipeline/catalog.h"
 #include "pipeline/journal.h"
 #include "pipeline/measurements.h"
@@ -19,15 +20,27 @@ class Job {
 
   /// Gives every matrix a type, measuring first if there is a budget and no stored costs.
   void choose();
+  /// After `choose` for a quality target: the smallest plan that predicts at most this KL.
+  void choose_within(double predicted_kl);
+
   void write(const Output& output);
 
   /// Reads the written files back and, unless the run was data-free, evaluates them.
   void verify(const Output& output);
 
+  /// For --kv-bits: measures the written model, and adds kv_config.json to it.
+  [[nodiscard]] std::optional<std::vector<CacheLayer>> plan_cache(const Output& output);
+
+  /// Whether the tower goes in a file of its own.
+  [[nodiscard]] bool writes_projector() const {
+    return request_.target.format == Format::Gguf && !source_.tower().empty();
+  }
+
   [[nodiscard]] Record record() const;
 
  private:
-  Choice spend(const Budget& budget);
+  void weigh_types();
+  void settle(Choice choice);
   void measure();
   RoundingReport round(const RoundingPlan& plan, TensorSink& sink);
   const Calibration& text();
@@ -38,6 +51,8 @@ class Job {
   std::unique_ptr<Target> target_;
   Catalog catalog_;
   Measurements measurements_;
+  fs::path work_parent_;
+  std::optional<CachePlanner> cache_planner_;
   std::optional<Calibration> text_;
   Choice choice_;
   Record record_;

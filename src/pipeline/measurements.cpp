@@ -33,9 +33,9 @@ std::uint64_t key_of(const Source& source, const Menus& menus, const Windows& st
       codecs[to_string(role)].push_back({codec.name, codec.scale_type});
   }
   return digest({BITWRIGHT_VERSION, thread_count(), weight_files(source.folder()), source.config(),
-                 source.options().split_latent, codecs, statistics.length, statistics.ids,
-                 scoring.ids, method.rounding, method.sampled_rows, method.row_block, method.fold,
-                 method.refit, method.seed});
+                 source.options().split_latent, source.tiles_value_heads(), codecs,
+                 statistics.length, statistics.ids, scoring.ids, method.rounding,
+                 method.sampled_rows, method.row_block, method.fold, method.refit, method.seed});
 }
 
 Json file_sizes(const fs::path& folder) {

@@ -122,9 +122,18 @@ void adopt_costs(CostTable& table, const CostTable& stored, Progress& progress) 
     for (TypeOption& option : table.units[unit].options) {
       if (const std::optional<std::size_t> index = matches[unit]->find(option.type)) {
         option.cost = matches[unit]->options[*index].cost;
+        option.cost_error = matches[unit]->options[*index].cost_error;
       }
     }
   }
+}
+
+Choice choose_by_costs(const CostTable& table, const Request& request, const FileBytes& file_bytes,
+                       Progress& progress) {
+  if (request.budget)
+    return spend_budget(table, *request.budget, request.solver, file_bytes, progress);
+  const double aim = next_aim(request.quality.value_or(Quality{}), {}).value_or(0);
+  return smallest_within(table, aim, request.solver);
 }
 
 CostTable narrowed_costs(const Request& request, const CostsFile& costs) {

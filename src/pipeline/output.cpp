@@ -6,6 +6,7 @@
 
 #include "base/error.h"
 #include "report/record.h"
+#include "target/target.h"
 
 namespace bitwright {
 namespace {
@@ -96,11 +97,36 @@ void Output::protect_model(const fs::path& folder) const {
 
 fs::path Output::staged() const { return is_file_ ? folder() / given_.filename() : folder(); }
 
+void Output::expect_projector() {
+  has_projector_ = is_file_;
+  const fs::path name = projector_path(given_);
+  if (is_file_) check_replaceable(out_.parent_path() / name.filename(), name, true, force_);
+}
+
+void Output::set_aside() const {
+  const auto lock = hold_scratch_folders();
+  fs::remove_all(scratch_.path() / "aside");
+  fs::rename(folder(), scratch_.path() / "aside");
+}
+
+void Output::clear() const {
+  const auto lock = hold_scratch_folders();
+  fs::remove_all(folder());
+  fs::create_directory(folder());
+}
+
+void Output::take_back() const {
+  const auto lock = hold_scratch_folders();
+  fs::rename(scratch_.path() / "aside", folder());
+}
+
 void Output::commit() {
   const auto lock = hold_scratch_folders();
   check_replaceable(out_, given_, is_file_, force_);
   fs::create_directories(out_.parent_path());
   if (is_file_) {
+    if (has_projector_)
+      fs::rename(projector_path(staged()), out_.parent_path() / projector_path(given_).filename());
     // Copied, since a link may have led the model to another disk.
     write_text(record_path(given_), read_text(record_path(staged())));
     fs::rename(staged(), out_);

@@ -25,13 +25,24 @@ class Output {
   /// What will become OUT: `folder()`, or the GGUF file in it.
   [[nodiscard]] fs::path staged() const;
 
+  /// Says that an mmproj file comes with the model. Refuses at once if it could not be put in
+  /// place.
+  void expect_projector();
+
+  /// For writing more than once: keeps what `folder()` holds, empties it, and puts back what was
+  /// kept last.
+  void set_aside() const;
+  void clear() const;
+  void take_back() const;
+
   void commit();
 
  private:
   fs::path given_;
   bool is_file_;
   bool force_;
-  fs::path out_;  ///< with links resolved
+  bool has_projector_ = false;  ///< beside a file OUT
+  fs::path out_;                ///< with links resolved
   fs::path neighbourhood_;
   ScratchFolder scratch_;
 };

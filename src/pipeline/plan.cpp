@@ -25,20 +25,31 @@ void check_destination(const fs::path& file, bool force) {
 
 Record plan_from_table(const Request& request, Journal& journal) {
   if (!request.costs) refuse("name a MODEL, or give --costs FILE");
-  if (!request.budget) refuse("with no MODEL, the goal must be --size, --bpw or --nominal-bits");
-  if (request.costs->selection && request.budget->measure != Budget::Measure::NominalBits) {
+  if (!request.weighs_types()) {
+    refuse("with no MODEL, the goal must be --size, --bpw, --nominal-bits, --max-kl or --min-ear");
+  }
+  if (request.costs->selection && !request.options.goal.nominal_bits) {
     refuse("a selection table does not know the size of the files; use --nominal-bits");
   }
   const CostTable table = narrowed_costs(request, *request.costs);
   const FileBytes file_bytes = [&](const Choice& choice) {
     return table.overhead_bytes + unit_bytes(table, choice);
   };
-  const Choice choice = spend_budget(table, *request.budget, request.solver, file_bytes, journal);
+  const Choice choice = choose_by_costs(table, request, file_bytes, journal);
   return {.settings = request.settings,
           .costs = table,
           .plan = make_plan(table, choice),
           .bytes = file_bytes(choice),
           .warnings = journal.warnings()};
+}
+
+void check_prediction(const Record& record, const Quality& quality, Journal& journal) {
+  const double predicted = total_cost(record.costs, record.choice()).value_or(0);
+  if (predicted > quality.loss(quality.bound)) {
+    fail("no plan is predicted to reach {}: the best predicts a KL of {:.4g}; allow wider --types",
+         quality.describe(quality.bound), predicted);
+  }
+  journal.note("this size is a prediction; `quantize` measures the file and corrects it");
 }
 
 Record plan_from_model(const Request& request, Journal& journal) {
@@ -56,14 +67,16 @@ Outcome plan(const QuantizeOptions& options, const Listener& listener) {
     const Request request = parse_request(options);
     use_resources(options.resources);
     const bool saves_plan = !options.out.empty();
-    const bool saves_costs = saves_plan && request.budget && !request.costs;
+    const bool saves_costs = saves_plan && request.weighs_types() && !request.costs;
     if (names_gguf_file(options.out)) refuse("`plan` writes JSON; use `quantize` for a GGUF file");
+    if (options.kv_bits) refuse("--kv-bits measures the written model, so it needs `quantize`");
     if (saves_plan) check_destination(options.out, options.force);
     if (saves_costs) check_destination(costs_path(options.out), options.force);
 
     const Record record = options.model.empty() ? plan_from_table(request, journal)
                                                 : plan_from_model(request, journal);
-    View view = summary_view(record);
+    if (request.quality) check_prediction(record, *request.quality, journal);
+    View view = request.mix ? accounted_summary(record, request.mix->view) : summary_view(record);
     if (request.costs && request.costs->selection) view.json = named_view(record, "selection").json;
     if (saves_costs) {
       write_json(costs_path(options.out), costs_document(record.costs));

@@ -1,5 +1,9 @@
+#include <algorithm>
+#include <vector>
+
 #include "checkpoint/hub.h"
 #include "pipeline/job.h"
+#include "plan/quality.h"
 #include "report/views.h"
 
 namespace bitwright {
@@ -13,6 +17,47 @@ void protect_inputs(const Output& output, const QuantizeOptions& options) {
     if (!fs::equivalent(file, record_path(options.out), absent))
       output.protect(file, file.string());
   }
+}
+
+Record write_once(Job& job, const Output& output) {
+  job.write(output);
+  job.verify(output);
+  return job.record();
+}
+
+/// Leaves the smallest file that passed in `output`.
+Record meet_quality(Job& job, const Quality& quality, const Output& output, Progress& progress) {
+  std::vector<Attempt> attempts;
+  std::optional<Record> best;
+  while (is_worth_trying(quality, attempts, job.record().bytes)) {
+    Record record = write_once(job, output);
+    const Evaluation evaluation = record.evaluation.value_or(Evaluation{});
+    const double figure =
+        (quality.measure == Quality::Measure::Kl ? evaluation.kl : evaluation.ear).value_or(0);
+    attempts.push_back(
+        {record.bytes, total_cost(record.costs, record.choice()).value_or(0), figure});
+    progress.note(fmt::format("rounding {}: {} bytes give {}", attempts.size(), record.bytes,
+                              quality.describe(figure)));
+    if (quality.is_met_by(figure)) {
+      best = std::move(record);
+      output.set_aside();
+    }
+    output.clear();
+    const std::optional<double> aim = next_aim(quality, attempts);
+    if (!aim) break;
+    job.choose_within(*aim);
+  }
+  if (!best) {
+    const Attempt nearest = std::ranges::min(
+        attempts, {}, [&](const Attempt& attempt) { return quality.loss(attempt.measured); });
+    fail(
+        "no plan reached {}: the best was {}, with {} bytes; allow wider --types, or relax the "
+        "target",
+        quality.describe(quality.bound), quality.describe(nearest.measured), nearest.bytes);
+  }
+  output.take_back();
+  best->attempts = attempts;
+  return *best;
 }
 
 }  // namespace
@@ -30,10 +75,11 @@ Outcome quantize(const QuantizeOptions& options, const Listener& listener) {
     output.protect_model(model);
 
     Job job(request, model, work, journal);
+    if (job.writes_projector()) output.expect_projector();
     job.choose();
-    job.write(output);
-    job.verify(output);
-    const Record record = job.record();
+    Record record = request.quality ? meet_quality(job, *request.quality, output, journal)
+                                    : write_once(job, output);
+    record.cache = job.plan_cache(output);
     View summary = summary_view(record);
     write_record(record_path(output.staged()), record);
     output.commit();

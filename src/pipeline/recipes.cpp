@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "pipeline/menus.h"
+#include "pipeline/published_plan.h"
 
 namespace bitwright {
 namespace {
@@ -17,15 +18,6 @@ int offered_bits(const Target& target, int bits, int base) {
     if (codec.bits >= bits) least = std::min(least, codec.bits);
   }
   return least;
-}
-
-/// Some formats tie the group to the width, and then the group gives way.
-Codec codec_near(const Target& target, int bits, std::optional<int> group) {
-  try {
-    return target.codec_for_bits(bits, group);
-  } catch (const InputError&) {
-    return target.codec_for_bits(bits, std::nullopt);
-  }
 }
 
 /// Where the runtime fuses matrices under different rules, the narrowest holds, so that the bulk
@@ -74,9 +66,11 @@ std::vector<Codec> codecs_for_plan(Catalog& catalog, const Target& target, const
   return codecs;
 }
 
-std::vector<Codec> wanted_codecs(Catalog& catalog, const Target& target, const Request& request) {
+std::vector<Codec> wanted_codecs(Catalog& catalog, const Target& target, const Request& request,
+                                 Progress& progress) {
   const Goal& goal = request.options.goal;
   if (request.plan) return codecs_for_plan(catalog, target, *request.plan);
+  if (request.mix) return codecs_for_mix(catalog, target, *request.mix, progress);
   if (goal.bits) return codecs_for_bits(catalog, target, request, *goal.bits);
   return codecs_for_scheme(catalog, target, goal.scheme);
 }
@@ -102,6 +96,7 @@ void offer_with_fallbacks(Catalog& catalog, std::size_t unit, const Codec& wante
 Duty duty_of(const Architecture& architecture, Role role) {
   switch (role.kind) {
     case Kind::Embedding:
+    case Kind::LayerEmbedding:
     case Kind::MtpEmbedding: return Duty::Embedding;
     case Kind::Head:
     case Kind::MtpHead: return Duty::Head;
@@ -113,13 +108,14 @@ Duty duty_of(const Architecture& architecture, Role role) {
   }
   const bool down = role.kind == Kind::Down;
   if (role.expert >= 0) return down ? Duty::ExpertDown : Duty::ExpertGateUp;
-  if (architecture.experts.replace_mlp(role.layer)) return Duty::SharedExpert;
+  if (architecture.experts.replace_mlp(role.layer) && !architecture.experts.beside_mlp)
+    return Duty::SharedExpert;
   return down ? Duty::MlpDown : Duty::MlpGateUp;
 }
 
 Choice choose_fixed(Catalog& catalog, const Target& target, const Request& request,
                     Progress& progress) {
-  std::vector<Codec> wanted = wanted_codecs(catalog, target, request);
+  std::vector<Codec> wanted = wanted_codecs(catalog, target, request, progress);
   apply_pins(catalog, request);
   std::vector<Wish> wishes;
   for (std::size_t unit = 0; unit < catalog.size(); ++unit) {

@@ -28,9 +28,14 @@ constexpr Words<Format, 3> kFormats{{{"gguf", Format::Gguf},
 constexpr Words<Effort, 2> kEfforts{{{"standard", Effort::Standard}, {"fast", Effort::Fast}}};
 constexpr Words<Rounding, 3> kRoundings{
     {{"gptq", Rounding::Gptq}, {"search", Rounding::Search}, {"nearest", Rounding::Nearest}}};
-constexpr Words<Score, 2> kScores{
-    {{"fisher", Score::Fisher}, {"relative-mse", Score::RelativeMse}}};
-constexpr Words<Solver, 2> kSolvers{{{"exact", Solver::Exact}, {"threshold", Solver::Threshold}}};
+constexpr Words<Score, 4> kScores{{{"fisher", Score::Fisher},
+                                   {"kl", Score::Kl},
+                                   {"shapley", Score::Shapley},
+                                   {"relative-mse", Score::RelativeMse}}};
+constexpr Words<Solver, 3> kSolvers{
+    {{"exact", Solver::Exact}, {"threshold", Solver::Threshold}, {"greedy", Solver::Greedy}}};
+constexpr Words<Vision, 3> kVisions{
+    {{"keep", Vision::Keep}, {"int8", Vision::Int8}, {"strip", Vision::Strip}}};
 constexpr Words<FloatType, 2> kDtypes{{{"bfloat16", FloatType::BF16}, {"float16", FloatType::F16}}};
 constexpr Words<Recipe, 2> kRecipes{{{"uniform", Recipe::Uniform}, {"by-role", Recipe::ByRole}}};
 constexpr Words<bool, 2> kMtp{{{"keep", true}, {"strip", false}}};
@@ -80,11 +85,23 @@ void parse_goal(Request& request) {
   if (!goal.size.empty()) budget("size", Bytes, static_cast<double>(parse_size(goal.size)));
   if (goal.bpw) budget("bpw", BitsPerWeight, *goal.bpw);
   if (goal.nominal_bits) budget("nominal-bits", NominalBits, *goal.nominal_bits);
+  const auto quality = [&](std::string_view name, Quality::Measure measure, double bound) {
+    const bool share = measure == Quality::Measure::Ear;
+    if (!std::isfinite(bound) || bound <= 0 || (share && bound >= 1)) {
+      refuse("--{} must be above 0{}, not {}", name, share ? " and below 1" : "", bound);
+    }
+    note(name, fmt::to_string(bound));
+    request.quality = {.measure = measure, .bound = bound};
+  };
+  if (goal.max_kl) quality("max-kl", Quality::Measure::Kl, *goal.max_kl);
+  if (goal.min_ear) quality("min-ear", Quality::Measure::Ear, *goal.min_ear);
   if (goal.bits) note("bits", fmt::to_string(*goal.bits));
   if (!goal.scheme.empty()) note("scheme", goal.scheme);
   if (!goal.plan.empty()) note("plan", goal.plan.filename().string());
   if (given.empty())
-    refuse("give a goal: --size, --bpw, --nominal-bits, --bits, --scheme or --plan");
+    refuse(
+        "give a goal: --size, --bpw, --nominal-bits, --max-kl, --min-ear, --bits, --scheme or "
+        "--plan");
   if (given.size() > 1) refuse("give one goal, not --{}", fmt::join(given, " and --"));
   request.settings.nominal_bits = goal.nominal_bits;
 }
@@ -107,15 +124,17 @@ void parse_format(Request& request) {
   if (!options.goal.scheme.empty()) imply("--scheme", "compressed-tensors");
   if (request.plan) imply("the plan's format", request.plan->format);
   if (request.costs) imply("the cost table's format", request.costs->table.format);
+  if (request.format.empty() && request.mix && !request.mix->format.empty())
+    imply("--plan", request.mix->format);
   if (request.format.empty()) refuse("give --format gguf, mlx or compressed-tensors");
 }
 
 /// An option that would do nothing is a mistake, so it is refused and not ignored.
 void refuse_idle_options(const Request& request) {
   const QuantizeOptions& options = request.options;
-  const bool budget = request.budget.has_value();
+  const bool budget = request.weighs_types();
   const bool bits = options.goal.bits.has_value();
-  constexpr std::string_view kBudget = "--size, --bpw or --nominal-bits";
+  constexpr std::string_view kBudget = "--size, --bpw, --nominal-bits, --max-kl or --min-ear";
   const auto require = [](std::string_view option, bool given, bool useful, std::string_view need) {
     if (given && !useful) refuse("{} applies only with {}", option, need);
   };
@@ -125,6 +144,8 @@ void refuse_idle_options(const Request& request) {
   require("--score", !options.score.empty(), budget, kBudget);
   require("--solver", !options.solver.empty(), budget, kBudget);
   require("--dtype", !options.dtype.empty(), request.target.format == Format::Mlx, "--format mlx");
+  require("--kv-bits", options.kv_bits.has_value(), request.target.format == Format::Mlx,
+          "--format mlx, since llama.cpp and vLLM take one width for all layers' caches");
 }
 
 void parse_planning(Request& request) {
@@ -142,11 +163,16 @@ void parse_planning(Request& request) {
       refuse("--costs holds {} scores, not {}; drop one of the options", stored, options.score);
     }
   }
+  const bool predicts_kl =
+      request.costs ? request.costs->table.predicts_kl() : request.score != Score::RelativeMse;
+  if (request.quality && !predicts_kl) {
+    refuse("--{} needs a score that predicts KL: fisher, kl or shapley", request.settings.goal);
+  }
   request.settings.recipe = word_if_given(options.recipe);
   request.settings.group_size = options.group_size;
   request.settings.types = options.types;
   request.settings.pins = options.pins;
-  if (request.budget) request.settings.solver = word_for(request.solver, kSolvers);
+  if (request.weighs_types()) request.settings.solver = word_for(request.solver, kSolvers);
 }
 
 void parse_method(Request& request) {
@@ -159,8 +185,10 @@ void parse_method(Request& request) {
                         : parse_word("--rounding", options.rounding, kRoundings);
   if (options.tokens) {
     method.statistics_tokens = *options.tokens;
-    method.scoring_tokens = (*options.tokens + 1) / 2;
+    method.scoring_tokens = method.replay_tokens = (*options.tokens + 1) / 2;
   }
+  // A target holds on the text that `eval` takes by default.
+  if (request.quality) method.check_tokens = kDefaultEvalTokens;
   method.seed = options.seed;
   if (method.rounding != Rounding::Gptq) method.fold = method.upstream = method.refit = false;
   if (options.keep_basis.value_or(request.target.format == Format::CompressedTensors)) {
@@ -188,6 +216,12 @@ void parse_target(Request& request) {
   target.tensor_parallel = options.tensor_parallel.value_or(1);
   target.fp8_cache =
       !options.kv_cache.empty() && parse_word("--kv-cache", options.kv_cache, kCaches);
+  const bool as_published = options.vision.empty() && request.mix;
+  target.vision =
+      parse_word("--vision", as_published ? request.mix->vision : options.vision, kVisions);
+
+  request.settings.vision = word_if_given(as_published ? request.mix->vision : options.vision);
+  request.settings.kv_bits = options.kv_bits;
   request.settings.mtp = word_if_given(options.mtp);
   request.settings.dtype = word_if_given(options.dtype);
   request.settings.runtime = word_if_given(options.runtime);
@@ -203,7 +237,11 @@ Request parse_request(const QuantizeOptions& options) {
   if (options.seed < 0) refuse("--seed must be 0 or more, not {}", options.seed);
   Request request{.options = options};
   parse_goal(request);
-  if (!options.goal.plan.empty()) request.plan = read_plan(options.goal.plan);
+  if (!options.goal.plan.empty()) {
+    auto plan = read_plan(options.goal.plan);
+    if (auto* own = std::get_if<PlanFile>(&plan)) request.plan = std::move(*own);
+    if (auto* mix = std::get_if<PublishedMix>(&plan)) request.mix = std::move(*mix);
+  }
   if (!options.costs.empty()) request.costs = read_costs(options.costs);
   parse_format(request);
   refuse_idle_options(request);

@@ -5,13 +5,16 @@
 #include "plan/budget.h"
 #include "plan/costs_file.h"
 #include "plan/pins.h"
+#include "plan/quality.h"
 #include "report/record.h"
 #include "round/method.h"
 #include "target/target.h"
 
 namespace bitwright {
 
-enum class Score : std::uint8_t { Fisher, RelativeMse };
+inline constexpr std::int64_t kDefaultEvalTokens = 4096;
+
+enum class Score : std::uint8_t { Fisher, Kl, Shapley, RelativeMse };
 enum class Recipe : std::uint8_t { Uniform, ByRole };
 
 /// QuantizeOptions, checked as far as they can be without the model, and with their files read.
@@ -21,13 +24,18 @@ struct Request {
   TargetOptions target;
   Method method;
   std::optional<Budget> budget;
+  std::optional<Quality> quality;
   Recipe recipe = Recipe::Uniform;
   Score score = Score::Fisher;
   Solver solver = Solver::Exact;
   std::vector<Pin> pins;
   std::optional<PlanFile> plan;
+  std::optional<PublishedMix> mix;
   std::optional<CostsFile> costs;
   RunSettings settings;
+
+  /// Whether types are chosen by their costs.
+  [[nodiscard]] bool weighs_types() const { return budget || quality; }
 };
 
 Request parse_request(const QuantizeOptions& options);

@@ -9,8 +9,6 @@
 namespace bitwright {
 namespace {
 
-constexpr std::int64_t kDefaultEvalTokens = 4096;
-
 Windows eval_windows(const Source& source, const EvalOptions& options, Progress& progress) {
   const Tokenizer tokenizer(source.folder());
   const std::int64_t tokens = options.tokens.value_or(kDefaultEvalTokens);
@@ -48,6 +46,7 @@ Outcome eval(const EvalOptions& options, const Listener& listener) {
     for (const Evaluation& result : evaluate_stored(source, models, windows, journal)) {
       results.push_back({.path = options.quantized[results.size()].string(),
                          .bytes = models[results.size()]->bytes(),
+                         .vision_bytes = models[results.size()]->tower_bytes(),
                          .evaluation = result});
     }
     return comparison_view(results, source.parameters(), windows.tokens());

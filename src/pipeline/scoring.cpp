@@ -80,6 +80,36 @@ void cost_by_output_error(Catalog& catalog, const std::map<Role, OutputError>& e
   });
 }
 
+std::vector<Trial> unscored_trials(const Catalog& catalog) {
+  std::vector<Trial> trials;
+  for (std::size_t unit = 0; unit < catalog.size(); ++unit) {
+    const std::vector<TypeOption>& options = catalog.table.units[unit].options;
+    const auto widest = std::ranges::max_element(options, {}, &TypeOption::bytes);
+    Trial trial{.roles = scored_roles(catalog, unit)};
+    for (const TypeOption& option : options) {
+      if (option.cost) continue;
+      if (&option == &*widest) trial.widest = trial.menu.size();
+      trial.menu.push_back(catalog.codec(option));
+    }
+    if (!trial.menu.empty()) trials.push_back(std::move(trial));
+  }
+  return trials;
+}
+
+void cost_by_trials(Catalog& catalog, const MeasuredCosts& costs) {
+  std::size_t trial = 0;
+  for (CostUnit& unit : catalog.table.units) {
+    std::size_t position = 0;
+    for (TypeOption& option : unit.options) {
+      if (option.cost) continue;
+      const MeasuredCost& cost = costs.at(trial).at(position++);
+      option.cost = std::max(cost.kl, 0.0);
+      option.cost_error = cost.error;
+    }
+    if (position > 0) ++trial;
+  }
+}
+
 void drop_unusable_options(CostTable& table) {
   for (CostUnit& unit : table.units) {
     std::erase_if(unit.options, [&](const TypeOption& option) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "measure/measure.h"
+#include "measure/measured.h"
 #include "pipeline/catalog.h"
 
 namespace bitwright {
@@ -17,6 +18,11 @@ Menus unscored_menus(const Catalog& catalog);
 /// Each takes what was measured for unscored_menus.
 void cost_by_damage(Catalog& catalog, const Damage& damage);
 void cost_by_output_error(Catalog& catalog, const std::map<Role, OutputError>& errors);
+
+/// The same for the scores that run the model again: the units with options that have no cost yet,
+/// and what was measured for them.
+std::vector<Trial> unscored_trials(const Catalog& catalog);
+void cost_by_trials(Catalog& catalog, const MeasuredCosts& costs);
 
 /// Drops the options that cannot be chosen, for want of a finite cost. Refuses a unit that is left
 /// with none, or whose pinned type cannot hold its values.

@@ -5,6 +5,7 @@
 #include <cmath>
 #include <cstdlib>
 #include <limits>
+#include <numeric>
 #include <tuple>
 
 #include "base/error.h"
@@ -28,7 +29,9 @@ bool counts_bytes(const Budget& budget) { return budget.measure != Budget::Measu
 std::int64_t limit_of(const CostTable& table, const Budget& budget) {
   if (budget.measure == Budget::Measure::Bytes) return whole_part(budget.amount);
   const std::int64_t count = counts_bytes(budget) ? table.parameters : linear_parameters(table);
-  return whole_part(budget.amount * static_cast<double>(count) / (counts_bytes(budget) ? 8 : 1));
+  const double bits = budget.amount * static_cast<double>(count);
+  return counts_bytes(budget) ? whole_part(bits / 8) + table.vision_bytes.value_or(0)
+                              : whole_part(bits);
 }
 
 /// Nominal bits do not count an embedding, so it takes the first width that reaches the goal.
@@ -101,6 +104,12 @@ void fill(const CostTable& table, const std::vector<Slot>& slots, std::int64_t c
   }
 }
 
+Solution solve_with(Solver solver, const std::vector<Slot>& slots, std::int64_t capacity) {
+  if (solver == Solver::Exact) return solve_knapsack(slots, capacity);
+  return {.choice = solver == Solver::Greedy ? solve_greedy(slots, capacity)
+                                             : solve_threshold(slots, capacity)};
+}
+
 /// Rounded up, so that the figure in a message can be typed back.
 double at_least(double bits) { return std::ceil(bits * 1000) / 1000; }
 
@@ -140,8 +149,7 @@ void check_budget(const CostTable& table, const Budget& budget, const FileBytes&
   refuse(
       "a budget of {} bytes is too small: the smallest size that fits these types and pins is {} "
       "bytes (--bpw {})",
-      limit, bytes,
-      at_least(8 * static_cast<double>(bytes) / static_cast<double>(table.parameters)));
+      limit, bytes, at_least(bits_per_weight(table, bytes)));
 }
 
 Choice spend_budget(const CostTable& table, const Budget& budget, Solver solver,
@@ -150,14 +158,12 @@ Choice spend_budget(const CostTable& table, const Budget& budget, Solver solver,
   const std::vector<Slot> slots = slots_of(table, budget);
   const std::int64_t limit = limit_of(table, budget);
   const auto solve = [&](std::int64_t capacity) {
-    Solution solution = solver == Solver::Exact
-                            ? solve_knapsack(slots, capacity)
-                            : Solution{.choice = solve_threshold(slots, capacity)};
+    Solution solution = solve_with(solver, slots, capacity);
     if (solution.gap > 0) {
       progress.warn(
           fmt::format("the plan's cost may be up to {:.3g} above the best", solution.gap));
     }
-    if (solver == Solver::Exact || counts_bytes(budget))
+    if (solver != Solver::Threshold || counts_bytes(budget))
       fill(table, slots, capacity, solution.choice);
     return solution.choice;
   };
@@ -173,6 +179,28 @@ Choice spend_budget(const CostTable& table, const Budget& budget, Solver solver,
     capacity = weight_of(slots, choice) - excess;
   }
   return least;
+}
+
+Choice smallest_within(const CostTable& table, double cost, Solver solver) {
+  constexpr std::int64_t kResolution = 2000;
+  const std::vector<Slot> slots = slots_of(table, {});
+  Choice least = lightest(slots);
+  if (total_cost(table, least) <= cost) return least;
+  Choice best;
+  for (const Slot& slot : slots) best.push_back(frontier(slot).back());
+
+  std::int64_t low = weight_of(slots, least);
+  for (std::int64_t high = weight_of(slots, best); high - low > 1 + low / kResolution;) {
+    const std::int64_t middle = std::midpoint(low, high);
+    Choice choice = solve_with(solver, slots, middle).choice;
+    if (total_cost(table, choice) <= cost) {
+      high = weight_of(slots, choice);
+      best = std::move(choice);
+    } else {
+      low = middle;
+    }
+  }
+  return best;
 }
 
 }  // namespace bitwright

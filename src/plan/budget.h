@@ -14,7 +14,7 @@ struct Budget {
   double amount = 0;
 };
 
-enum class Solver : std::uint8_t { Exact, Threshold };
+enum class Solver : std::uint8_t { Exact, Threshold, Greedy };
 
 /// The size of the weight files for a choice, headers included.
 using FileBytes = std::function<std::int64_t(const Choice&)>;
@@ -30,5 +30,9 @@ void check_budget(const CostTable& table, const Budget& budget, const FileBytes&
 /// as that rule is published, it stops at the first unit that does not fit.
 Choice spend_budget(const CostTable& table, const Budget& budget, Solver solver,
                     const FileBytes& file_bytes, Progress& progress);
+
+/// The smallest choice, to 0.05% of its bytes, whose total cost is at most `cost`; or the one of
+/// least cost, if none is.
+Choice smallest_within(const CostTable& table, double cost, Solver solver);
 
 }  // namespace bitwright

@@ -19,6 +19,11 @@ std::int64_t unit_bytes(const CostTable& table, const Choice& choice) {
   return bytes;
 }
 
+double bits_per_weight(const CostTable& table, std::int64_t bytes) {
+  return 8 * static_cast<double>(bytes - table.vision_bytes.value_or(0)) /
+         static_cast<double>(table.parameters);
+}
+
 std::int64_t linear_parameters(const CostTable& table) {
   std::int64_t parameters = 0;
   for (const CostUnit& unit : table.units) parameters += unit.linear ? unit.parameters : 0;

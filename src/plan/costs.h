@@ -15,7 +15,8 @@ struct TypeOption {
   std::string type;
   int bits = 0;  ///< the width of a code, without its share of the scales
   std::int64_t bytes = 0;
-  std::optional<double> cost;  ///< the predicted damage; absent if it was not measured
+  std::optional<double> cost;        ///< the predicted damage; absent if it was not measured
+  std::optional<double> cost_error;  ///< its standard error, if it is a mean
 };
 
 /// Matrices that must share a type.
@@ -46,7 +47,14 @@ struct CostTable {
   std::int64_t parameters = 0;       ///< of the whole source
   std::int64_t overhead_bytes = 0;   ///< headers, norms and all else outside the units
   std::vector<CostUnit> units;
+  std::optional<std::int64_t> vision_bytes;  ///< the part of the overhead that is a tower
+
+  /// Whether the costs add up to a KL.
+  [[nodiscard]] bool predicts_kl() const { return score && *score != "relative-mse"; }
 };
+
+/// Of files of `bytes`, without the tower.
+double bits_per_weight(const CostTable& table, std::int64_t bytes);
 
 /// The bytes of the units alone.
 std::int64_t unit_bytes(const CostTable& table, const Choice& choice);

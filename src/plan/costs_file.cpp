@@ -60,6 +60,9 @@ void check_table(const CostTable& table, std::string_view origin) {
              static_cast<double>(std::ranges::max(unit.options, {}, &TypeOption::bytes).bytes);
   }
   if (total > kMaxTotal) refuse("{}: its sizes add up to more than {}", origin, kMaxTotal);
+  if (table.vision_bytes > table.overhead_bytes) {
+    refuse("{}: vision_bytes is part of overhead_bytes, and cannot be more", origin);
+  }
   if (linear_parameters(table) == 0 || table.parameters == 0) {
     refuse("{} lists no linear layer, or no parameters", origin);
   }

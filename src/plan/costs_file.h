@@ -12,6 +12,7 @@ void describe(auto& field, TypeOption& option) {
   field("bits", option.bits);
   field("bytes", option.bytes);
   field("cost", option.cost);
+  field("cost_error", option.cost_error);
 }
 
 void describe(auto& field, CostUnit& unit) {
@@ -30,6 +31,7 @@ void describe(auto& field, CostTable& table) {
   field("score", table.score);
   field("parameters", table.parameters);
   field("overhead_bytes", table.overhead_bytes);
+  field("vision_bytes", table.vision_bytes);
   field("units", table.units);
 }
 

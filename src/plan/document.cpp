@@ -39,8 +39,22 @@ JsonPlace JsonPlace::operator[](std::string_view key) const {
   return {*found, file_, fmt::format("{}{}{}", path_, path_.empty() ? "" : ".", key)};
 }
 
-JsonPlace JsonPlace::element(std::size_t index) const {
-  return {(*value_)[index], file_, fmt::format("{}[{}]", path_, index)};
+std::vector<std::pair<std::string, JsonPlace>> JsonPlace::members() const {
+  if (!value_->is_object()) expected("an object");
+  std::vector<std::pair<std::string, JsonPlace>> places;
+  for (const auto& [name, item] : value_->get_ref<const Json::object_t&>()) {
+    places.emplace_back(name, JsonPlace(item, file_, fmt::format("{}.{}", path_, name)));
+  }
+  return places;
+}
+
+std::vector<JsonPlace> JsonPlace::elements() const {
+  if (!value_->is_array()) expected("a list");
+  std::vector<JsonPlace> places;
+  for (const Json& item : *value_) {
+    places.emplace_back(item, file_, fmt::format("{}[{}]", path_, places.size()));
+  }
+  return places;
 }
 
 void JsonPlace::expected(std::string_view what) const {
@@ -64,10 +78,7 @@ void JsonPlace::read(double& value) const {
 }
 
 void JsonPlace::read(std::map<std::string, std::string>& values) const {
-  if (!value_->is_object()) expected("an object");
-  for (const auto& [name, item] : value_->get_ref<const Json::object_t&>()) {
-    JsonPlace(item, file_, fmt::format("{}.{}", path_, name)).read(values[name]);
-  }
+  for (const auto& [name, item] : members()) item.read(values[name]);
 }
 
 std::uint64_t JsonPlace::count() const {

@@ -30,6 +30,10 @@ class JsonPlace {
   [[nodiscard]] bool empty() const { return value_->is_null(); }
   [[noreturn]] void expected(std::string_view what) const;
 
+  /// What an object or a list holds.
+  [[nodiscard]] std::vector<std::pair<std::string, JsonPlace>> members() const;
+  [[nodiscard]] std::vector<JsonPlace> elements() const;
+
   void read(std::string& value) const;
   void read(bool& value) const;
   void read(double& value) const;
@@ -49,9 +53,7 @@ class JsonPlace {
 
   template <class T>
   void read(std::vector<T>& values) const {
-    if (!value_->is_array()) expected("a list");
-    values.resize(value_->size());
-    for (std::size_t index = 0; index < values.size(); ++index) element(index).read(values[index]);
+    for (const JsonPlace& item : elements()) item.read(values.emplace_back());
   }
 
   template <class T>
@@ -70,7 +72,6 @@ class JsonPlace {
 
  private:
   [[nodiscard]] std::uint64_t count() const;
-  [[nodiscard]] JsonPlace element(std::size_t index) const;
 
   const Json* value_;
   std::string file_;

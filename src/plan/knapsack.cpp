@@ -207,6 +207,31 @@ Solution solve_knapsack(const std::vector<Slot>& slots, std::int64_t capacity) {
   return {.choice = reduced.restore(solution.choice), .gap = solution.gap};
 }
 
+Choice solve_greedy(const std::vector<Slot>& slots, std::int64_t capacity) {
+  Choice choice;
+  for (const Slot& slot : slots) {
+    choice.push_back(frontier(slot).at(0));
+    capacity -= slot[choice.back()].weight;
+  }
+  while (true) {
+    double best = 0;
+    std::pair<std::size_t, std::size_t> upgrade;
+    for (std::size_t slot = 0; slot < slots.size(); ++slot) {
+      const Item& held = slots[slot][choice[slot]];
+      for (std::size_t item = 0; item < slots[slot].size(); ++item) {
+        const std::int64_t added = slots[slot][item].weight - held.weight;
+        if (added <= 0 || added > capacity) continue;
+        const double gain = (held.cost - slots[slot][item].cost) / static_cast<double>(added);
+        if (gain > best) std::tie(best, upgrade) = std::pair(gain, std::pair(slot, item));
+      }
+    }
+    if (best == 0) return choice;
+    const auto [slot, item] = upgrade;
+    capacity -= slots[slot][item].weight - slots[slot][choice[slot]].weight;
+    choice[slot] = item;
+  }
+}
+
 Choice solve_threshold(const std::vector<Slot>& slots, std::int64_t capacity) {
   const Reduced reduced = reduce(slots, capacity);
   struct Step {

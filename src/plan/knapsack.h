@@ -33,4 +33,8 @@ Solution solve_knapsack(const std::vector<Slot>& slots, std::int64_t capacity);
 /// From the lightest choice, upgrades the costliest slot until the next upgrade would not fit.
 Choice solve_threshold(const std::vector<Slot>& slots, std::int64_t capacity);
 
+/// From the lightest choice, takes the upgrade with the most gain per weight among those that fit,
+/// until none does.
+Choice solve_greedy(const std::vector<Slot>& slots, std::int64_t capacity);
+
 }  // namespace bitwright

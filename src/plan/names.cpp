@@ -39,6 +39,11 @@ std::string_view module_name(std::string_view member) {
   return name;
 }
 
+std::string matrix_key(std::string_view member) {
+  const std::string word = fold_word(member);
+  return std::string(module_name(word)) + word.substr(tensor_name(word).size());
+}
+
 std::string common_pattern(const std::vector<std::string>& names) {
   std::vector<std::string_view> shared = dotted_parts(names.front());
   for (const std::string& name : names) {

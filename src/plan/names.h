@@ -16,6 +16,9 @@ std::string_view tensor_name(std::string_view member);
 /// A member's module: "a.input_linear.weight:gate" gives "a.input_linear".
 std::string_view module_name(std::string_view member);
 
+/// The same for every spelling of one matrix: in any letter case, with or without ".weight".
+std::string matrix_key(std::string_view member);
+
 /// A glob for all of `names`, with a * for each stretch of dotted parts that they do not share:
 /// "a.0.up.weight" and "a.1.down.weight" give "a.*.weight".
 std::string common_pattern(const std::vector<std::string>& names);

@@ -9,15 +9,6 @@
 #include "plan/pins.h"
 
 namespace bitwright {
-namespace {
-
-/// The same for every spelling of one matrix.
-std::string key_of(std::string_view name) {
-  const std::string word = fold_word(name);
-  return std::string(module_name(word)) + word.substr(tensor_name(word).size());
-}
-
-}  // namespace
 
 PlanFile make_plan(const CostTable& table, const Choice& choice) {
   PlanFile plan{.format = table.format};
@@ -33,12 +24,12 @@ PlanFile make_plan(const CostTable& table, const Choice& choice) {
 std::vector<std::string> planned_types(const PlanFile& plan, const std::vector<CostUnit>& units) {
   std::map<std::string, std::string> names;  // as the plan spells each key
   for (const auto& [name, type] : plan.tensors) {
-    const auto [first, fresh] = names.emplace(key_of(name), name);
+    const auto [first, fresh] = names.emplace(matrix_key(name), name);
     if (!fresh) refuse("the plan has both {} and {}; keep one", first->second, name);
   }
   std::set<std::string> used;
   const auto type_of = [&](std::string_view name) -> std::optional<std::string> {
-    const auto entry = names.find(key_of(name));
+    const auto entry = names.find(matrix_key(name));
     if (entry == names.end()) return std::nullopt;
     used.insert(entry->second);
     return fold_word(plan.tensors.at(entry->second));
@@ -71,11 +62,12 @@ std::vector<std::string> planned_types(const PlanFile& plan, const std::vector<C
 
 Json plan_document(const PlanFile& plan) { return stamp(to_document(plan), "plan"); }
 
-PlanFile read_plan(const fs::path& path) {
+std::variant<PlanFile, PublishedMix> read_plan(const fs::path& path) {
   const Json document = read_document(path);
   const JsonPlace root(document, path.string());
   const std::string kind = document_kind(root);
   if (kind != "plan" && kind != "record") {
+    if (auto mix = read_published_mix(root)) return *std::move(mix);
     refuse(R"({} is not a plan: it lacks "bitwright": "plan"; `bitwright plan -o` writes one)",
            path.string());
   }

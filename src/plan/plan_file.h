@@ -2,9 +2,11 @@
 
 #include <map>
 #include <nlohmann/json_fwd.hpp>
+#include <variant>
 
 #include "base/files.h"
 #include "plan/costs.h"
+#include "plan/published.h"
 
 namespace bitwright {
 
@@ -28,7 +30,7 @@ std::vector<std::string> planned_types(const PlanFile& plan, const std::vector<C
 
 nlohmann::json plan_document(const PlanFile& plan);
 
-/// Reads a plan, or the plan within a run's record.
-PlanFile read_plan(const fs::path& path);
+/// Reads a plan, the plan within a run's record, or a report that gives each matrix a width.
+std::variant<PlanFile, PublishedMix> read_plan(const fs::path& path);
 
 }  // namespace bitwright

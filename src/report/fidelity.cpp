@@ -43,19 +43,13 @@ std::string source_matrix(const MatrixRecord& tensor) {
 }
 
 std::map<std::string, Matrices> grouped_matrices(const Record& record) {
-  std::map<std::string, int> bits_of_type;
-  for (const CostUnit& unit : record.costs.units) {
-    for (const TypeOption& option : unit.options) bits_of_type[option.type] = option.bits;
-  }
+  const std::map<std::string, int> bits_by_type = record.bits_by_type();
   std::map<std::string, Matrices> groups;
   for (const MatrixRecord& tensor : record.tensors) {
-    const auto bits = bits_of_type.find(tensor.type);
-    if (bits == bits_of_type.end()) {
-      refuse("the record gives {} the type {}, which its costs lack", tensor.name, tensor.type);
-    }
-    if (bits->second >= kFloatBits) continue;
+    const int bits = bits_by_type.at(tensor.type);
+    if (bits >= kFloatBits) continue;
     const std::string duty = tensor.duty.value_or(tensor.role.substr(tensor.role.rfind('.') + 1));
-    Energies& sums = groups[fmt::format("{}@{}bit", duty, bits->second)][source_matrix(tensor)];
+    Energies& sums = groups[fmt::format("{}@{}bit", duty, bits)][source_matrix(tensor)];
     sums.source += tensor.source_energy;
     sums.decoded += tensor.decoded_energy;
     sums.error += tensor.error_energy;

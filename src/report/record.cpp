@@ -27,6 +27,8 @@ void describe(auto& field, RunSettings& settings) {
   field("runtime", settings.runtime);
   field("tensor_parallel", settings.tensor_parallel);
   field("kv_cache", settings.kv_cache);
+  field("kv_bits", settings.kv_bits);
+  field("vision", settings.vision);
 }
 
 void describe(auto& field, TokensUsed& tokens) {
@@ -49,6 +51,35 @@ void describe(auto& field, MatrixRecord& tensor) {
   field("source_energy", tensor.source_energy);
   field("decoded_energy", tensor.decoded_energy);
   field("error_energy", tensor.error_energy);
+  field("module", tensor.module);
+  field("group", tensor.group);
+}
+
+void describe(auto& field, TowerMatrix& matrix) {
+  field("name", matrix.name);
+  field("rows", matrix.rows);
+  field("cols", matrix.cols);
+  field("group", matrix.group);
+}
+
+void describe(auto& field, Stripping& stripping) {
+  field("prefixes", stripping.prefixes);
+  field("classes_before", stripping.classes_before);
+  field("classes_after", stripping.classes_after);
+  field("dropped_keys", stripping.dropped_keys);
+}
+
+void describe(auto& field, Attempt& attempt) {
+  field("bytes", attempt.bytes);
+  field("predicted_kl", attempt.predicted_kl);
+  field("measured", attempt.measured);
+}
+
+void describe(auto& field, CacheLayer& entry) {
+  field("layer", entry.layer);
+  field("bits", entry.bits);
+  field("group", entry.group);
+  field("kl", entry.kl);
 }
 
 void describe(auto& field, OutputSums& sums) {
@@ -92,6 +123,23 @@ void describe(auto& field, Record& record) {
   field("experts", record.experts);
   field("warnings", record.warnings);
   field("evaluation", record.evaluation);
+  field("payload_bytes", record.payload_bytes);
+  field("tower", record.tower);
+  field("stripping", record.stripping);
+  field("attempts", record.attempts);
+  field("cache", record.cache);
+}
+
+std::map<std::string, int> Record::bits_by_type() const {
+  std::map<std::string, int> bits;
+  for (const CostUnit& unit : costs.units) {
+    for (const TypeOption& option : unit.options) bits[option.type] = option.bits;
+  }
+  for (const MatrixRecord& tensor : tensors) {
+    if (bits.contains(tensor.type)) continue;
+    refuse("the record gives {} the type {}, which its costs lack", tensor.name, tensor.type);
+  }
+  return bits;
 }
 
 Choice Record::choice() const {

@@ -1,8 +1,10 @@
 #pragma once
 
+#include <map>
 #include <nlohmann/json_fwd.hpp>
 
 #include "plan/plan_file.h"
+#include "plan/quality.h"
 
 namespace bitwright {
 
@@ -26,6 +28,8 @@ struct RunSettings {
   std::optional<std::string> runtime;
   std::optional<int> tensor_parallel;
   std::optional<std::string> kv_cache;
+  std::optional<double> kv_bits;
+  std::optional<std::string> vision;
 };
 
 /// The tokens that were really run.
@@ -45,10 +49,36 @@ struct MatrixRecord {
   std::int64_t rows = 0;
   std::int64_t cols = 0;
   std::int64_t bytes = 0;
-  std::optional<double> unit_cost;  ///< predicted, for the whole unit
-  double source_energy = 0;         ///< sum of w^2
-  double decoded_energy = 0;        ///< sum of q^2
-  double error_energy = 0;          ///< sum of (w - q)^2
+  std::optional<double> unit_cost;    ///< predicted, for the whole unit
+  double source_energy = 0;           ///< sum of w^2
+  double decoded_energy = 0;          ///< sum of q^2
+  double error_energy = 0;            ///< sum of (w - q)^2
+  std::optional<std::string> module;  ///< as mlx-lm names it in a text-only model
+  std::optional<std::int64_t> group;  ///< the weights of a row that share a scale
+};
+
+/// A linear layer of the vision tower that is stored in 8 bits.
+struct TowerMatrix {
+  std::string name;
+  std::int64_t rows = 0;
+  std::int64_t cols = 0;
+  int group = 0;
+};
+
+/// What leaving out the vision tower did.
+struct Stripping {
+  std::vector<std::string> prefixes;  ///< of the tensors that are gone
+  std::vector<std::string> classes_before;
+  std::vector<std::string> classes_after;
+  std::vector<std::string> dropped_keys;
+};
+
+/// An entry of kv_config.json, and the KL that it was measured to add.
+struct CacheLayer {
+  int layer = 0;
+  int bits = 0;
+  int group = 0;
+  double kl = 0;
 };
 
 /// Summed squares over a sample of the tokens of each expert in a layer.
@@ -96,9 +126,17 @@ struct Record {
   std::optional<std::vector<ExpertLayer>> experts;  ///< if routed experts were calibrated
   std::vector<std::string> warnings;                ///< every fallback is among them
   std::optional<Evaluation> evaluation;
+  std::optional<std::int64_t> payload_bytes;  ///< of the decoder's tensors, without headers
+  std::optional<std::vector<TowerMatrix>> tower;
+  std::optional<Stripping> stripping;
+  std::optional<std::vector<Attempt>> attempts;  ///< at a quality target, this file among them
+  std::optional<std::vector<CacheLayer>> cache;
 
   /// The plan, as options of the cost table.
   [[nodiscard]] Choice choice() const;
+
+  /// The width of the codes of each type in `tensors`.
+  [[nodiscard]] std::map<std::string, int> bits_by_type() const;
 };
 
 /// Where the record of OUT is: inside a folder, or beside a GGUF file.

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <functional>
 #include <numeric>
 #include <ranges>
@@ -14,6 +15,8 @@
 #include "plan/selection.h"
 #include "report/experts.h"
 #include "report/fidelity.h"
+#include "report/manifest.h"
+#include "report/optiq.h"
 #include "report/table.h"
 
 namespace bitwright {
@@ -99,7 +102,84 @@ TextRows evaluation_rows(const Evaluation& evaluation, std::int64_t tokens) {
   const std::string basis = fmt::format(" on {} held-out tokens", tokens);
   if (!evaluation.kl) return {{"hidden-state error", figure(evaluation.hidden_error) + basis}};
   return {{"measured KL", kl_with_error(evaluation) + basis},
-          {"top-1 agreement", percent(evaluation.top1)}};
+          {"top-1 agreement", percent(evaluation.top1)},
+          {"EAR", figure(evaluation.ear)}};
+}
+
+/// A table for people and an object for programs, built together.
+struct Summary {
+  TextRows rows;
+  Json json;
+
+  [[nodiscard]] View view() const { return {.text = format_table(rows), .json = dump(json)}; }
+};
+
+void add_prediction(const CostTable& table, const Choice& choice, Summary& summary) {
+  const std::optional<double> cost = total_cost(table, choice);
+  if (!cost || !table.score) return;
+  double variance = 0;
+  for (std::size_t unit = 0; unit < choice.size(); ++unit) {
+    variance += std::pow(table.units[unit].options[choice[unit]].cost_error.value_or(0), 2);
+  }
+  summary.rows.push_back(
+      {table.predicts_kl() ? "predicted KL" : "summed " + *table.score, figure(cost)});
+  summary.json["score"] = *table.score;
+  summary.json[table.predicts_kl() ? "predicted_kl" : "summed_score"] = *cost;
+  if (variance == 0) return;
+  summary.rows.back().back() += fmt::format(" +/- {:.2g}", std::sqrt(variance));
+  summary.json["predicted_kl_error"] = std::sqrt(variance);
+}
+
+void add_cache(const std::vector<CacheLayer>& layers, Summary& summary) {
+  std::int64_t bits = 0;
+  double kl = 0;
+  for (const CacheLayer& layer : layers) {
+    bits += layer.bits;
+    kl += layer.kl;
+  }
+  const double mean = ratio(bits, std::ssize(layers));
+  summary.rows.push_back(
+      {"KV cache", fmt::format("{:.2f} bits over {} layers, adding a KL of about {:.2g}", mean,
+                               layers.size(), kl)});
+  summary.json.update({{"kv_bits", mean}, {"kv_predicted_kl", kl}});
+}
+
+Summary summary_of(const Record& record) {
+  const CostTable& table = record.costs;
+  const Choice choice = record.choice();
+  const Mix mix = mix_of(table, choice);
+  const double bpw = bits_per_weight(table, record.bytes);
+  const double nominal = nominal_bits(table, choice);
+  Summary summary{
+      .rows = {{"bytes", format_bytes(record.bytes)},
+               {"bits a weight", fmt::format("{:.3f} true, {:.3f} nominal", bpw, nominal)},
+               {"types", mix.text()}},
+      .json = {{"format", table.format},
+               {"bytes", record.bytes},
+               {"bpw", bpw},
+               {"nominal_bits", nominal},
+               {"parameters", table.parameters},
+               {"types", mix.json()},
+               {"tensors", record.plan.tensors},
+               {"tokens", tokens_document(record.tokens)},
+               {"warnings", record.warnings}}};
+  auto& [rows, json] = summary;
+  if (table.overhead_bytes == 0) {  // a selection table, which knows no true sizes
+    rows = {{"nominal bits", fmt::format("{:.3f}", nominal)}, rows.back()};
+  }
+  if (table.vision_bytes) {
+    rows.insert(rows.begin() + 1, {"of which vision", format_bytes(*table.vision_bytes)});
+    json["vision_bytes"] = *table.vision_bytes;
+  }
+  add_prediction(table, choice, summary);
+  if (record.evaluation) {
+    const TextRows more = evaluation_rows(*record.evaluation, record.tokens.check);
+    rows.insert(rows.end(), more.begin(), more.end());
+    json.update(evaluation_document(*record.evaluation));
+  }
+  if (record.attempts) json["roundings"] = record.attempts->size();
+  if (record.cache) add_cache(*record.cache, summary);
+  return summary;
 }
 
 std::string selection_text(const Record& record) {
@@ -114,43 +194,28 @@ constexpr std::array kNamedViews{
     NamedView{"fidelity", [](const Record& record) { return dump(fidelity_document(record)); }},
     NamedView{"experts", [](const Record& record) { return dump(experts_document(record)); }},
     NamedView{"selection", selection_text},
+    NamedView{"optiq", [](const Record& record) { return dump(optiq_document(record)); }},
+    NamedView{"manifest", [](const Record& record) { return dump(manifest_document(record)); }},
 };
 
 }  // namespace
 
-View summary_view(const Record& record) {
-  const CostTable& table = record.costs;
-  const Choice choice = record.choice();
-  const Mix mix = mix_of(table, choice);
-  const double bpw = 8 * ratio(record.bytes, table.parameters);
-  const double nominal = nominal_bits(table, choice);
-  TextRows rows{{"bytes", format_bytes(record.bytes)},
-                {"bits a weight", fmt::format("{:.3f} true, {:.3f} nominal", bpw, nominal)},
-                {"types", mix.text()}};
-  if (table.overhead_bytes == 0) {  // a selection table, which knows no true sizes
-    rows = {{"nominal bits", fmt::format("{:.3f}", nominal)}, rows.back()};
+View summary_view(const Record& record) { return summary_of(record).view(); }
+
+View accounted_summary(const Record& record, std::string_view name) {
+  Summary summary = summary_of(record);
+  const Json view = Json::parse(named_view(record, name).json);
+  summary.json.update(view);
+  if (name == "optiq") {
+    summary.rows.push_back({"layers", fmt::format("{} high, {} low", view["n_high_bits"].dump(),
+                                                  view["n_low_bits"].dump())});
+  } else {
+    summary.rows.push_back({"parameters", fmt::to_string(record.costs.parameters)});
+    summary.rows.push_back(
+        {"without headers",
+         fmt::format("{:.3f} bits a weight", view["deployment"]["whole_model_bpp"].get<double>())});
   }
-  Json json{{"format", table.format},
-            {"bytes", record.bytes},
-            {"bpw", bpw},
-            {"nominal_bits", nominal},
-            {"parameters", table.parameters},
-            {"types", mix.json()},
-            {"tensors", record.plan.tensors},
-            {"tokens", tokens_document(record.tokens)},
-            {"warnings", record.warnings}};
-  if (const std::optional<double> cost = total_cost(table, choice); cost && table.score) {
-    const bool is_kl = *table.score == "fisher";
-    rows.push_back({is_kl ? "predicted KL" : "summed " + *table.score, figure(cost)});
-    json["score"] = *table.score;
-    json[is_kl ? "predicted_kl" : "summed_score"] = *cost;
-  }
-  if (record.evaluation) {
-    const TextRows more = evaluation_rows(*record.evaluation, record.tokens.check);
-    rows.insert(rows.end(), more.begin(), more.end());
-    json.update(evaluation_document(*record.evaluation));
-  }
-  return {.text = format_table(rows), .json = dump(json)};
+  return summary.view();
 }
 
 View named_view(const Record& record, std::string_view name) {
@@ -168,8 +233,8 @@ View comparison_view(std::span<const Comparison> results, std::int64_t source_pa
   TextRows rows{{"model", "bytes", "bpw", "hidden-state error"}};
   if (first.kl) rows = {{"model", "bytes", "bpw", "KL", "KL p99", "top-1", "EAR", "perplexity"}};
   Json list = Json::array();
-  for (const auto& [path, bytes, evaluation] : results) {
-    const double bpw = 8 * ratio(bytes, source_parameters);
+  for (const auto& [path, bytes, vision_bytes, evaluation] : results) {
+    const double bpw = 8 * ratio(bytes - vision_bytes, source_parameters);
     auto& row = rows.emplace_back(std::vector{path, fmt::to_string(bytes), figure(bpw)});
     if (first.kl) {
       row.insert(row.end(),
@@ -180,6 +245,7 @@ View comparison_view(std::span<const Comparison> results, std::int64_t source_pa
     }
     list.push_back(evaluation_document(evaluation));
     list.back().update({{"path", path}, {"bytes", bytes}, {"bpw", bpw}});
+    if (vision_bytes > 0) list.back()["vision_bytes"] = vision_bytes;
   }
   std::string footer = fmt::format("{} tokens", tokens);
   if (first.kl) footer += "; the source's perplexity is " + figure(first.source_perplexity);

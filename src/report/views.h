@@ -15,12 +15,16 @@ struct View {
 /// The closing table of `quantize` and `plan`.
 View summary_view(const Record& record);
 
+/// The same with the accounting of the view "optiq" or "manifest", whose keys its JSON gains.
+View accounted_summary(const Record& record, std::string_view name);
+
 /// `report --as NAME`. Refuses a name that it does not know, and a run that has no such view.
 View named_view(const Record& record, std::string_view name);
 
 struct Comparison {
   std::string path;
   std::int64_t bytes = 0;
+  std::int64_t vision_bytes = 0;  ///< among `bytes`
   Evaluation evaluation;
 };
 

@@ -10,9 +10,10 @@ constexpr std::int64_t kHeldOutTokens = 2048;
 
 // Rounds inputs as the runtime will, and notes the range of what it would cache.
 struct QuantizedTap : RoundedInputs {
-  void cache(int /*layer*/, const Tensor& keys, const Tensor& values) override {
-    largest_key = std::max(largest_key, largest_element(keys));
-    largest_value = std::max(largest_value, largest_element(values));
+  KeysAndValues cache(int /*layer*/, KeysAndValues fresh) override {
+    largest_key = std::max(largest_key, largest_element(fresh.keys));
+    largest_value = std::max(largest_value, largest_element(fresh.values));
+    return fresh;
   }
 
   float largest_key = 0;
@@ -26,9 +27,11 @@ struct Pair {
   Tensor quantized;
 };
 
-// What a block's branches read.
-struct BlockInput {
+// What a path's branches read, and what they add to.
+struct PathWork {
   Pair normed;
+  Pair sum;
+  bool sum_is_stream = false;
   Tensor fold;
   Tensor pooled;          // H over all tokens, toward which an expert's is shrunk
   Correction correction;  // from all tokens, for every routed expert
@@ -64,7 +67,7 @@ class Sweep {
         upstream_(method.upstream && method.rounding == Rounding::Gptq) {}
 
   RoundingReport run() {
-    round_embedding();
+    start_streams();
     walk(model_, Direction::Forward, "round", progress_,
          [&](const Block& block) { round_block(block); });
     round_head();
@@ -72,40 +75,43 @@ class Sweep {
   }
 
  private:
-  void round_embedding() {
-    const std::int64_t hidden = model_.architecture.hidden;
-    const InputFactor factor(work_.load(Kept::Hessian, kEmbedding, {hidden, hidden}),
-                             effective_tokens(work_.load(Kept::TokenWeights, kEmbedding)));
-    stream_.quantized = at::empty({tokens_.size(), hidden});
-    if (upstream_) stream_.source = model_.embed(tokens_.ids);
-    const std::int64_t total = model_.architecture.vocabulary;
+  // Returns the tokens' rows of the rounded table.
+  Tensor round_table(Role table) {
+    const auto [total, width] = model_.weights.shape(table);
+    const InputFactor factor(work_.load(Kept::Hessian, table, {width, width}),
+                             effective_tokens(work_.load(Kept::TokenWeights, table)));
+    Tensor picked = at::empty({tokens_.size(), width});
     progress_.step("round embedding", "row", 0, total);
-    model_.for_each_slab(kEmbedding, [&](std::int64_t first, const Tensor& rows) {
+    model_.for_each_slab(table, [&](std::int64_t first, const Tensor& rows) {
       const Tensor decoded =
-          rounder_.write_rows(kEmbedding, first, rows, rows, {}, factor.options(method_));
+          rounder_.write_rows(table, first, rows, rows, {}, factor.options(method_));
       const Tensor local = tokens_.ids - first;
       const Tensor here = local.ge(0).logical_and(local.lt(rows.size(0))).nonzero().squeeze(1);
-      stream_.quantized.index_copy_(0, here, decoded.index_select(0, local.index_select(0, here)));
+      picked.index_copy_(0, here, decoded.index_select(0, local.index_select(0, here)));
       progress_.step("round embedding", "row", first + rows.size(0), total);
     });
-    stream_.quantized.mul_(model_.architecture.embedding_multiplier);
+    return picked;
+  }
+
+  void start_streams() {
+    const Tensor rows = round_table(kEmbedding);
+    const bool two_tables = model_.weights.has(kLayerEmbedding);
+    quantized_ =
+        start_stream(model_, tokens_, rows, two_tables ? round_table(kLayerEmbedding) : Tensor());
+    if (upstream_) source_ = start_stream(model_, tokens_);
   }
 
   // Writes a norm, folded where measuring chose so, and applies it to both streams.
-  BlockInput apply_norm(Role role) {
-    FoldedNorm norm{.weight = model_.read(role)};
-    if (work_.has(Kept::Fold, role)) {
-      norm = fold_norm(norm.weight, work_.load(Kept::Fold, role), sink_.float_type(role));
+  PathWork apply_norm(const std::optional<Role>& role) {
+    FoldedNorm norm{.weight = model_.read_if(role)};
+    if (role && work_.has(Kept::Fold, *role)) {
+      norm = fold_norm(norm.weight, work_.load(Kept::Fold, *role), sink_.float_type(*role),
+                       sink_.stored_centre(*role));
     }
-    rounder_.write_floats(role, norm.weight);
-    Pair normed{.quantized = normed_stream(model_, tokens_, stream_.quantized, norm.weight)};
-    if (upstream_) normed.source = normed_stream(model_, tokens_, stream_.source, norm.weight);
+    if (role) rounder_.write_floats(*role, norm.weight);
+    Pair normed{.quantized = normed_stream(model_, tokens_, quantized_.values, norm.weight)};
+    if (upstream_) normed.source = normed_stream(model_, tokens_, source_.values, norm.weight);
     return {.normed = normed, .fold = norm.fold};
-  }
-
-  void write_float_reader(Role role, const Tensor& fold) {
-    const Tensor weights = model_.read(role);
-    rounder_.write_floats(role, fold.defined() ? weights * fold : weights);
   }
 
   // The sums of a stage that reads the normed stream, over all the statistics' tokens.
@@ -119,34 +125,47 @@ class Sweep {
     return sums;
   }
 
-  void pool(BlockInput& input, const Tensor& weights) const {
+  void pool(PathWork& input, const Tensor& weights) const {
     StageSums sums = sum_normed(input.normed, weights);
     input.pooled = sums.hessian().clone();
+    if (!upstream_) return;
     sums.factor(effective_tokens(weights));
     input.correction = sums.correction();
   }
 
   void round_block(const Block& block) {
-    BlockInput input = apply_norm(block.norm);
-    const Routing routing(model_, block, tokens_,
-                          upstream_ ? input.normed.source : input.normed.quantized, input.fold);
-    if (block.router) {
-      write_float_reader(*block.router, input.fold);
-      pool(input, work_.load(Kept::TokenWeights, *block.router));
+    const std::vector<Tensor> sums = path_sums(block, quantized_.values);
+    std::vector<Tensor> source_sums(sums.size());
+    if (upstream_) source_sums = path_sums(block, source_.values);
+    for (std::size_t i = 0; i < sums.size(); ++i) {
+      PathWork input = apply_norm(block.paths[i].norm);
+      input.sum = {.source = source_sums[i], .quantized = sums[i]};
+      input.sum_is_stream = !block.post_norm;
+      round_path(block.paths[i], input);
     }
-    for (const Branch& branch : block.branches)
-      round_branch(branch, input, routing.batches(branch));
+    end_block(model_, block, tokens_, sums, quantized_.values);
+    if (upstream_) end_block(model_, block, tokens_, source_sums, source_.values);
     rounder_.note_range(fmt::format("the outputs of layer {}", block.layer),
-                        largest_element(stream_.quantized));
+                        largest_element(quantized_.values));
   }
 
-  void round_branch(const Branch& branch, const BlockInput& input, std::vector<Batch> batches) {
+  void round_path(const Path& path, PathWork& input) {
+    const Routing routing(model_, path, tokens_, (upstream_ ? source_ : quantized_).values,
+                          upstream_ ? input.normed.source : input.normed.quantized, input.fold);
+    if (path.router) {
+      rounder_.write_floats(*path.router, routing.router());
+      pool(input, work_.load(Kept::TokenWeights, *path.router));
+    }
+    for (const Branch& branch : path.branches) round_branch(branch, input, routing.batches(branch));
+  }
+
+  void round_branch(const Branch& branch, const PathWork& input, std::vector<Batch> batches) {
     Parameters weights = read_parameters(model_, branch);
     auto scalings = fold_branch(model_.architecture, branch, input.fold, work_, weights);
     for (const auto& [role, values] : weights) {
       if (!is_matrix(role)) rounder_.write_floats(role, values);
     }
-    for (const Role role : branch.float_readers) write_float_reader(role, input.fold);
+
     if (branch.expert >= 0) {
       std::int64_t& count = experts_[branch.layer].tokens.emplace_back();
       for (const Batch& batch : batches) count += batch.part == kStatistics ? batch.count : 0;
@@ -159,13 +178,13 @@ class Sweep {
                     .batches = std::move(batches)};
     for (std::size_t stage = 0; stage + 1 < branch.stages.size(); ++stage)
       round_inner_stage(work, stage, input);
-    round_writer(work, input.normed);
-    if (branch.mixer == Mixer::Attention) {
+    round_writer(work, input);
+    if (branch.mixer == Mixer::Attention && !branch.takes) {
       sink_.write_cache_range(branch.layer, work.tap.largest_key, work.tap.largest_value);
     }
   }
 
-  void round_inner_stage(BranchWork& work, std::size_t index, const BlockInput& input) {
+  void round_inner_stage(BranchWork& work, std::size_t index, const PathWork& input) {
     const Stage& stage = work.branch().stages[index];
     const bool routed = work.branch().expert >= 0;
     const Tensor weights = work_.load(Kept::TokenWeights, stage.readers.front());
@@ -191,38 +210,39 @@ class Sweep {
   [[nodiscard]] Tensor shortfall(const BranchWork& work, const Batch& batch,
                                  const Tensor& missed) const {
     const Tensor weights = work.source.get(work.branch().writer()).t();
-    const Tensor drift = batch.take(stream_.source) - batch.take(stream_.quantized);
+    const Tensor drift = batch.take(source_.values) - batch.take(quantized_.values);
     add_product(drift.div_(model_.architecture.residual_multiplier), missed, weights);
     return drift.to(model_.type);
   }
 
-  // Also moves both streams past the branch.
-  void round_writer(BranchWork& work, const Pair& normed) {
+  // Also adds the branch's output to both sums.
+  void round_writer(BranchWork& work, const PathWork& input) {
     const Role writer = work.branch().writer();
     const double multiplier = model_.architecture.residual_multiplier;
     const Tensor weights = work_.load(Kept::TokenWeights, writer);
     StageSums sums(model_.weights.shape(writer).cols, upstream_);
-    const bool takes_drift = upstream_ && writer.expert < 0;  // an expert sees too few tokens
+    // An expert sees too few tokens, and a norm after the writer would rescale what it made up for.
+    const bool takes_drift = upstream_ && writer.expert < 0 && input.sum_is_stream;
     Tap untapped;
     std::vector<Tensor> mixed;
     for (const Batch& batch : work.batches) {
       const Tensor& z = mixed.emplace_back(
-          work.quantized.mixed(batch.take(normed.quantized), batch.length, work.tap));
+          mix(work.quantized, input.normed.quantized, quantized_.sides, batch, work.tap));
       if (writer.expert >= 0) work.sample.offer(batch, z);
       const Tensor x =
-          upstream_ ? work.source.mixed(batch.take(normed.source), batch.length, untapped) : z;
+          upstream_ ? mix(work.source, input.normed.source, source_.sides, batch, untapped) : z;
       if (batch.part == kStatistics && takes_drift) {
         sums.add_for_writer(shortfall(work, batch, x - z), z, batch.take_weights(weights));
       } else if (batch.part == kStatistics) {
         sums.add(x, z, batch.take_weights(weights));
       }
       if (upstream_)
-        batch.add_output(stream_.source, work.source.project(writer, x, untapped), multiplier);
+        batch.add_output(input.sum.source, work.source.project(writer, x, untapped), multiplier);
     }
     sums.factor(effective_tokens(weights));
     round_stage(work, work.branch().stages.back(), sums, sums.correction());
     for (std::size_t i = 0; i < mixed.size(); ++i) {
-      work.batches[i].add_output(stream_.quantized,
+      work.batches[i].add_output(input.sum.quantized,
                                  work.quantized.project(writer, mixed[i], work.tap), multiplier);
     }
   }
@@ -246,7 +266,7 @@ class Sweep {
   }
 
   void round_head() {
-    const BlockInput input = apply_norm(kFinalNorm);
+    const PathWork input = apply_norm(kFinalNorm);
     if (!model_.weights.has(kHead)) return;
     const Tensor weights = work_.load(Kept::TokenWeights, kHead);
     StageSums sums = sum_normed(input.normed, weights);
@@ -281,7 +301,8 @@ class Sweep {
   Progress& progress_;
   MatrixRounder rounder_;
   bool upstream_;
-  Pair stream_;
+  Stream source_;  // empty without upstream correction
+  Stream quantized_;
   std::map<int, ExpertLayerReport> experts_;
 };
 

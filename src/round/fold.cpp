@@ -33,13 +33,13 @@ Tensor fold_of_rows(const Tensor& fold, Role producer, const Architecture& archi
   return producer.kind == Kind::Value ? by_heads(fold, architecture).select(1, 0).flatten() : fold;
 }
 
-FoldedNorm fold_norm(const Tensor& weight, const Tensor& fold, FloatType stored) {
+FoldedNorm fold_norm(const Tensor& weight, const Tensor& fold, FloatType stored, float centre) {
   FoldedNorm folded{.weight = weight / fold, .fold = fold.clone()};
   const std::span before = elements(weight);
   const std::span after = elements(folded.weight);
   const std::span implied = elements(folded.fold);
   for (std::size_t i = 0; i < before.size(); ++i) {
-    after[i] = round_to(stored, after[i]);
+    after[i] = round_to(stored, after[i] - centre) + centre;
     const bool representable = std::isnormal(after[i]);
     implied[i] = representable ? before[i] / after[i] : 1;
     if (!representable) after[i] = before[i];
@@ -56,6 +56,9 @@ std::map<Role, Scaling> fold_branch(const Architecture& architecture, const Bran
                                     const Tensor& norm_fold, const WorkFolder& work,
                                     Parameters& parameters) {
   std::map<Role, Scaling> scalings;
+  for (const Role reader : branch.float_readers) {
+    if (norm_fold.defined() && parameters.contains(reader)) parameters.at(reader).mul_(norm_fold);
+  }
   for (const Stage& stage : branch.stages) {
     Tensor fold = &stage == &branch.stages.front() ? norm_fold : Tensor();
     if (stage.producer && work.has(Kept::Fold, *stage.producer)) {

@@ -22,7 +22,8 @@ struct FoldedNorm {
   Tensor fold;    ///< the c that this weight really implies
 };
 
-FoldedNorm fold_norm(const Tensor& weight, const Tensor& fold, FloatType stored);
+/// The file holds the weight less `centre`, as `stored`.
+FoldedNorm fold_norm(const Tensor& weight, const Tensor& fold, FloatType stored, float centre = 0);
 
 /// How a matrix was changed: W' = W x columns / rows. Either may be undefined.
 struct Scaling {
@@ -32,8 +33,8 @@ struct Scaling {
   [[nodiscard]] Tensor undo(const Tensor& folded) const;
 };
 
-/// Folds a branch's parameters in place: its first stage by `norm_fold`, if that is defined, and
-/// the later ones as measuring chose.
+/// Folds a branch's parameters in place: its first stage and float readers by `norm_fold`, if that
+/// is defined, and the later ones as measuring chose.
 std::map<Role, Scaling> fold_branch(const Architecture& architecture, const Branch& branch,
                                     const Tensor& norm_fold, const WorkFolder& work,
                                     Parameters& parameters);

@@ -18,8 +18,10 @@ struct Method {
   std::int64_t statistics_tokens = 0;
   std::int64_t scoring_tokens = 0;
   std::int64_t check_tokens = 0;
-  std::int64_t sampled_rows = 0;  ///< rows of each matrix that are rounded to score a codec
-  std::int64_t row_block = 0;     ///< rows that feed error to each other
+  std::int64_t replay_tokens = 0;  ///< for the scores that run the model again for each unit
+  int orders = 0;                  ///< that a Shapley value is the mean of
+  std::int64_t sampled_rows = 0;   ///< rows of each matrix that are rounded to score a codec
+  std::int64_t row_block = 0;      ///< rows that feed error to each other
   bool fold = false;
   bool upstream = false;  ///< correct each matrix for the error made before it
   bool refit = false;

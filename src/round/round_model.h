@@ -18,6 +18,7 @@ class TensorSink {
   virtual ~TensorSink() = default;
 
   [[nodiscard]] virtual FloatType float_type(Role role) const = 0;
+  [[nodiscard]] virtual float stored_centre(Role role) const = 0;
   virtual void write_rows(Role role, std::int64_t first_row, const Quantized& rows) = 0;
   virtual void write_floats(Role role, std::span<const float> values) = 0;
   virtual void write_input_range(Role role, float largest) = 0;

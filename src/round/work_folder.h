@@ -8,11 +8,11 @@ namespace bitwright {
 
 /// What one sweep leaves for a later one.
 enum class Kept : std::uint8_t {
-  Stream,        ///< a block's input, under its norm's role
+  Stream,        ///< a block's input, under its key
   TokenWeights,  ///< [tokens], under a stage's first reader
   Fold,          ///< [channels], under the norm or matrix that produces them
   OutputBlocks,  ///< G's diagonal blocks, bfloat16 [rows, block]
-  Hessian,       ///< H of the embedding, which no later sweep can rebuild
+  Hessian,       ///< H of a table, which no later sweep can rebuild
 };
 
 /// Tensors kept in a folder, one file each.

@@ -12,18 +12,28 @@ namespace {
 constexpr auto kExpertNames = std::to_array<ExpertNames>({
     {.model_type = "granitemoe",
      .count_key = "num_local_experts",
-     .block = "block_sparse_moe",
+     .block = "block_sparse_moe.",
      .router = "router.layer",
-     .gate = "input_linear",
-     .up = "input_linear",
-     .down = "output_linear",
+     .gate = "input_linear.weight",
+     .up = "input_linear.weight",
+     .down = "output_linear.weight",
+     .stacked = true},
+    {.model_type = "gemma4_text",
+     .count_key = "num_experts",
+     .block = "",
+     .router = "router.proj",
+     .gate = "experts.gate_up_proj",
+     .up = "experts.gate_up_proj",
+     .down = "experts.down_proj",
+     .mlx_stack = "experts.switch_glu",
      .stacked = true},
     {.model_type = "mixtral",
      .count_key = "num_local_experts",
-     .block = "block_sparse_moe",
-     .gate = "w1",
-     .up = "w3",
-     .down = "w2"},
+     .block = "block_sparse_moe.",
+     .gate = "w1.weight",
+     .up = "w3.weight",
+     .down = "w2.weight"},
+    {.model_type = "qwen3_5_moe_text", .count_key = "num_experts"},
     {.model_type = "qwen3_moe", .count_key = "num_experts"},
     {.model_type = "deepseek_v3", .count_key = "n_routed_experts"},
     {.model_type = "glm_moe_dsa", .count_key = "n_routed_experts"},
@@ -89,6 +99,10 @@ void describe_experts(const Architecture& model, Json& config) {
   config["num_experts_per_tok"] = model.experts.used;
   if (model.model_type == "qwen3_moe") describe_qwen_experts(model, config);
   if (model.latent.rank > 0) describe_deepseek_experts(model, config);
+  if (model.delta.key_heads > 0) {
+    config.update({{"moe_intermediate_size", model.experts.width},
+                   {"shared_expert_intermediate_size", model.experts.shared_width}});
+  }
 }
 
 }  // namespace bitwright

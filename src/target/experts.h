@@ -14,12 +14,13 @@ namespace bitwright {
 /// How a family's published checkpoints name its mixture of experts.
 struct ExpertNames {
   std::string_view model_type;
-  std::string_view count_key;  ///< in config.json
-  std::string_view block = "mlp";
+  std::string_view count_key;       ///< in config.json
+  std::string_view block = "mlp.";  ///< before each name below
   std::string_view router = "gate";
-  std::string_view gate = "gate_proj";
-  std::string_view up = "up_proj";
-  std::string_view down = "down_proj";
+  std::string_view gate = "gate_proj.weight";
+  std::string_view up = "up_proj.weight";
+  std::string_view down = "down_proj.weight";
+  std::string_view mlx_stack = "switch_mlp";
   bool stacked = false;  ///< `gate` holds all the experts' gate and up rows, and `down` the rest
 };
 

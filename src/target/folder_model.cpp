@@ -27,8 +27,9 @@ struct Folder {
 FolderTensor plain_tensor(const StoredTensor& stored) {
   const auto read = [&stored](std::int64_t first_row, std::span<float> values) {
     const int width = byte_width(stored.dtype);
-    const auto bytes =
-        stored.bytes.subspan(first_row * stored.shape.back() * width, values.size() * width);
+    const bool ends_in_unit_axis = stored.shape.size() == 3 && stored.shape[2] == 1;
+    const std::int64_t cols = ends_in_unit_axis ? stored.shape[1] : stored.shape.back();
+    const auto bytes = stored.bytes.subspan(first_row * cols * width, values.size() * width);
     load_floats(float_type_of(stored), bytes, values);
     release_pages(bytes);
   };
@@ -82,7 +83,7 @@ Folder read_folder(const fs::path& path) try {
 class FolderModel final : public StoredModel {
  public:
   FolderModel(const fs::path& path, const Source& source)
-      : origin_(path.string()), folder_(read_folder(path)) {
+      : origin_(path.string()), folder_(read_folder(path)), wrapper_(source.wrapper()) {
     if (!folder_.obstacle.empty()) refuse("cannot run {}: {}", origin_, folder_.obstacle);
     for (const auto& [name, tensor] : folder_.tensors) by_base_name_[base_name(name)] = &tensor;
     SourceOptions view = source.options();
@@ -94,16 +95,29 @@ class FolderModel final : public StoredModel {
   }
 
   [[nodiscard]] std::int64_t bytes() const override { return folder_.checkpoint->bytes(); }
+  [[nodiscard]] std::int64_t tower_bytes() const override {
+    std::int64_t bytes = 0;
+    for (const StoredTensor& tensor : folder_.checkpoint->tensors()) {
+      const bool in_tower = wrapper_ != nullptr && (is_in_tower(*wrapper_, tensor.name) ||
+                                                    tensor.name.starts_with("vision_tower."));
+      if (in_tower) bytes += std::ssize(tensor.bytes);
+    }
+    return bytes;
+  }
+
   [[nodiscard]] bool has(Role role) const override { return parts_.contains(role); }
   [[nodiscard]] Shape shape(Role role) const override { return parts_.at(role).shape; }
 
   void read(Role role, std::int64_t first_row, std::span<float> values) const override {
-    const auto& [tensor, shape, offset] = parts_.at(role);
+    const auto& [tensor, shape, offset, centre] = parts_.at(role);
     const std::int64_t count = std::ssize(values);
     if (first_row < 0 || count % shape.cols != 0 || first_row + count / shape.cols > shape.rows) {
       fail("{} values from row {} are not rows of {}", count, first_row, tensor->name);
     }
     tensor->read(offset + first_row, values);
+    if (centre != 0) {
+      for (float& value : values) value += centre;
+    }
     if (!std::ranges::all_of(values, [](float value) { return std::isfinite(value); })) {
       refuse("{} in {} decodes to a NaN or an infinity", tensor->name, origin_);
     }
@@ -122,6 +136,7 @@ class FolderModel final : public StoredModel {
     const FolderTensor* tensor;
     Shape shape;
     std::int64_t first_row;
+    float centre;
   };
 
   // Each tensor may be where mlx-lm, transformers or the source itself has it.
@@ -133,11 +148,14 @@ class FolderModel final : public StoredModel {
         claim(role, shape, own);  // a multi-token-prediction layer may have been left out
         continue;
       }
-      const Place as_saved{own, source.tensors().at(role).name};
-      if (!claim(role, shape, stacked.at(role)) && !claim(role, shape, own) &&
-          !claim(role, shape, as_saved)) {
+      Place as_saved = own;
+      as_saved.name = source.tensors().at(role).name;
+      // One name can mean a centred norm to transformers and a plain one to mlx-lm.
+      const bool mlx = folder_.format == "mlx";
+      if (!claim(role, shape, mlx ? stacked.at(role) : own) &&
+          !claim(role, shape, mlx ? own : stacked.at(role)) && !claim(role, shape, as_saved)) {
         refuse("{} has no tensor {}, so it was not made from this source", origin_,
-               folder_.format == "mlx" ? stacked.at(role).name : own.name);
+               mlx ? stacked.at(role).name : own.name);
       }
     }
     if (source.architecture().tied && !folder_.tied) {
@@ -151,12 +169,12 @@ class FolderModel final : public StoredModel {
     if (found == by_base_name_.end()) return false;
     const FolderTensor& tensor = *found->second;
     const std::vector<std::int64_t> expected = place.axes(role);
-    if (tensor.shape != expected) {
+    if (tensor.shape.empty() || !same_axes(tensor.shape, expected)) {
       refuse("{} in {} has the shape {}, but the source's is {}", tensor.name, origin_,
              tensor.shape, expected);
     }
     if (tensor.parts.size() == 1) float_type_of(*tensor.parts.front());
-    parts_[role] = {&tensor, shape, place.first_row};
+    parts_[role] = {&tensor, shape, place.first_row, place.centre};
     return true;
   }
 
@@ -167,6 +185,8 @@ class FolderModel final : public StoredModel {
     for (const auto& [name, tensor] : folder_.tensors) {
       const bool parameter = name.ends_with(".weight") || name.ends_with(".bias");
       if (parameter && base_name(name).starts_with("layers.") && !used.contains(&tensor) &&
+          !is_unused_by_sharing(base_name(name), "layers.{}.self_attn.{}_",
+                                source.architecture()) &&
           !is_in_mtp_layer(base_name(name), "layers.", source)) {
         refuse("{} has a tensor {}, which the source lacks", origin_, name);
       }
@@ -175,6 +195,7 @@ class FolderModel final : public StoredModel {
 
   std::string origin_;
   Folder folder_;
+  const Wrapper* wrapper_;
   std::map<std::string_view, const FolderTensor*> by_base_name_;
   std::map<Role, Part> parts_;
 };

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <iterator>
 
 #include "base/error.h"
 #include "base/json.h"
@@ -13,9 +14,20 @@ namespace {
 
 FloatType choose_float_type(const Source& source, const TargetOptions& options) {
   if (options.dtype == FloatType::F32) refuse("--dtype must be bfloat16 or float16");
-  const FloatType stored = source.tensors().at({0, Kind::Query}).type;
+  const int first_expert = source.has({0, Kind::Down}) ? -1 : 0;
+  const FloatType stored = source.tensors().at({0, Kind::Down, false, first_expert}).type;
   return options.dtype.value_or(stored == FloatType::F32 ? FloatType::BF16 : stored);
 }
+
+std::int64_t total_bytes(const std::vector<TensorLayout>& tensors) {
+  std::int64_t bytes = 0;
+  for (const TensorLayout& tensor : tensors) {
+    bytes += tensor_bytes(tensor.dtype, tensor.shape).value_or(0);
+  }
+  return bytes;
+}
+
+Place twin_of(const Place& place) { return {place, place.twin}; }
 
 void check_assignment(const FolderTarget& target, const Assignment& assignment) {
   for (const std::vector<Role>& unit : target.units()) {
@@ -47,24 +59,48 @@ Codec FolderTarget::codec(std::string_view name) const {
 }
 
 FloatType FolderTarget::float_type(Role role) const {
-  return role.kind == Kind::Router && role.bias ? FloatType::F32 : type_;
+  const bool wide_decay =
+      role.kind == Kind::DeltaDecay && source_.tensors().at(role).type == FloatType::F32;
+  return wide_decay || (role.kind == Kind::Router && role.bias) ? FloatType::F32 : type_;
 }
 
 std::vector<TensorLayout> FolderTarget::matrix_layouts(const Place& place, Shape shape,
                                                        const Codec& codec) const {
-  if (!codec.plain) return packed_layouts(place.module(), shape, codec);
-  return {{place.name, to_dtype(type_), {shape.rows, shape.cols}}};
+  const auto under = [&](const Place& own) -> std::vector<TensorLayout> {
+    if (!codec.plain) return packed_layouts(own.module(), shape, codec);
+    return {{own.name, to_dtype(type_), {shape.rows, shape.cols}}};
+  };
+  std::vector<TensorLayout> tensors = under(place);
+  if (!place.twin.empty()) std::ranges::move(under(twin_of(place)), std::back_inserter(tensors));
+  return tensors;
+}
+
+std::vector<TensorLayout> FolderTarget::tower_layouts() const {
+  std::vector<TensorLayout> tensors;
+  for (const TowerPlace& entry : tower_) {
+    if (entry.codec) {
+      std::ranges::move(matrix_layouts(entry.place, entry.place.shape, *entry.codec),
+                        std::back_inserter(tensors));
+    } else {
+      tensors.push_back({entry.place.name, to_dtype(type_), entry.axes()});
+    }
+  }
+  return tensors;
+}
+
+StoredTower FolderTarget::tower() const {
+  StoredTower stored{.bytes = total_bytes(tower_layouts())};
+  for (const TowerPlace& entry : tower_) {
+    if (entry.codec) stored.rounded.push_back({entry.tensor, entry.codec->group});
+  }
+  return stored;
 }
 
 std::int64_t FolderTarget::matrix_bytes(Role role, const Codec& codec) const {
   const Place& place = places_.at(role);
+  // With nothing above it, the first part pays for what a fused tensor has once.
   const auto bytes_above = [&](std::int64_t row) {
-    std::int64_t bytes = 0;
-    if (row == 0) return bytes;  // so the first part pays for what a fused tensor has once
-    for (const TensorLayout& tensor : matrix_layouts(place, {row, place.shape.cols}, codec)) {
-      bytes += tensor_bytes(tensor.dtype, tensor.shape).value_or(0);
-    }
-    return bytes;
+    return row == 0 ? 0 : total_bytes(matrix_layouts(place, {row, place.shape.cols}, codec));
   };
   return bytes_above(place.first_row + source_.shape(role).rows) - bytes_above(place.first_row);
 }
@@ -84,6 +120,7 @@ std::vector<TensorLayout> FolderTarget::layouts(const Assignment& assignment) co
       }
     }
   }
+  std::ranges::move(tower_layouts(), std::back_inserter(tensors));
   return tensors;
 }
 
@@ -104,22 +141,41 @@ void FolderWriter::write_rows(Role role, std::int64_t first_row, const Quantized
     fail("{} x {} {} at row {} is not part of {}", rows.rows, rows.cols, rows.codec.name, first_row,
          place(role).name);
   }
-  const std::int64_t stored_row = place(role).first_row + first_row;
+  const Place& own = place(role);
+  write_matrix(own, own.first_row + first_row, rows);
+  if (!own.twin.empty()) write_matrix(twin_of(own), own.first_row + first_row, rows);
+}
+
+void FolderWriter::write_matrix(const Place& place, std::int64_t first_row, const Quantized& rows) {
   if (rows.codec.plain) {
-    write_values(place(role).name, target_.type(), stored_row * rows.cols, rows.values);
+    write_values(place.name, target_.type(), first_row * rows.cols, rows.values);
   } else {
-    write_packed(role, stored_row, rows);
+    write_packed(place, first_row, rows);
   }
 }
 
 void FolderWriter::write_floats(Role role, std::span<const float> values) {
-  write_values(place(role).name, target_.float_type(role), 0, values);
+  std::vector<float> stored(values.begin(), values.end());
+  for (float& value : stored) value -= place(role).centre;
+  write_values(place(role).name, target_.float_type(role), 0, stored);
+}
+
+void FolderWriter::write_tower() {
+  for (const TowerPlace& entry : target_.tower_places()) {
+    const std::vector<float> values = entry.values();
+    if (entry.codec) {
+      const std::int64_t cols = entry.place.shape.cols;
+      write_packed(entry.place, 0, encode(*entry.codec, values, cols, {.search = true}));
+    } else {
+      write_values(entry.place.name, target_.type(), 0, values);
+    }
+  }
 }
 
 void FolderWriter::write_values(const std::string& name, FloatType type, std::int64_t first,
                                 std::span<const float> values) {
   const float largest = largest_magnitude(values);
-  if (std::isinf(round_to(type, largest))) {
+  if (std::isfinite(largest) && std::isinf(round_to(type, largest))) {
     refuse("{} holds {}, which overflows {}; try --dtype bfloat16", name, largest,
            float_codec(type).name);
   }
@@ -129,8 +185,10 @@ void FolderWriter::write_values(const std::string& name, FloatType type, std::in
 }
 
 void FolderWriter::finish() {
+  write_tower();
   file_.finish();
   copy_side_files(target_.source().folder(), folder_);
+  if (!target_.tower_places().empty()) copy_processor_files(target_.source().folder(), folder_);
   write_json(folder_ / "config.json", target_.config(assignment_));
 }
 

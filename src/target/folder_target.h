@@ -2,23 +2,27 @@
 
 #include <nlohmann/json_fwd.hpp>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "checkpoint/safetensors_writer.h"
+#include "target/folder_tower.h"
 #include "target/names.h"
 #include "target/target.h"
 
 namespace bitwright {
 
 /// What the formats that are a folder of safetensors share. All that is not quantized is stored in
-/// one 16-bit type, because a wider tensor would widen the runtime's arithmetic. The exception is
-/// a router's bias, which is added in float32 to scores that differ by less than 16 bits can tell.
+/// one 16-bit type, because a wider tensor would widen the runtime's arithmetic. The exceptions
+/// are used in float32: a router's bias, and the delta rule's decay if the source has it so.
 class FolderTarget : public Target {
  public:
   [[nodiscard]] Codec codec(std::string_view name) const final;
   [[nodiscard]] std::int64_t matrix_bytes(Role role, const Codec& codec) const final;
   [[nodiscard]] std::int64_t file_bytes(const Assignment& assignment) const final;
+  [[nodiscard]] StoredTower tower() const final;
   [[nodiscard]] FloatType float_type(Role role) const final;
+  [[nodiscard]] float stored_centre(Role role) const final { return places_.at(role).centre; }
 
   /// Every tensor of the weight file. Fails if the runtime could not load `assignment`.
   [[nodiscard]] virtual std::vector<TensorLayout> layouts(const Assignment& assignment) const;
@@ -28,10 +32,13 @@ class FolderTarget : public Target {
 
   [[nodiscard]] const Source& source() const { return source_; }
   [[nodiscard]] const Places& places() const { return places_; }
+  [[nodiscard]] const TowerPlaces& tower_places() const { return tower_; }
   [[nodiscard]] FloatType type() const { return type_; }
 
  protected:
   FolderTarget(const Source& source, const TargetOptions& options, Places places);
+
+  void place_tower(TowerPlaces tower) { tower_ = std::move(tower); }
 
   /// The quantized codecs, and a description of their names for a user who gave another.
   [[nodiscard]] virtual std::vector<Codec> codecs() const = 0;
@@ -46,12 +53,16 @@ class FolderTarget : public Target {
   [[nodiscard]] std::vector<TensorLayout> matrix_layouts(const Place& place, Shape shape,
                                                          const Codec& codec) const;
 
+  [[nodiscard]] std::vector<TensorLayout> tower_layouts() const;
+
   const Source& source_;
   Places places_;
+  TowerPlaces tower_;
   FloatType type_;
 };
 
-/// Writes what is not quantized, the config and the side files. `target` must outlive it.
+/// Writes what is not quantized, the tower, the config and the side files. `target` must outlive
+/// it.
 class FolderWriter : public Writer {
  public:
   FolderWriter(const FolderTarget& target, fs::path folder, Assignment assignment);
@@ -62,7 +73,7 @@ class FolderWriter : public Writer {
 
  protected:
   /// `first_row` counts from the top of the stored tensor, which may hold other roles too.
-  virtual void write_packed(Role role, std::int64_t first_row, const Quantized& rows) = 0;
+  virtual void write_packed(const Place& place, std::int64_t first_row, const Quantized& rows) = 0;
 
   /// Stores values from element `first` on. Refuses one that overflows `type`.
   void write_values(const std::string& name, FloatType type, std::int64_t first,
@@ -73,6 +84,9 @@ class FolderWriter : public Writer {
   [[nodiscard]] const Place& place(Role role) const { return target_.places().at(role); }
 
  private:
+  void write_matrix(const Place& place, std::int64_t first_row, const Quantized& rows);
+  void write_tower();
+
   const FolderTarget& target_;
   fs::path folder_;
   Assignment assignment_;

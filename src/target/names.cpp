@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <array>
 #include <cctype>
 
 #include "target/experts.h"
@@ -10,105 +11,110 @@
 namespace bitwright {
 namespace {
 
-constexpr std::string_view kModelPrefix = "model.";
+constexpr auto kPrefixes =
+    std::to_array<std::string_view>({"model.", "language_model.", "model.", "text_model."});
 
-std::string full_name(Role role, std::string_view module) {
-  const std::string layer = role.layer < 0 ? "" : fmt::format("model.layers.{}.", role.layer);
-  const char* bias = role.kind == Kind::Router ? "e_score_correction_bias" : "bias";
-  return fmt::format("{}{}.{}", layer, module, role.bias ? bias : "weight");
+std::string_view mlp_projection(Kind kind) {
+  if (kind == Kind::Gate) return "gate_proj";
+  if (kind == Kind::Up) return "up_proj";
+  return kind == Kind::Down ? "down_proj" : "";
 }
 
-std::string mlx_module(Role role, const Architecture& model) {
-  static const std::map<Kind, std::string_view> kModules{
-      {Kind::Embedding, "model.embed_tokens"},
-      {Kind::AttentionNorm, "input_layernorm"},
-      {Kind::QueryDown, "self_attn.q_a_proj"},
-      {Kind::QueryDownNorm, "self_attn.q_a_layernorm"},
-      {Kind::Query, "self_attn.q_proj"},
-      {Kind::LatentDown, "self_attn.kv_a_proj_with_mqa"},
-      {Kind::LatentNorm, "self_attn.kv_a_layernorm"},
-      {Kind::LatentUp, "self_attn.kv_b_proj"},
-      {Kind::KeyUp, "self_attn.embed_q"},
-      {Kind::ValueUp, "self_attn.unembed_out"},
-      {Kind::IndexQuery, "self_attn.indexer.wq_b"},
-      {Kind::IndexKey, "self_attn.indexer.wk"},
-      {Kind::IndexKeyNorm, "self_attn.indexer.k_norm"},
-      {Kind::IndexWeights, "self_attn.indexer.weights_proj"},
-      {Kind::Key, "self_attn.k_proj"},
-      {Kind::Value, "self_attn.v_proj"},
-      {Kind::QueryNorm, "self_attn.q_norm"},
-      {Kind::KeyNorm, "self_attn.k_norm"},
-      {Kind::Output, "self_attn.o_proj"},
-      {Kind::MlpNorm, "post_attention_layernorm"},
-      {Kind::FinalNorm, "model.norm"},
-      {Kind::Head, "lm_head"},
-  };
-  static const std::map<Kind, std::string_view> kProjections{
-      {Kind::Gate, "gate_proj"}, {Kind::Up, "up_proj"}, {Kind::Down, "down_proj"}};
-  if (role.kind == Kind::Query && model.latent.query_rank > 0) return "self_attn.q_b_proj";
-  if (kModules.contains(role.kind)) return std::string(kModules.at(role.kind));
-  if (!model.experts.replace_mlp(role.layer)) {
-    return fmt::format("mlp.{}", kProjections.at(role.kind));
+std::string in_layer(Role role, std::string_view name, const Placement& placement) {
+  return fmt::format("{}layers.{}.{}", placement.decoder, role.layer, name);
+}
+
+// What comes before the names within a layer. Multi-token prediction may lie outside the decoder.
+std::string layer_prefix(Role role, const Source& source, const Placement& placement) {
+  const std::string& norm = source.tensors().at({role.layer, Kind::AttentionNorm}).name;
+  if (norm.starts_with(kMtpRoot)) return norm.substr(0, norm.rfind("input_layernorm"));
+  return in_layer(role, "", placement);
+}
+
+// A source may keep a tied table under the head's name, and its router under any of several.
+std::string usual_name(Role role, const Source& source, const Placement& placement) {
+  if (role == kHead) return std::string(placement.head);
+  if (role == kEmbedding) return fmt::format("{}embed_tokens.weight", placement.decoder);
+  if (role.kind == Kind::Router) {
+    const ExpertNames& names = expert_names(source.architecture());
+    return fmt::format("{}{}{}.{}", layer_prefix(role, source, placement), names.block,
+                       names.router, role.bias ? "e_score_correction_bias" : "weight");
   }
-  const ExpertNames& names = expert_names(model);
-  if (role.kind == Kind::Router) return fmt::format("{}.{}", names.block, names.router);
-  return fmt::format("{}.{}.{}", names.block, role.expert < 0 ? "shared_experts" : "switch_mlp",
-                     kProjections.at(role.kind));
+  const std::string& name = source.tensors().at(role).name;
+  if (name.starts_with(kMtpRoot)) return name;
+  return fmt::format("{}{}", placement.decoder, base_name(name));
+}
+
+std::string mlx_name(Role role, const Source& source, const Placement& placement) {
+  const Architecture& model = source.architecture();
+  if (role.kind == Kind::KeyUp) return in_layer(role, "self_attn.embed_q.weight", placement);
+  if (role.kind == Kind::ValueUp) return in_layer(role, "self_attn.unembed_out.weight", placement);
+  const std::string_view projection = mlp_projection(role.kind);
+  if (projection.empty() || (role.expert < 0 && model.experts.replace_mlp(role.layer))) {
+    return usual_name(role, source, placement);
+  }
+  std::string block = "mlp";
+  if (role.expert >= 0) {
+    block = fmt::format("{}{}", expert_names(model).block, expert_names(model).mlx_stack);
+  }
+  return in_layer(role, fmt::format("{}.{}.{}", block, projection, role.bias ? "bias" : "weight"),
+                  placement);
 }
 
 // A source may hold its experts in any of several layouts, but runtimes take one for each family.
-Place expert_place(Role role, Shape shape, const Architecture& model) {
-  const ExpertNames& names = expert_names(model);
+Place expert_place(Role role, const Source& source, const Placement& placement) {
+  const Shape shape = source.shape(role);
+  const ExpertNames& names = expert_names(source.architecture());
+  const std::string block = layer_prefix(role, source, placement) + std::string(names.block);
   std::string_view projection = role.kind == Kind::Gate ? names.gate : names.up;
   if (role.kind == Kind::Down) projection = names.down;
   if (!names.stacked) {
-    return {{shape},
-            full_name(role, fmt::format("{}.experts.{}.{}", names.block, role.expert, projection))};
+    return {{shape}, fmt::format("{}experts.{}.{}", block, role.expert, projection)};
   }
   const std::int64_t parts = role.kind == Kind::Down ? 1 : 2;
-  Slot slot = stacked_slot(role, {parts * shape.rows, shape.cols}, model);
+  TensorSlot slot = stacked_slot(role, {parts * shape.rows, shape.cols}, source.architecture());
   if (role.kind == Kind::Up) slot.first_row += shape.rows;
-  return {slot, full_name(role, fmt::format("{}.{}", names.block, projection))};
+  return {slot, block + std::string(projection)};
 }
 
 }  // namespace
 
-Places mlx_places(const Source& source, std::string_view prefix) {
+Places mlx_places(const Source& source, const Placement& placement) {
   const Architecture& model = source.architecture();
   Places places;
   for (const auto& [role, tensor] : source.tensors()) {
     if (role.layer >= model.layers) break;
-    places[role] = {stacked_slot(role, tensor.shape, model),
-                    std::string(prefix) + full_name(role, mlx_module(role, model))};
+    Place& place = places[role];
+    place = {stacked_slot(role, tensor.shape, model), mlx_name(role, source, placement)};
+    if (role.kind == Kind::DeltaConvolution) place.unit_axis = 2;
+    if (model.delta.key_heads == 0) place.centre = tensor.centre;  // Qwen3.5's are plain norms here
   }
   return places;
 }
 
 Places source_places(const Source& source) {
-  const Architecture& model = source.architecture();
+  const Placement placement = source.tower().empty() ? Placement{} : source.wrapper()->placement;
   std::map<std::string_view, std::int64_t> rows;
   for (const auto& [role, tensor] : source.tensors()) rows[tensor.name] += tensor.shape.rows;
 
-  // A source may keep a tied table under the head's name, or have another prefix. Runtimes may not.
-  const std::size_t source_prefix = source.tensors().at(kFinalNorm).name.rfind("norm.");
   Places places;
   for (const auto& [role, tensor] : source.tensors()) {
     Place& place = places[role];
     if (role.expert >= 0) {
-      place = expert_place(role, tensor.shape, model);
+      place = expert_place(role, source, placement);
     } else {
       place = {{{rows[tensor.name], tensor.shape.cols}, tensor.first_row},
-               role.layer < 0 || role.kind == Kind::Router
-                   ? full_name(role, mlx_module(role, model))
-                   : std::string(kModelPrefix) + tensor.name.substr(source_prefix)};
+               usual_name(role, source, placement)};
     }
-    if (!model.has_head) place.name = std::string(base_name(place.name));
+    if (role.kind == Kind::DeltaConvolution) place.unit_axis = 1;
+    place.centre = tensor.centre;
+    if (!source.architecture().has_head) place.name = std::string(base_name(place.name));
   }
   return places;
 }
 
 std::string_view base_name(std::string_view name) {
-  for (const std::string_view prefix : {kWrapperPrefix, kModelPrefix}) {
+  for (const std::string_view prefix : kPrefixes) {
     if (name.starts_with(prefix)) name.remove_prefix(prefix.size());
   }
   return name;
@@ -118,6 +124,16 @@ bool is_in_mtp_layer(std::string_view name, std::string_view prefix, const Sourc
   for (int i = 0; i < source.stored_mtp_layers(); ++i) {
     if (name.starts_with(fmt::format("{}{}.", prefix, source.architecture().layers + i))) {
       return true;
+    }
+  }
+  return false;
+}
+
+bool is_unused_by_sharing(std::string_view name, std::string_view pattern,
+                          const Architecture& model) {
+  for (int layer = model.layers - model.sharing_layers; layer < model.layers; ++layer) {
+    for (const char part : {'k', 'v'}) {
+      if (name.starts_with(fmt::format(fmt::runtime(pattern), layer, part))) return true;
     }
   }
   return false;

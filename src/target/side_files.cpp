@@ -3,8 +3,6 @@
 #include <algorithm>
 #include <array>
 
-#include "base/json.h"
-#include "target/experts.h"
 #include "target/names.h"
 
 namespace bitwright {
@@ -20,21 +18,13 @@ constexpr std::array kFiles{"added_tokens.json",  "chat_template.jinja",
 constexpr std::array kLegalPrefixes{"licence", "license", "notice", "use_policy"};
 constexpr std::array kFolders{"additional_chat_templates", "1_Pooling"};
 
-// Keys that hold a local path, name code that is not copied, or describe the source's storage.
-constexpr std::array kDroppedKeys{"_name_or_path", "name_or_path", "auto_map",
-                                  "model_file",    "quantization", "quantization_config"};
+constexpr std::array kProcessorFiles{"preprocessor_config.json", "processor_config.json",
+                                     "video_preprocessor_config.json"};
 
 bool is_side_file(const std::string& name) {
   const std::string lower = lowercase(name);
   return std::ranges::find(kFiles, name) != kFiles.end() ||
          std::ranges::any_of(kLegalPrefixes, [&](const char* p) { return lower.starts_with(p); });
-}
-
-void drop_keys(Json& config) {
-  for (const char* key : kDroppedKeys) config.erase(key);
-  for (Json& value : config) {
-    if (value.is_object()) drop_keys(value);
-  }
 }
 
 }  // namespace
@@ -49,14 +39,10 @@ void copy_side_files(const fs::path& from, const fs::path& to) {
   }
 }
 
-Json portable_config(const Source& source, FloatType type) {
-  Json config = source.config();
-  drop_keys(config);
-  describe_experts(source.architecture(), config);
-  const char* dtype = type == FloatType::F16 ? "float16" : "bfloat16";
-  config["torch_dtype"] = dtype;
-  if (config.contains("dtype")) config["dtype"] = dtype;
-  return config;
+void copy_processor_files(const fs::path& from, const fs::path& to) {
+  for (const char* name : kProcessorFiles) {
+    if (fs::is_regular_file(from / name)) fs::copy_file(from / name, to / name);
+  }
 }
 
 }  // namespace bitwright

@@ -2,13 +2,21 @@
 
 namespace bitwright {
 
-std::vector<std::int64_t> Slot::axes(Role role) const {
+std::vector<std::int64_t> TensorSlot::axes(Role role) const {
   if (is_vector(role)) return {shape.size()};
+  if (unit_axis == 1) return {shape.rows, 1, shape.cols};
+  if (unit_axis == 2) return {shape.rows, shape.cols, 1};
   if (slices == 0) return {shape.rows, shape.cols};
   return {slices, shape.rows / slices, shape.cols};
 }
 
-Slot stacked_slot(Role role, Shape shape, const Architecture& model) {
+bool same_axes(std::vector<std::int64_t> a, std::vector<std::int64_t> b) {
+  std::erase(a, 1);
+  std::erase(b, 1);
+  return a == b;
+}
+
+TensorSlot stacked_slot(Role role, Shape shape, const Architecture& model) {
   if (role.expert >= 0) {
     return {.shape = {model.experts.count * shape.rows, shape.cols},
             .first_row = role.expert * shape.rows,

@@ -16,6 +16,9 @@ class StoredModel : public Weights {
   /// The bytes of its weight files.
   [[nodiscard]] virtual std::int64_t bytes() const = 0;
 
+  /// Those of a vision tower among them.
+  [[nodiscard]] virtual std::int64_t tower_bytes() const { return 0; }
+
   /// How the runtime rounds each matrix's inputs; absent where it does not.
   [[nodiscard]] virtual std::map<Role, InputRounding> input_roundings() const { return {}; }
 };

@@ -11,17 +11,29 @@ Codec Target::codec_for_scheme(std::string_view name) const {
   refuse("--scheme {} needs --format compressed-tensors; here, use --bits or --types", name);
 }
 
+Codec codec_near(const Target& target, int bits, std::optional<int> group) {
+  try {
+    return target.codec_for_bits(bits, group);
+  } catch (const InputError&) {
+    return target.codec_for_bits(bits, std::nullopt);
+  }
+}
+
 // Of the runtimes, only vLLM drafts tokens with the extra layers of a model's own files.
 SourceOptions source_options(const TargetOptions& options) {
   const bool compressed = options.format == Format::CompressedTensors;
   return {.split_latent = !compressed,
-          .keep_mtp = options.mtp.value_or(compressed && options.runtime != "transformers")};
+          .keep_mtp = options.mtp.value_or(compressed && options.runtime != "transformers"),
+          .keep_tower = options.vision != Vision::Strip,
+          .tile_value_heads = options.format == Format::Gguf};
 }
 
 std::unique_ptr<Target> make_target(const Source& source, const TargetOptions& options,
                                     Progress& progress) {
-  if (source.architecture().latent.rank > 0 &&
-      source.options().split_latent != source_options(options).split_latent) {
+  const Architecture& model = source.architecture();
+  const SourceOptions needed = source_options(options);
+  if ((model.latent.rank > 0 && source.options().split_latent != needed.split_latent) ||
+      (model.delta.key_heads > 0 && source.tiles_value_heads() != needed.tile_value_heads)) {
     fail("the source was not opened with the options of its target");
   }
   if (options.format == Format::CompressedTensors) {

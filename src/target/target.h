@@ -16,6 +16,8 @@ namespace bitwright {
 
 enum class Format : std::uint8_t { Gguf, Mlx, CompressedTensors };
 
+enum class Vision : std::uint8_t { Keep, Int8, Strip };
+
 /// The codec of every matrix (see is_matrix) in the source.
 using Assignment = std::map<Role, Codec>;
 
@@ -27,6 +29,7 @@ struct TargetOptions {
   std::string runtime;             ///< whose limits apply; empty for the format's usual runtime
   int tensor_parallel = 1;
   bool fp8_cache = false;
+  Vision vision = Vision::Keep;
   std::optional<bool> mtp;  ///< keep multi-token-prediction layers; by default, if they are used
 };
 
@@ -50,6 +53,18 @@ class Writer {
 
   /// Writes the config and side files, and flushes. Fails if any tensor was left out.
   virtual void finish() = 0;
+};
+
+/// A linear layer of the tower that is stored in 8 bits.
+struct RoundedProjection {
+  const TowerTensor* tensor = nullptr;
+  int group = 0;
+};
+
+/// How the tower is stored. A Writer writes it when it finishes.
+struct StoredTower {
+  std::int64_t bytes = 0;  ///< of its tensors or, in GGUF, of its own file
+  std::vector<RoundedProjection> rounded;
 };
 
 /// One output format, for one source.
@@ -87,16 +102,30 @@ class Target {
   /// with the assignment.
   [[nodiscard]] virtual std::int64_t file_bytes(const Assignment& assignment) const = 0;
 
+  /// The part of file_bytes that no assignment decides and that bits a weight leave out.
+  [[nodiscard]] virtual StoredTower tower() const = 0;
+
   /// Whether the writer needs write_input_range or write_cache_range, and hence calibration.
   [[nodiscard]] virtual bool needs_ranges(const Assignment& /*assignment*/) const { return false; }
 
   /// How write_floats stores this tensor.
   [[nodiscard]] virtual FloatType float_type(Role role) const = 0;
 
+  /// What write_floats takes off each value, because the runtime adds it back.
+  [[nodiscard]] virtual float stored_centre(Role /*role*/) const { return 0; }
+
   /// Starts writing into an empty folder.
   [[nodiscard]] virtual std::unique_ptr<Writer> create(const fs::path& folder,
                                                        const Assignment& assignment) const = 0;
 };
+
+/// codec_for_bits. Some formats tie the group to the width, and then the group gives way.
+Codec codec_near(const Target& target, int bits, std::optional<int> group);
+
+/// The file that holds the tower of the GGUF model in the file `model`.
+inline fs::path projector_path(const fs::path& model) {
+  return model.parent_path() / ("mmproj-" + model.filename().string());
+}
 
 /// Whether a `--scheme` applies to this matrix. By convention the embedding and head stay float.
 constexpr bool scheme_covers(Role role) { return role.layer >= 0; }

@@ -26,6 +26,10 @@ constexpr std::array kStyles{
                         "<｜tool▁output▁begin｜>{}<｜tool▁output▁end｜>"},
               .tool_call = "<｜tool▁calls▁begin｜><｜tool▁call▁begin｜>{}<｜tool▁sep｜>{}"
                            "<｜tool▁call▁end｜><｜tool▁calls▁end｜>"},
+    ChatStyle{.marker = "<end_of_utterance>",  // Idefics and SmolVLM, which start as ChatML does
+              .start = "<|im_start|>",
+              .turns = {"System: {}<end_of_utterance>\n", "User: {}<end_of_utterance>\n",
+                        "Assistant: {}<end_of_utterance>\n", "Tool: {}<end_of_utterance>\n"}},
     ChatStyle{.marker = "<|im_start|>",  // ChatML
               .turns = {"<|im_start|>system\n{}<|im_end|>\n", "<|im_start|>user\n{}<|im_end|>\n",
                         "<|im_start|>assistant\n{}<|im_end|>\n",
@@ -55,6 +59,10 @@ constexpr std::array kStyles{
                         "<start_of_turn>user\n{}<end_of_turn>\n",
                         "<start_of_turn>model\n{}<end_of_turn>\n",
                         "<start_of_turn>user\n{}<end_of_turn>\n"}},
+    ChatStyle{.marker = "<|turn>",  // Gemma 4
+              .start = "<bos>",
+              .turns = {"<|turn>system\n{}<turn|>\n", "<|turn>user\n{}<turn|>\n",
+                        "<|turn>model\n{}<turn|>\n", "<|turn>user\n{}<turn|>\n"}},
     ChatStyle{.marker = "[gMASK]",  // GLM
               .start = "[gMASK]<sop>",
               .turns = {"<|system|>\n{}", "<|user|>\n{}", "<|assistant|>\n{}",

@@ -50,12 +50,18 @@ SIGNATURES = {
 }
 
 
-def load_library():
-    (path,) = [p for p in Path(sys.base_prefix, "lib").glob("libllama.*") if len(p.suffixes) == 1]
+def open_library(stem, signatures):
+    folder = Path(sys.base_prefix, "lib")
+    (path,) = [path for path in folder.glob(f"lib{stem}.*") if len(path.suffixes) == 1]
     library = ctypes.CDLL(str(path))
-    for name, (result, arguments) in SIGNATURES.items():
+    for name, (result, arguments) in signatures.items():
         function = getattr(library, name)
         function.restype, function.argtypes = result, arguments
+    return library
+
+
+def load_library():
+    library = open_library("llama", SIGNATURES)
     library.llama_backend_init()
     return library
 

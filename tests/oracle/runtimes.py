@@ -16,7 +16,7 @@ from transformers import AutoModelForCausalLM
 
 def gguf_file(path):
     """The file itself, or the one in an output folder."""
-    (file,) = path.glob("*.gguf") if path.is_dir() else [path]
+    (file,) = set(path.glob("*.gguf")) - set(path.glob("mmproj-*")) if path.is_dir() else [path]
     return file
 
 
@@ -39,11 +39,9 @@ def llama_logits(path, ids):
     return program_logits([sys.executable, script, gguf_file(path)], ids)
 
 
-def load_transformers(folder):
+def load_transformers(folder, kind=AutoModelForCausalLM):
     """Fails if a tensor is missing or unused, which transformers only reports."""
-    model, report = AutoModelForCausalLM.from_pretrained(
-        folder, dtype=torch.float32, output_loading_info=True
-    )
+    model, report = kind.from_pretrained(folder, dtype=torch.float32, output_loading_info=True)
     assert not any(report.values()), report
     for name, parameter in model.named_parameters():
         if ".experts." in name:  # float ones in a quantized model are left in their stored type
@@ -69,6 +67,11 @@ def source_tokens(folder, text):
 def llama_tokens(path, text):
     options = ["--ids", "--stdin", "--no-escape", "--log-disable"]
     return json.loads(llama_tool("tokenize", "-m", gguf_file(path), *options, input=text).stdout)
+
+
+def relative_error(logits, truth):
+    truth = truth[: len(logits)]
+    return np.linalg.norm(logits - truth) / np.linalg.norm(truth)
 
 
 def assert_close(actual, expected, tolerance):

@@ -19,6 +19,7 @@ from runtimes import (
     llama_tokens,
     mlx_logits,
     our_logits,
+    relative_error,
     source_tokens,
     transformers_logits,
 )
@@ -114,11 +115,6 @@ def deal(types, source, start=0):
     """Pins that give each matrix the next of `types`."""
     names = sorted(name for name, tensor in read_tensors(source).items() if tensor.ndim == 2)
     return dict(zip(names, itertools.islice(itertools.cycle(types), start, None), strict=False))
-
-
-def relative_error(logits, truth):
-    truth = truth[: len(logits)]
-    return np.linalg.norm(logits - truth) / np.linalg.norm(truth)
 
 
 def mlx_settings(folder):

@@ -1,13 +1,12 @@
 """Mixtures of experts in transformers' compressed-tensors loader and in mlx-vlm, and by peers."""
 
 import json
-import sys
-from pathlib import Path
 
 import mlx_lm
 import pytest
 import torch
 from compressed_tensors.quantization import disable_quantization
+from mlx_vlm_runtime import mlx_vlm_logits
 from programs import bitwright, llama_tool, pin_arguments, quantize
 from runtimes import (
     assert_close,
@@ -16,7 +15,6 @@ from runtimes import (
     load_transformers,
     mlx_logits,
     our_logits,
-    program_logits,
     transformers_logits,
 )
 from safetensors import safe_open
@@ -120,11 +118,6 @@ def test_an_fp8_source_leaves_no_trace(tiny, tmp_path):
     assert config["num_nextn_predict_layers"] == 0
     assert not any("scale_inv" in name or "layers.2." in name for name in tensor_names(out))
     assert_transformers_agrees(source, out)
-
-
-def mlx_vlm_logits(folder, ids):
-    script = Path(__file__).with_name("mlx_vlm_logits.py")
-    return program_logits([sys.executable, script, folder], ids)
 
 
 def test_mlx_vlm_runs_shared_indexers_as_we_decode_them(tiny, tmp_path):

@@ -84,7 +84,17 @@ def sentence_piece():
     return tokenizer, settings | {"add_bos_token": True, "chat_template": INST}
 
 
-STYLES = {"byte-level": byte_level, "sentencepiece": sentence_piece}
+@functools.cache
+def gemma():
+    """The same with no leading space, and a split that finds nothing."""
+    plain, settings = sentence_piece()
+    tokenizer = Tokenizer.from_str(plain.to_str())
+    tokenizer.normalizer = normalizers.Replace(" ", SPACE)
+    tokenizer.pre_tokenizer = pre_tokenizers.Split(" ", "merged_with_previous")
+    return tokenizer, settings
+
+
+STYLES = {"byte-level": byte_level, "sentencepiece": sentence_piece, "gemma": gemma}
 
 
 def write_tokenizer(folder, style):

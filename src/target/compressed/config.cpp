@@ -2,6 +2,7 @@
 
 #include <fmt/ranges.h>
 
+#include <regex>
 #include <set>
 
 #include "base/json.h"
@@ -14,35 +15,64 @@ namespace {
 
 constexpr std::string_view kExpertGroup = "experts_";
 
+std::string escaped(std::string_view name) {
+  std::string text;
+  for (const char c : name) text += c == '.' ? "\\." : std::string(1, c);
+  return text;
+}
+
+// A tower's layers can have the names of the decoder's.
+std::string outside_tower(const Source& source) {
+  if (source.tower().empty()) return "";
+  std::vector modules(source.wrapper()->modules.begin(), source.wrapper()->modules.end());
+  std::erase(modules, "");
+  return fmt::format(R"((?!(.*\.)?({})\.))", fmt::join(modules, "|"));
+}
+
 // Modules, as patterns that are short for any number of layers. They fit any prefix, since that
 // differs between a causal model, an encoder and vLLM's wrappers.
 class ModulePatterns {
  public:
-  void add(Role role, std::string name) {
-    if (role.layer >= 0) name.erase(0, name.find('.', name.find("layers.") + 7) + 1);
-    std::string escaped;
-    for (const char c : name) escaped += c == '.' ? "\\." : std::string(1, c);
-    layers_[escaped].insert(role.layer);
+  void add(Role role, std::string_view name) {
+    name = base_name(name);
+    if (role.layer >= 0) name.remove_prefix(name.find('.', name.find("layers.") + 7) + 1);
+    layers_[escaped(name)].insert(role.layer);
   }
+
+  // Runtimes differ in the middle of a tower's names, up to a layer's number.
+  void add_tower(const TowerTensor& tensor) {
+    static const std::regex kMiddle(R"(\\\..*\\\.\d+\\\.|\\\.vision_model\\\.)");
+    const std::string module = escaped(tensor.name.substr(0, tensor.name.rfind('.')));
+    const bool numbered = std::regex_search(module, std::regex(R"(\.\d)"));
+    whole_.insert(
+        std::regex_replace(module, kMiddle, numbered ? R"(\..*\.\d+\.)" : R"(\.(.*\.)?)"));
+  }
+
+  void add_all_under(std::string_view prefix) { whole_.insert(escaped(prefix) + ".*"); }
 
   // All of a layer's routed experts, by whatever names a runtime asks for their projections.
   void add_experts(int layer, const Architecture& model) {
-    layers_[fmt::format(R"({}\.experts\.\d+\.\w+)", expert_names(model).block)].insert(layer);
+    layers_[fmt::format(R"({}experts\.\d+\.\w+)", escaped(expert_names(model).block))].insert(
+        layer);
   }
 
-  [[nodiscard]] Json to_json(int all_layers) const {
+  [[nodiscard]] Json to_json(const Source& source) const {
+    const int all_layers = source.architecture().layers + source.architecture().mtp_layers;
     Json patterns = Json::array();
+    for (const std::string& name : whole_)
+      patterns.push_back(fmt::format(R"(re:(.*\.)?{}$)", name));
     for (const auto& [name, layers] : layers_) {
       std::string layer = fmt::format(R"(layers\.({})\.)", fmt::join(layers, "|"));
       if (std::ssize(layers) == all_layers) layer = R"(layers\.\d+\.)";
       if (layers.contains(-1)) layer.clear();
-      patterns.push_back(fmt::format(R"(re:(.*\.)?{}{}$)", layer, name));
+      patterns.push_back(fmt::format(R"(re:{}(.*\.)?{}{}$)", outside_tower(source), layer, name));
     }
     return patterns;
   }
 
  private:
   std::map<std::string, std::set<int>> layers_;  // by the name within a layer
+  std::set<std::string> whole_;
 };
 
 Json arguments(int bits, const char* type, const char* strategy, int group, Json dynamic) {
@@ -105,6 +135,56 @@ void let_float_experts_load(const Architecture& model, Json& groups) {
       fp8_codec(0, 1, FloatType::BF16, InputKind::Fp8PerToken), Json::array({"re:no_experts$"}));
 }
 
+// The modules of each group, and those that stay float.
+struct Schemes {
+  std::map<std::string, std::pair<Codec, ModulePatterns>> groups;
+  ModulePatterns ignored;
+
+  ModulePatterns& modules_of(Role role, const Codec* codec) {
+    if (codec == nullptr || codec->plain) return ignored;
+    auto& [own, modules] = groups[group_name(role, *codec)];
+    own = *codec;
+    return modules;
+  }
+};
+
+// vLLM asks for all three parts of qkv_proj, also where a layer has no keys or values of its own.
+void add_absent_parts(const Source& source, Role query, const std::string& module,
+                      ModulePatterns& modules) {
+  const std::string attention = module.substr(0, module.rfind('.'));
+  if (!source.has({query.layer, Kind::Key})) modules.add(query, attention + ".k_proj");
+  if (!source.has({query.layer, Kind::Value})) modules.add(query, attention + ".v_proj");
+}
+
+void add_decoder(const FolderTarget& target, const Assignment& assignment, Schemes& schemes) {
+  const Architecture& model = target.source().architecture();
+  if (model.has_head && model.tied) schemes.ignored.add(kHead, "lm_head");
+  for (const auto& [role, place] : target.places()) {
+    if (is_vector(role) || (is_table(role) && role.layer < 0) || place.unit_axis > 0 ||
+        role.expert > 0)
+      continue;
+    ModulePatterns& modules =
+        schemes.modules_of(role, is_matrix(role) ? &assignment.at(role) : nullptr);
+    if (place.name.starts_with(kMtpRoot)) {
+      modules.add_all_under(kMtpRoot);
+    } else if (role.expert == 0) {
+      modules.add_experts(role.layer, model);
+    } else {
+      modules.add(role, place.module());
+    }
+    if (role.kind == Kind::Query && model.normed_values) {
+      add_absent_parts(target.source(), role, place.module(), modules);
+    }
+  }
+}
+
+void add_tower(const FolderTarget& target, Schemes& schemes) {
+  for (const TowerPlace& entry : target.tower_places()) {
+    if (entry.axes().size() != 2 || !entry.place.name.ends_with(".weight")) continue;
+    schemes.modules_of({}, entry.codec ? &*entry.codec : nullptr).add_tower(*entry.tensor);
+  }
+}
+
 std::string overall_format(const Json& groups) {
   std::set<std::string> formats;
   for (const Json& group : groups) formats.insert(group["format"].get<std::string>());
@@ -125,39 +205,23 @@ Json input_arguments(InputKind inputs) {
   return nullptr;
 }
 
-Json quantization_config(const Assignment& assignment, const Places& places,
-                         const Architecture& architecture, bool fp8_cache) {
-  std::map<std::string, std::pair<Codec, ModulePatterns>> schemes;
-  ModulePatterns ignored;
-  if (architecture.has_head && architecture.tied) ignored.add(kHead, "lm_head");
-  for (const auto& [role, place] : places) {
-    if (is_vector(role) || role.kind == Kind::Embedding || role.expert > 0) continue;
-    ModulePatterns* modules = &ignored;
-    if (is_matrix(role) && !assignment.at(role).plain) {
-      auto& scheme = schemes[group_name(role, assignment.at(role))];
-      scheme.first = assignment.at(role);
-      modules = &scheme.second;
-    }
-    if (role.expert == 0) {
-      modules->add_experts(role.layer, architecture);
-    } else {
-      modules->add(role, place.module());
-    }
-  }
-  if (schemes.empty() && !fp8_cache) return nullptr;
+Json quantization_config(const FolderTarget& target, const Assignment& assignment, bool fp8_cache) {
+  Schemes schemes;
+  add_decoder(target, assignment, schemes);
+  add_tower(target, schemes);
+  if (schemes.groups.empty() && !fp8_cache) return nullptr;
 
-  const int layers = architecture.layers + architecture.mtp_layers;
   Json groups = Json::object();
-  for (const auto& [name, scheme] : schemes) {
+  for (const auto& [name, scheme] : schemes.groups) {
     const auto& [codec, modules] = scheme;
-    groups[name] = group_of(codec, modules.to_json(layers));
+    groups[name] = group_of(codec, modules.to_json(target.source()));
   }
-  let_float_experts_load(architecture, groups);
+  let_float_experts_load(target.source().architecture(), groups);
   return {{"quant_method", "compressed-tensors"},
           {"quantization_status", "compressed"},
           {"format", overall_format(groups)},
           {"config_groups", groups},
-          {"ignore", ignored.to_json(layers)},
+          {"ignore", schemes.ignored.to_json(target.source())},
           {"kv_cache_scheme", fp8_cache ? arguments(8, "float", "tensor", 0, false) : Json()}};
 }
 

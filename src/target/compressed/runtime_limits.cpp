@@ -10,9 +10,14 @@
 namespace bitwright {
 namespace {
 
-bool is_split_by_columns(Kind kind) { return kind == Kind::Output || kind == Kind::Down; }
+bool is_split_by_columns(Kind kind) {
+  return kind == Kind::Output || kind == Kind::DeltaOutput || kind == Kind::Down;
+}
 
-bool is_on_every_rank(Kind kind) { return kind == Kind::QueryDown || kind == Kind::LatentDown; }
+bool is_on_every_rank(Kind kind) {
+  return kind == Kind::QueryDown || kind == Kind::LatentDown || kind == Kind::LayerGate ||
+         kind == Kind::LayerOutput;
+}
 
 // Rows that share a scale, or a word of zero points, cannot belong to different parts or ranks.
 bool can_break_at(std::int64_t row, const Codec& codec) {
@@ -38,6 +43,10 @@ void check_ranks(const Architecture& model, std::int64_t ranks) {
       (model.kv_heads % ranks != 0 && ranks % model.kv_heads != 0)) {
     refuse("--tensor-parallel {} does not split {} heads, {} key heads and an MLP width of {}",
            ranks, model.heads, model.kv_heads, model.intermediate);
+  }
+  if (model.delta.key_heads % ranks != 0) {
+    refuse("--tensor-parallel {} does not split {} heads of linear attention", ranks,
+           model.delta.key_heads);
   }
   if (model.experts.width % ranks != 0) {
     refuse("--tensor-parallel {} does not split an expert width of {}", ranks, model.experts.width);
@@ -74,11 +83,12 @@ RuntimeLimits::RuntimeLimits(const Source& source, const TargetOptions& options,
   }
 }
 
-// vLLM's are qkv_proj, fused_qkv_a_proj and gate_up_proj.
+// vLLM's are qkv_proj, fused_qkv_a_proj, in_proj_qkvz and gate_up_proj.
 Role RuntimeLimits::first_fused_part(Role role) const {
   if (!vllm_ && source_.tensors().at(role).first_row == 0) return role;
   if (role.kind == Kind::Key || role.kind == Kind::Value) role.kind = Kind::Query;
   if (role.kind == Kind::Up) role.kind = Kind::Gate;
+  if (role.kind == Kind::DeltaGate) role.kind = Kind::DeltaInput;
   if (role.kind == Kind::LatentDown && source_.architecture().latent.query_rank > 0) {
     role.kind = Kind::QueryDown;
   }
@@ -87,7 +97,8 @@ Role RuntimeLimits::first_fused_part(Role role) const {
 
 bool RuntimeLimits::has_fused_part_below(Role role) const {
   if (role.kind == Kind::Query) return source_.architecture().latent.rank == 0;
-  return role.kind == Kind::Key || role.kind == Kind::QueryDown || role.kind == Kind::Gate;
+  return role.kind == Kind::Key || role.kind == Kind::QueryDown || role.kind == Kind::DeltaInput ||
+         role.kind == Kind::Gate;
 }
 
 std::vector<std::vector<Role>> RuntimeLimits::fused_sets() const {
@@ -108,7 +119,8 @@ Shape RuntimeLimits::shape_on_rank(Role role) const {
   if (is_split_by_columns(role.kind)) {
     shape.cols /= ranks_;
   } else if (role.kind == Kind::Key || role.kind == Kind::Value) {
-    shape.rows /= std::min(ranks_, source_.architecture().kv_heads);  // further ranks hold copies
+    shape.rows /= std::min(
+        ranks_, source_.architecture().heads_in(role.layer).count);  // further ranks hold copies
   } else if (role != kHead && !is_on_every_rank(role.kind)) {
     shape.rows /= ranks_;
   }
@@ -116,11 +128,20 @@ Shape RuntimeLimits::shape_on_rank(Role role) const {
 }
 
 bool RuntimeLimits::accepts(Role role, const Codec& codec) const {
-  if (role == kEmbedding || role.layer >= source_.architecture().layers) return false;
+  if (is_table(role) || role.layer >= source_.architecture().layers) return false;
   if (role.expert >= 0 && !experts_accept(codec)) return false;
+  // We apply a shared expert's gate before its Down, so the range that we see is not the runtime's.
+  if (codec.inputs == InputKind::Nvfp4 && role.kind == Kind::Down && role.expert < 0 &&
+      source_.has({role.layer, Kind::SharedGate})) {
+    return false;
+  }
   const std::int64_t cols = shape_on_rank(role).cols;
   if (cols % codec.block != 0) return false;
   if (codec.inputs == InputKind::Fp8PerGroup && cols % kFp8Block != 0) return false;
+  if (role.kind == Kind::DeltaInput && vllm_ &&
+      !can_break_at(source_.architecture().delta.key_channels() / ranks_, codec)) {
+    return false;
+  }
   if (role.expert < 0 && !can_break_at(source_.tensors().at(role).first_row, codec)) return false;
   return !vllm_ || vllm_accepts(role, codec);
 }
@@ -137,6 +158,8 @@ bool RuntimeLimits::experts_accept(const Codec& codec) const {
 
 // Marlin and CUTLASS pad a matrix to their tiles, so only the way it is cut up sets limits.
 bool RuntimeLimits::vllm_accepts(Role role, const Codec& codec) const {
+  // in_proj_ba has a row or two for each head, which is fewer than the kernels' tiles.
+  if (role.kind == Kind::DeltaBeta || role.kind == Kind::DeltaAlpha) return false;
   const Shape shape = shape_on_rank(role);
   if (usual_packing(codec) == Packing::Words && shape.cols * codec.bits % 32 != 0) return false;
   if (role == kHead) return can_break_at(1, codec);  // the vocabulary is padded, and cut anywhere

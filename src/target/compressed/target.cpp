@@ -12,7 +12,7 @@
 #include "target/compressed/layout.h"
 #include "target/compressed/runtime_limits.h"
 #include "target/compressed/writer.h"
-#include "target/side_files.h"
+#include "target/folder_config.h"
 
 namespace bitwright {
 namespace {
@@ -41,7 +41,12 @@ class CompressedTarget final : public FolderTarget {
   CompressedTarget(const Source& source, const TargetOptions& options, Progress& progress)
       : FolderTarget(source, options, source_places(source)),
         limits_(source, options, progress),
-        fp8_cache_(options.fp8_cache) {}
+        fp8_cache_(options.fp8_cache) {
+    std::vector<Codec> for_tower;
+    if (options.vision == Vision::Int8)
+      for_tower = {codec("int8g128"), codec("int8g64"), codec("int8g32")};
+    place_tower(source_tower_places(source, for_tower));
+  }
 
   [[nodiscard]] Codec codec_for_bits(int bits, std::optional<int> group) const override {
     if (bits == 16) return float_codec(type());
@@ -94,6 +99,7 @@ class CompressedTarget final : public FolderTarget {
   [[nodiscard]] std::vector<TensorLayout> layouts(const Assignment& assignment) const override {
     std::vector<TensorLayout> tensors = FolderTarget::layouts(assignment);
     for (int layer = 0; fp8_cache_ && layer < source().architecture().layers; ++layer) {
+      if (!source().has({layer, Kind::Key})) continue;
       const std::string module = places().at({layer, Kind::Key}).module();
       for (const char which : {'k', 'v'}) {
         tensors.push_back({cache_scale_name(module, which), to_dtype(type()), {1}});
@@ -105,9 +111,8 @@ class CompressedTarget final : public FolderTarget {
   [[nodiscard]] SafetensorsMetadata metadata() const override { return {{"format", "pt"}}; }
 
   [[nodiscard]] Json config(const Assignment& assignment) const override {
-    Json config = portable_config(source(), type());
-    const Json settings =
-        quantization_config(assignment, places(), source().architecture(), fp8_cache_);
+    Json config = enclosed_config(source(), portable_config(source(), type()));
+    const Json settings = quantization_config(*this, assignment, fp8_cache_);
     if (!settings.is_null()) config["quantization_config"] = settings;
     return config;
   }

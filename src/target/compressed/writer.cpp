@@ -16,7 +16,7 @@ class CompressedWriter final : public FolderWriter {
                    bool fp8_cache)
       : FolderWriter(target, folder, assignment), type_(target.type()), fp8_cache_(fp8_cache) {
     for (const std::vector<Role>& set : target.scale_sets()) {
-      for (const Role role : set) leaders_[role] = set.front();
+      for (const Role role : set) leaders_[place(role).name] = set.front();
     }
   }
 
@@ -44,45 +44,44 @@ class CompressedWriter final : public FolderWriter {
  private:
   // vLLM rounds the inputs of all a layer's experts alike, which also serves one that saw no token.
   [[nodiscard]] Role input_leader(Role role) const {
-    Role leader = leaders_.at(role);
+    Role leader = leaders_.at(place(role).name);
     leader.expert = std::min(leader.expert, 0);
     return leader;
   }
 
-  [[nodiscard]] ModuleLayout layout(Role role, std::int64_t rows) const {
-    const Codec& codec = assignment().at(role);
-    return module_layout(place(role).module(), {rows, place(role).shape.cols}, codec,
-                         usual_packing(codec));
+  static ModuleLayout layout(const Place& place, const Codec& codec, std::int64_t rows) {
+    return module_layout(place.module(), {rows, place.shape.cols}, codec, usual_packing(codec));
   }
 
   // Each tensor's new bytes follow those that the rows above would take by themselves.
-  void write_packed(Role role, std::int64_t first_row, const Quantized& rows) override {
+  void write_packed(const Place& place, std::int64_t first_row, const Quantized& rows) override {
     const auto append = [&](const TensorLayout& above, std::span<const std::byte> bytes) {
       file().write(above.name, tensor_bytes(above.dtype, above.shape).value_or(0), bytes);
     };
-    const ModuleLayout above = layout(role, first_row);
+    const ModuleLayout above = layout(place, rows.codec, first_row);
     const auto tensors = pack_compressed(rows);
     append(above.codes, tensors.codes);
     append(above.scales, tensors.scales);
     if (above.zero_points) append(*above.zero_points, tensors.zero_points);
     if (above.shape) {
-      const std::array shape{place(role).shape.rows, place(role).shape.cols};
+      const std::array shape{place.shape.rows, place.shape.cols};
       file().write(above.shape->name, 0, std::as_bytes(std::span(shape)));
     }
-    if (above.global_scale) write_global_scale(role, above.global_scale->name, rows.global_scale);
+    if (above.global_scale) write_global_scale(place, above.global_scale->name, rows.global_scale);
   }
 
   // vLLM keeps one global scale for a fused layer, and does not rescale the other parts.
-  void write_global_scale(Role role, const std::string& name, float scale) {
-    if (global_scales_.emplace(leaders_.at(role), scale).first->second != scale) {
-      fail("the rows of {} and of what it is fused with need one global scale", place(role).name);
+  void write_global_scale(const Place& place, const std::string& name, float scale) {
+    if (global_scales_.emplace(leaders_.at(place.name), scale).first->second != scale) {
+      fail("the rows of {} and of what it is fused with need one global scale", place.name);
     }
     write_values(name, FloatType::F32, 0, std::array{scale});
   }
 
   void write_input_scale(Role role) {
     const auto range = input_ranges_.find(input_leader(role));
-    const std::optional<TensorLayout> tensor = layout(role, 0).input_global_scale;
+    const std::optional<TensorLayout> tensor =
+        layout(place(role), assignment().at(role), 0).input_global_scale;
     if (range == input_ranges_.end() || !tensor) fail("{} has no input range", place(role).name);
     const float scale = input_rounding_for(InputKind::Nvfp4, range->second).global_scale;
     write_values(tensor->name, FloatType::F32, 0, std::array{scale});
@@ -90,7 +89,7 @@ class CompressedWriter final : public FolderWriter {
 
   FloatType type_;
   bool fp8_cache_;
-  std::map<Role, Role> leaders_;  // the first matrix of each one's scale set
+  std::map<std::string, Role> leaders_;  // the first matrix of each one's scale set
   std::map<Role, float> global_scales_;
   std::map<Role, float> input_ranges_;
 };

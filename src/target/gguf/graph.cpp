@@ -8,6 +8,7 @@
 #include "base/error.h"
 #include "target/experts.h"
 #include "target/gguf/rope.h"
+#include "target/layer_pattern.h"
 
 namespace bitwright::gguf {
 namespace {
@@ -49,6 +50,27 @@ constexpr auto kGraphs = std::to_array<Graph>({
      .experts = true,
      .latent = true,
      .indexer = true},
+    {.name = "gemma3", .head_norms = true, .any_head_size = true, .gemma = true, .exclusive = true},
+    {.name = "gemma4",
+     .head_norms = true,
+     .any_head_size = true,
+     .rope_divisors = true,
+     .experts = true,
+     .gemma = true,
+     .exclusive = true},
+    {.name = "mistral3",
+     .adjacent_pairs = true,
+     .any_head_size = true,
+     .rope_divisors = true,
+     .exclusive = true},
+    {.name = "qwen3vl", .head_norms = true, .any_head_size = true, .exclusive = true},
+    {.name = "qwen35", .head_norms = true, .any_head_size = true, .exclusive = true},
+    {.name = "qwen35moe",
+     .head_norms = true,
+     .any_head_size = true,
+     .dense = false,
+     .experts = true,
+     .exclusive = true},
 });
 
 struct Family {
@@ -68,53 +90,19 @@ constexpr auto kFamilies = std::to_array<Family>({
     {"qwen3_moe", "qwen3moe"},
     {"deepseek_v3", "deepseek2"},
     {"glm_moe_dsa", "glm-dsa"},
-});
-
-struct Name {
-  Kind kind;
-  std::string_view stem;
-};
-
-constexpr auto kNames = std::to_array<Name>({
-    {Kind::Embedding, "token_embd"},
-    {Kind::MtpEmbedding, "nextn.embed_tokens"},
-    {Kind::MtpEmbeddingNorm, "nextn.enorm"},
-    {Kind::MtpHiddenNorm, "nextn.hnorm"},
-    {Kind::MtpProjection, "nextn.eh_proj"},
-    {Kind::AttentionNorm, "attn_norm"},
-    {Kind::QueryDown, "attn_q_a"},
-    {Kind::QueryDownNorm, "attn_q_a_norm"},
-    {Kind::Query, "attn_q"},
-    {Kind::LatentDown, "attn_kv_a_mqa"},
-    {Kind::LatentNorm, "attn_kv_a_norm"},
-    {Kind::LatentUp, "attn_kv_b"},
-    {Kind::KeyUp, "attn_k_b"},
-    {Kind::ValueUp, "attn_v_b"},
-    {Kind::IndexQuery, "indexer.attn_q_b"},
-    {Kind::IndexKey, "indexer.attn_k"},
-    {Kind::IndexKeyNorm, "indexer.k_norm"},
-    {Kind::IndexWeights, "indexer.proj"},
-    {Kind::Key, "attn_k"},
-    {Kind::Value, "attn_v"},
-    {Kind::QueryNorm, "attn_q_norm"},
-    {Kind::KeyNorm, "attn_k_norm"},
-    {Kind::Output, "attn_output"},
-    {Kind::MlpNorm, "ffn_norm"},
-    {Kind::Router, "ffn_gate_inp"},
-    {Kind::Gate, "ffn_gate"},
-    {Kind::Up, "ffn_up"},
-    {Kind::Down, "ffn_down"},
-    {Kind::MtpHeadNorm, "nextn.shared_head_norm"},
-    {Kind::MtpHead, "nextn.shared_head_head"},
-    {Kind::FinalNorm, "output_norm"},
-    {Kind::Head, "output"},
+    {"gemma3_text", "gemma3"},
+    {"gemma4_text", "gemma4"},
+    {"ministral3", "mistral3"},
+    {"qwen3_vl_text", "qwen3vl"},
+    {"qwen3_5_text", "qwen35"},
+    {"qwen3_5_moe_text", "qwen35moe"},
 });
 
 bool loads(const Graph& graph, Role role) {
   using enum Kind;
   if (!role.bias) return graph.head_norms || (role.kind != QueryNorm && role.kind != KeyNorm);
   if (role.kind == Router || role.kind == IndexKeyNorm) return graph.latent;
-  if (role.kind == Query || role.kind == Key || role.kind == Value) return true;
+  if (role.kind == Query || role.kind == Key || role.kind == Value) return !graph.exclusive;
   return graph.all_biases &&
          (role.kind == Output || role.kind == Gate || role.kind == Up || role.kind == Down);
 }
@@ -168,15 +156,43 @@ std::optional<std::string> latent_obstacle(const Graph& graph, const Architectur
   return std::nullopt;
 }
 
+std::optional<std::string> gemma_obstacle(const Architecture& model) {
+  using Scaling = Rope::Scaling;
+  if (model.window_rope.value_or(Rope{}).scaling != Scaling::None) return "a window's rope scaling";
+  if (model.full_heads) {
+    const bool fits =
+        model.rope.scaling == Scaling::None || model.rope.scaling == Scaling::Proportional;
+    return fits ? std::nullopt : std::optional<std::string>("this rope scaling");
+  }
+  if (model.rope.scaling != Scaling::None && model.rope.scaling != Scaling::Linear)
+    return "this rope scaling";
+  if (!full_attention_period(model)) return "these layer_types";
+  // llama.cpp reads no key for this. It knows the one model that differs by its depth.
+  const std::int64_t scalar = model.layers == 62 ? model.hidden / model.heads : model.head_dim;
+  if (std::abs(model.attention_scale * std::sqrt(scalar) - 1) > 1e-6) {
+    return fmt::format("a query_pre_attn_scalar other than {}", scalar);
+  }
+  return std::nullopt;
+}
+
+std::optional<std::string> delta_obstacle(const Architecture& model) {
+  if (model.delta.key_heads == 0) return std::nullopt;
+  if (!full_attention_period(model)) return "these layer_types";
+  if (model.delta.key_width != model.delta.value_width)
+    return "linear keys and values of different widths";
+  return std::nullopt;
+}
+
 // What `source` has and `graph` does not compute.
 std::optional<std::string> obstacle(const Graph& graph, const Source& source) {
   const Architecture& model = source.architecture();
   if (auto missing = latent_obstacle(graph, model)) return missing;
   if (auto missing = experts_obstacle(graph, model)) return missing;
+  if (auto missing = graph.gemma ? gemma_obstacle(model) : delta_obstacle(model)) return missing;
   for (const auto& [role, tensor] : source.tensors()) {
     if (!loads(graph, role)) return "the tensor " + tensor.name;
   }
-  if (graph.head_norms && !source.has({.layer = 0, .kind = Kind::QueryNorm})) {
+  if (graph.head_norms && !graph.exclusive && !source.has({.layer = 0, .kind = Kind::QueryNorm})) {
     return "queries and keys without norms";
   }
   if (!graph.any_head_size && model.heads * model.head_dim != model.hidden) {
@@ -185,7 +201,7 @@ std::optional<std::string> obstacle(const Graph& graph, const Source& source) {
   if (!graph.rope_divisors && !rope_divisors(model).empty()) {
     return "this rope scaling (only linear, and yarn with its default ramp)";
   }
-  if (!graph.multipliers && !graph.latent && has_multipliers(model)) {
+  if (!graph.multipliers && !graph.latent && !graph.gemma && has_multipliers(model)) {
     return "scaled attention, residuals or logits";
   }
   return std::nullopt;
@@ -209,7 +225,8 @@ const Graph& choose_graph(const Source& source, Progress& progress) {
         "GGUF output needs a language-model head, and this model has none; choose another "
         "--format");
   }
-  const Graph& own = *find_graph(family->graph);
+  const bool plain_qwen = family->graph == "qwen3vl" && source.tower().empty();
+  const Graph& own = *find_graph(plain_qwen ? "qwen3" : family->graph);
   if (model.mtp_layers > 0 && !own.indexer) {
     refuse("llama.cpp's {} does not load multi-token-prediction layers; use --mtp strip", own.name);
   }
@@ -217,25 +234,11 @@ const Graph& choose_graph(const Source& source, Progress& progress) {
   if (!missing) return own;
   const std::string reason = fmt::format("llama.cpp's {} does not support {}", own.name, *missing);
   for (const Graph& other : kGraphs) {
-    if (obstacle(other, source)) continue;
+    if (own.exclusive || other.exclusive || obstacle(other, source)) continue;
     progress.note(fmt::format("{}, so the file is written as {}", reason, other.name));
     return other;
   }
   refuse("{}; choose another --format", reason);
-}
-
-std::string tensor_name(Role role, const Architecture& model) {
-  const auto name = std::ranges::find(kNames, role.kind, &Name::kind);
-  if (name == kNames.end()) {
-    refuse("GGUF has no name for {}; choose another --format", to_string(role));
-  }
-  std::string stem(name->stem);
-  if (role.kind == Kind::Router && role.bias) stem = "exp_probs_b";
-  if (role.kind == Kind::Query && model.latent.query_rank > 0) stem += "_b";
-  const bool in_mlp = role.kind == Kind::Gate || role.kind == Kind::Up || role.kind == Kind::Down;
-  if (in_mlp && model.experts.replace_mlp(role.layer)) stem += role.expert < 0 ? "_shexp" : "_exps";
-  const std::string prefix = role.layer < 0 ? "" : fmt::format("blk.{}.", role.layer);
-  return fmt::format("{}{}.{}", prefix, stem, role.bias ? "bias" : "weight");
 }
 
 RowOrder::RowOrder(const Graph& graph, const Architecture& architecture, Role role) {

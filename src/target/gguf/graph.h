@@ -23,6 +23,8 @@ struct Graph {
   bool experts = false;         ///< without `latent`: in every layer, by a normalized softmax
   bool latent = false;          ///< latent attention, with DeepSeek's routing and a shared expert
   bool indexer = false;         ///< in every layer; also loads multi-token-prediction layers
+  bool gemma = false;      ///< windows with their own rope, GELU, post norms and a scaled embedding
+  bool exclusive = false;  ///< computes what is special to its own family, and serves no other
 };
 
 /// Null for an architecture that we do not know.
@@ -31,9 +33,6 @@ const Graph* find_graph(std::string_view name);
 /// The family's own graph, or another if only that one computes what `source` does.
 /// Throws InputError with the reason if there is none.
 const Graph& choose_graph(const Source& source, Progress& progress);
-
-/// "blk.3.attn_q.weight". The routed experts of a projection share a name.
-std::string tensor_name(Role role, const Architecture& model);
 
 /// Where the rows of one tensor go. Each entry of a bias counts as a row.
 class RowOrder {

@@ -5,10 +5,13 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <functional>
 #include <set>
 
+#include "family/tower.h"
 #include "target/experts.h"
 #include "target/gguf/rope.h"
+#include "target/layer_pattern.h"
 
 namespace bitwright::gguf {
 namespace {
@@ -28,7 +31,7 @@ constexpr auto kPresets = std::to_array<Preset>({
     {1, "f16", 16},      {32, "bf16", 16},   {0, "f32", 32},
 });
 
-// None of our graphs has a sliding window, but within the narrowest one there is no difference.
+// For a graph with no sliding window. Within the narrowest one there is no difference.
 std::int64_t faithful_context(const Architecture& model, Progress& progress) {
   std::int64_t context = model.context;
   for (const std::int64_t window : model.windows) {
@@ -50,15 +53,57 @@ struct Key {
   std::string operator()(std::string_view rest) const { return fmt::format("{}.{}", graph, rest); }
 };
 
+// One number if all layers agree, and otherwise a list.
+void add_by_layer(Metadata& metadata, const std::string& key, int layers,
+                  const std::function<std::int64_t(int)>& of_layer) {
+  std::vector<std::int32_t> values(layers);
+  for (int layer = 0; layer < layers; ++layer)
+    values[layer] = static_cast<std::int32_t>(of_layer(layer));
+  if (std::ranges::count(values, values.front()) == layers) {
+    metadata.add_count(key, values.front());
+  } else {
+    metadata.add_list(key, values);
+  }
+}
+
+void add_gemma(Metadata& metadata, Key key, const Architecture& model) {
+  metadata.add_count(key("attention.sliding_window"), std::ranges::max(model.windows));
+  metadata.add_real(key("final_logit_softcapping"), model.logits_cap);
+  if (!model.full_heads) {
+    metadata.add_count(key("attention.sliding_window_pattern"),
+                       full_attention_period(model).value_or(0));
+    return;
+  }
+  metadata.add_flags(key("attention.sliding_window_pattern"),
+                     {model.windows.begin(), model.windows.end()});
+  metadata.add_count(key("attention.key_length_swa"), model.head_dim);
+  metadata.add_count(key("attention.value_length_swa"), model.head_dim);
+  metadata.add_count(key("attention.shared_kv_layers"), model.sharing_layers);
+  metadata.add_count(key("embedding_length_per_layer_input"), model.layer_input);
+}
+
+void add_delta(Metadata& metadata, Key key, const Architecture& model) {
+  const Delta& delta = model.delta;
+  metadata.add_count(key("ssm.conv_kernel"), delta.taps);
+  metadata.add_count(key("ssm.state_size"), delta.key_width);
+  metadata.add_count(key("ssm.group_count"), delta.key_heads);
+  metadata.add_count(key("ssm.time_step_rank"), delta.value_heads);
+  metadata.add_count(key("ssm.inner_size"), delta.value_channels());
+  metadata.add_count(key("full_attention_interval"), full_attention_period(model).value_or(0));
+  if (model.experts.count == 0) return;
+  metadata.add_count(key("expert_shared_feed_forward_length"), model.experts.shared_width);
+}
+
 // llama.cpp runs latent attention as one head of keys and values, which are the latent itself.
 void add_heads(Metadata& metadata, Key key, const Architecture& model) {
   const Latent& latent = model.latent;
   const bool plain = latent.rank == 0;
   metadata.add_count(key("attention.head_count"), model.heads);
-  metadata.add_count(key("attention.head_count_kv"), plain ? model.kv_heads : 1);
-  metadata.add_count(key("attention.key_length"),
-                     plain ? model.head_dim : latent.rank + latent.rope_width);
-  metadata.add_count(key("attention.value_length"), plain ? model.head_dim : latent.rank);
+  const std::int64_t width = model.full_heads ? model.full_heads->width : model.head_dim;
+  add_by_layer(metadata, key("attention.head_count_kv"), model.layers,
+               [&](int layer) { return plain ? model.heads_in(layer).count : 1; });
+  metadata.add_count(key("attention.key_length"), plain ? width : latent.rank + latent.rope_width);
+  metadata.add_count(key("attention.value_length"), plain ? width : latent.rank);
   if (plain) return;
   metadata.add_count(key("attention.key_length_mla"), model.head_dim);
   metadata.add_count(key("attention.value_length_mla"), latent.value_width);
@@ -98,8 +143,9 @@ void add_indexer(Metadata& metadata, Key key, const Architecture& model, Progres
 
 }  // namespace
 
-Metadata model_metadata(const Graph& graph, const Architecture& model, std::string_view name,
+Metadata model_metadata(const Graph& graph, const Source& source, std::string_view name,
                         Progress& progress) {
+  const Architecture& model = source.architecture();
   const Key key{graph.name};
   Metadata metadata;
   metadata.add_text("general.architecture", graph.name);
@@ -108,10 +154,12 @@ Metadata model_metadata(const Graph& graph, const Architecture& model, std::stri
   metadata.add_count("general.quantization_version", 2);
   metadata.add_count(key("block_count"), model.layers + model.mtp_layers);
   if (model.mtp_layers > 0) metadata.add_count(key("nextn_predict_layers"), model.mtp_layers);
-  metadata.add_count(key("context_length"), faithful_context(model, progress));
+  metadata.add_count(key("context_length"),
+                     graph.gemma ? model.context : faithful_context(model, progress));
   metadata.add_count(key("vocab_size"), model.vocabulary);
   metadata.add_count(key("embedding_length"), model.hidden);
-  metadata.add_count(key("feed_forward_length"), model.intermediate);
+  add_by_layer(metadata, key("feed_forward_length"), model.layers,
+               [&](int layer) { return model.dense_width(layer); });
   add_heads(metadata, key, model);
   metadata.add_real(key("attention.layer_norm_rms_epsilon"), model.norm_epsilon);
   if (graph.multipliers) {
@@ -122,6 +170,14 @@ Metadata model_metadata(const Graph& graph, const Architecture& model, std::stri
   }
   if (model.experts.count > 0) add_experts(metadata, key, model);
   if (graph.indexer) add_indexer(metadata, key, model, progress);
+  if (graph.gemma) add_gemma(metadata, key, model);
+  if (model.delta.key_heads > 0) add_delta(metadata, key, model);
+  if (model.rope.query_growth != 0)
+    metadata.add_real(key("attention.temperature_scale"), model.rope.query_growth);
+  if (graph.name == "qwen3vl") {
+    metadata.add_count(key("n_deepstack_layers"),
+                       std::ssize(read_tower_sizes(source).tapped_layers));
+  }
   add_rope(metadata, graph.name, model);
   return metadata;
 }

@@ -9,7 +9,7 @@
 namespace bitwright::gguf {
 
 /// The keys that describe the model, apart from its tokenizer and its types.
-Metadata model_metadata(const Graph& graph, const Architecture& model, std::string_view name,
+Metadata model_metadata(const Graph& graph, const Source& source, std::string_view name,
                         Progress& progress);
 
 /// general.file_type, which is only a label: the llama.cpp preset that is nearest in bits a weight,

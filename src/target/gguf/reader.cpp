@@ -8,6 +8,7 @@
 #include "target/gguf/file.h"
 #include "target/gguf/gguf.h"
 #include "target/gguf/graph.h"
+#include "target/gguf/names.h"
 #include "target/gguf/rope.h"
 #include "target/names.h"
 
@@ -43,6 +44,7 @@ class GgufModel : public StoredModel {
   }
 
   [[nodiscard]] std::int64_t bytes() const override { return file_.bytes(); }
+  [[nodiscard]] bool tiles_value_heads() const override { return true; }
   [[nodiscard]] bool has(Role role) const override { return entries_.contains(role); }
   [[nodiscard]] Shape shape(Role role) const override { return entries_.at(role).shape; }
 
@@ -59,6 +61,9 @@ class GgufModel : public StoredModel {
       read_matrix(entry, first_row, rows, values);
     }
     release_pages(entry.bytes);
+    if (role.kind == Kind::DeltaDecay) {
+      for (float& value : values) value = std::log(-value);
+    }
     const auto bad =
         std::ranges::find_if(values, [](float value) { return !std::isfinite(value); });
     if (bad != values.end()) {
@@ -88,7 +93,8 @@ class GgufModel : public StoredModel {
     for (const auto& [role, entry] : entries_) used.insert(entry.tensor);
     for (const auto& [name, tensor] : by_name_) {
       if (!used.contains(tensor) && name != kRopeDivisorsName &&
-          !is_in_mtp_layer(name, "blk.", source)) {
+          !is_in_mtp_layer(name, "blk.", source) &&
+          !is_unused_by_sharing(name, "blk.{}.attn_{}", source.architecture())) {
         mismatch(fmt::format("it has {}, and the source does not", name));
       }
     }
@@ -100,8 +106,8 @@ class GgufModel : public StoredModel {
     if (found == by_name_.end()) return false;
     const StoredTensor& tensor = *found->second;
     const TensorRecord& record = tensor.record;
-    const Slot slot = stacked_slot(role, shape, model);
-    if (const auto expected = slot.axes(role); record.shape != expected) {
+    const TensorSlot slot = stacked_slot(role, shape, model);
+    if (const auto expected = slot.axes(role); !same_axes(record.shape, expected)) {
       mismatch(fmt::format("{} is {}, not {}", record.name, record.shape, expected));
     }
     const Codec* codec = find_ggml_codec(record.type.name);

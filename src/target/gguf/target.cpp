@@ -7,6 +7,8 @@
 #include "base/error.h"
 #include "target/gguf/gguf.h"
 #include "target/gguf/metadata.h"
+#include "target/gguf/names.h"
+#include "target/gguf/projector.h"
 #include "target/gguf/rope.h"
 #include "target/gguf/vocabulary.h"
 #include "target/gguf/writer.h"
@@ -32,9 +34,11 @@ class GgufTarget : public Target {
       : source_(source),
         graph_(choose_graph(source, progress)),
         file_name_(options.file_name.empty() ? "model.gguf" : options.file_name),
-        metadata_(model_metadata(graph_, source.architecture(), options.model_name, progress)) {
+        metadata_(model_metadata(graph_, source, options.model_name, progress)) {
     const Tokenizer tokenizer(source.folder());
-    add_vocabulary(metadata_, tokenizer.vocabulary(), source.shape(kEmbedding).rows, progress);
+    add_vocabulary(metadata_, graph_, tokenizer.vocabulary(), source.shape(kEmbedding).rows,
+                   progress);
+    if (!source.tower().empty()) projector_.emplace(source, tokenizer, options, progress);
 
     // Only the matrices vary in size, so one assignment shows the size of everything else.
     Assignment floats;
@@ -84,25 +88,33 @@ class GgufTarget : public Target {
   [[nodiscard]] std::int64_t matrix_bytes(Role role, const Codec& codec) const final {
     const GgmlType& type = ggml_type(codec);
     const Shape shape = source_.shape(role);
-    const Slot slot = stacked_slot(role, shape, source_.architecture());
+    const TensorSlot slot = stacked_slot(role, shape, source_.architecture());
     const std::int64_t whole = type.bytes(slot.shape.size());
     return type.bytes(shape.size()) + (slot.first_row == 0 ? padded(whole) - whole : 0);
   }
 
   [[nodiscard]] std::int64_t file_bytes(const Assignment& assignment) const final {
-    return other_bytes_ + all_matrix_bytes(assignment);
+    return other_bytes_ + all_matrix_bytes(assignment) + tower().bytes;
   }
 
-  // The indexer's two large projections are the only floats that are worth narrowing.
+  [[nodiscard]] StoredTower tower() const final {
+    return projector_ ? projector_->stored() : StoredTower{};
+  }
+
+  // Few floats are large enough to be worth narrowing.
   [[nodiscard]] FloatType float_type(Role role) const final {
-    const bool large = role.kind == Kind::IndexQuery || role.kind == Kind::IndexKey;
+    const bool large = role.kind == Kind::IndexQuery || role.kind == Kind::IndexKey ||
+                       role.kind == Kind::LayerInputProjection;
     return large ? source_.tensors().at(role).type : FloatType::F32;
   }
 
   [[nodiscard]] std::unique_ptr<Writer> create(const fs::path& folder,
                                                const Assignment& assignment) const final {
     Layout layout = lay_out(assignment);
-    return make_writer(folder / file_name_, labelled(assignment), std::move(layout));
+    return make_writer(folder / file_name_, labelled(assignment), std::move(layout),
+                       [this, folder] {
+                         if (projector_) projector_->write(projector_path(folder / file_name_));
+                       });
   }
 
  private:
@@ -142,7 +154,7 @@ class GgufTarget : public Target {
     for (const auto& [role, tensor] : source_.tensors()) {
       const GgmlType type = is_matrix(role) ? matrix_type(assignment, role)
                                             : ggml_type(float_codec(float_type(role)));
-      const Slot slot = stacked_slot(role, tensor.shape, model);
+      const TensorSlot slot = stacked_slot(role, tensor.shape, model);
       if (slot.first_row == 0) layout.append(tensor_name(role, model), slot.axes(role), type);
       if (layout.tensors.back().type.id != type.id) {
         fail("{} must have the type of the experts that it is stacked with", to_string(role));
@@ -159,6 +171,7 @@ class GgufTarget : public Target {
   const Graph& graph_;
   std::string file_name_;
   Metadata metadata_;
+  std::optional<Projector> projector_;
   std::int64_t other_bytes_ = 0;
 };
 

@@ -78,16 +78,20 @@ void add_tokens(Metadata& metadata, std::vector<Token> tokens, std::int64_t rows
   metadata.add_list("tokenizer.ggml.token_type", types);
 }
 
-void add_byte_level(Metadata& metadata, const Vocabulary& vocabulary, Progress& progress) {
-  metadata.add_text("tokenizer.ggml.model", "gpt2");
-  metadata.add_text("tokenizer.ggml.pre", pre_tokenizer_name(vocabulary.splitting, progress));
+void add_merges(Metadata& metadata, const Vocabulary& vocabulary) {
   std::vector<std::string> merges;
   for (const auto& [left, right] : vocabulary.merges) {
-    // Byte-level text spells a space as U+0120, so a merge that holds a real one never applies.
+    // A space is spelled as U+0120 or U+2581, so a merge that holds a real one never applies.
     std::string merge = fmt::format("{} {}", left, right);
     if (std::ranges::count(merge, ' ') == 1) merges.push_back(std::move(merge));
   }
   metadata.add_list("tokenizer.ggml.merges", merges);
+}
+
+void add_byte_level(Metadata& metadata, const Vocabulary& vocabulary, Progress& progress) {
+  metadata.add_text("tokenizer.ggml.model", "gpt2");
+  metadata.add_text("tokenizer.ggml.pre", pre_tokenizer_name(vocabulary.splitting, progress));
+  add_merges(metadata, vocabulary);
 }
 
 // llama.cpp joins the neighbours whose union is the token of highest score, so a token's score is
@@ -121,6 +125,27 @@ bool merges_are_complete(const Vocabulary& vocabulary) {
   return pairs <= vocabulary.merges.size();
 }
 
+// Gemma's splits at spaces, after its normalizer has replaced them all.
+bool cuts_words(const Splitting& splitting) {
+  return std::ranges::any_of(splitting.patterns, [](const std::string& pattern) {
+    return pattern != "MergedWithPrevious:  ";
+  });
+}
+
+// llama.cpp's BPE over whole characters, which follows the merges exactly. Its chat parser must
+// see the markers of thoughts and tool calls, so those are not control tokens.
+void add_gemma4(Metadata& metadata, Vocabulary& vocabulary) {
+  constexpr auto kVisible =
+      std::to_array<std::string_view>({"<|channel>", "<channel|>", "<|tool_call>", "<tool_call|>",
+                                       "<|tool_response>", "<tool_response|>", R"(<|"|>)"});
+  for (Token& token : vocabulary.tokens) {
+    if (std::ranges::count(kVisible, token.text) > 0) token.type = TokenClass::UserDefined;
+  }
+  metadata.add_text("tokenizer.ggml.model", "gemma4");
+  add_merges(metadata, vocabulary);
+  metadata.add_flag("tokenizer.ggml.add_space_prefix", false);
+}
+
 void add_sentence_piece(Metadata& metadata, const Vocabulary& vocabulary, std::int64_t rows,
                         Progress& progress) {
   if (std::ranges::count(vocabulary.tokens, TokenClass::Byte, &Token::type) < 256) {
@@ -129,7 +154,7 @@ void add_sentence_piece(Metadata& metadata, const Vocabulary& vocabulary, std::i
         "tokenizer, and tokenizer.json lacks some; choose another --format");
   }
   const Splitting& splitting = vocabulary.splitting;
-  if (!splitting.patterns.empty() || splitting.digits != DigitSplit::None ||
+  if (cuts_words(splitting) || splitting.digits != DigitSplit::None ||
       !merges_are_complete(vocabulary)) {
     progress.warn(
         "llama.cpp joins any two neighbours that spell a token, but tokenizer.json allows only "
@@ -185,11 +210,13 @@ void add_chat_templates(Metadata& metadata, const Vocabulary& vocabulary) {
 
 }  // namespace
 
-void add_vocabulary(Metadata& metadata, const Vocabulary& vocabulary, std::int64_t rows,
-                    Progress& progress) {
+void add_vocabulary(Metadata& metadata, const Graph& graph, Vocabulary vocabulary,
+                    std::int64_t rows, Progress& progress) {
   report_strays(vocabulary, rows, progress);
   if (vocabulary.kind == TokenizerKind::ByteLevel) {
     add_byte_level(metadata, vocabulary, progress);
+  } else if (graph.name == "gemma4" && !vocabulary.splitting.prefix_space) {
+    add_gemma4(metadata, vocabulary);
   } else {
     add_sentence_piece(metadata, vocabulary, rows, progress);
   }
@@ -197,7 +224,7 @@ void add_vocabulary(Metadata& metadata, const Vocabulary& vocabulary, std::int64
   if (const std::string& form = vocabulary.splitting.normalizer; !form.empty() && form != "NFC") {
     progress.warn(fmt::format("llama.cpp does not normalize text; give it prompts in {}", form));
   }
-  add_tokens(metadata, vocabulary.tokens, rows);
+  add_tokens(metadata, std::move(vocabulary.tokens), rows);
   add_special_ids(metadata, vocabulary, rows, progress);
   add_chat_templates(metadata, vocabulary);
 }

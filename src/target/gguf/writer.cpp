@@ -1,6 +1,7 @@
 #include "target/gguf/writer.h"
 
 #include <algorithm>
+#include <cmath>
 #include <utility>
 
 #include "base/error.h"
@@ -10,8 +11,10 @@ namespace {
 
 class FileWriter : public Writer {
  public:
-  FileWriter(const fs::path& path, const Metadata& metadata, Layout layout)
-      : layout_(std::move(layout)),
+  FileWriter(const fs::path& path, const Metadata& metadata, Layout layout,
+             std::function<void()> afterwards)
+      : afterwards_(std::move(afterwards)),
+        layout_(std::move(layout)),
         header_(metadata.header(layout_.tensors)),
         file_(path, std::ssize(header_) + layout_.data_bytes()) {
     for (const TensorRecord& tensor : layout_.tensors) written_.emplace_back(tensor.rows());
@@ -39,7 +42,10 @@ class FileWriter : public Writer {
 
   void write_floats(Role role, std::span<const float> values) override {
     if (is_matrix(role)) fail("{} is written by rows", to_string(role));
-    write_whole(placement(role), values);
+    if (role.kind != Kind::DeltaDecay) return write_whole(placement(role), values);
+    std::vector<float> rates(values.size());
+    std::ranges::transform(values, rates.begin(), [](float value) { return -std::exp(value); });
+    write_whole(placement(role), rates);
   }
 
   void finish() override {
@@ -50,6 +56,7 @@ class FileWriter : public Writer {
     }
     file_.write(0, std::as_bytes(std::span(header_)));
     file_.sync();
+    afterwards_();
   }
 
  private:
@@ -79,6 +86,7 @@ class FileWriter : public Writer {
     std::fill_n(written_[index].begin() + row, std::ssize(bytes) / tensor.row_bytes(), true);
   }
 
+  std::function<void()> afterwards_;
   Layout layout_;
   std::string header_;
   RandomAccessFile file_;
@@ -98,8 +106,9 @@ std::int64_t Layout::data_bytes() const {
   return tensors.empty() ? 0 : tensors.back().offset + padded(tensors.back().bytes());
 }
 
-std::unique_ptr<Writer> make_writer(const fs::path& path, const Metadata& metadata, Layout layout) {
-  return std::make_unique<FileWriter>(path, metadata, std::move(layout));
+std::unique_ptr<Writer> make_writer(const fs::path& path, const Metadata& metadata, Layout layout,
+                                    std::function<void()> afterwards) {
+  return std::make_unique<FileWriter>(path, metadata, std::move(layout), std::move(afterwards));
 }
 
 }  // namespace bitwright::gguf

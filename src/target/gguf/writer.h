@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <map>
 #include <memory>
 #include <vector>
@@ -30,7 +31,9 @@ struct Layout {
   [[nodiscard]] std::int64_t data_bytes() const;
 };
 
-/// The header is written last, so that an unfinished file is not a GGUF file.
-std::unique_ptr<Writer> make_writer(const fs::path& path, const Metadata& metadata, Layout layout);
+/// The header is written last, so that an unfinished file is not a GGUF file. `finish` ends by
+/// calling `afterwards`.
+std::unique_ptr<Writer> make_writer(const fs::path& path, const Metadata& metadata, Layout layout,
+                                    std::function<void()> afterwards);
 
 }  // namespace bitwright::gguf

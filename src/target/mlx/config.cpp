@@ -8,7 +8,9 @@
 #include "base/error.h"
 #include "base/json.h"
 #include "target/experts.h"
-#include "target/side_files.h"
+#include "target/folder_config.h"
+#include "target/mlx/layer_types.h"
+#include "target/mlx/rope.h"
 
 namespace bitwright {
 namespace {
@@ -43,11 +45,13 @@ constexpr auto kClasses = std::to_array<MlxClass>({
     {.model_type = "qwen3_moe", .head_dim = true, .scaled_rope = false},
     {.model_type = "deepseek_v3", .biases = Biases::ByFlag},
     {.model_type = "glm_moe_dsa", .biases = Biases::ByFlag},
+    {.model_type = "gemma3_text", .head_dim = true},
+    {.model_type = "gemma4_text", .head_dim = true},
+    {.model_type = "ministral3", .head_dim = true, .windows = true},
+    {.model_type = "qwen3_5_text", .head_dim = true},
+    {.model_type = "qwen3_5_moe_text", .head_dim = true},
+    {.model_type = "qwen3_vl_text", .head_dim = true},
 });
-
-[[noreturn]] void refuse_source(const std::string& reason) {
-  refuse("mlx-lm cannot run this model: {}. Try --format compressed-tensors", reason);
-}
 
 void set_sizes(const Architecture& model, const MlxClass& mlx, Json& config) {
   if (!mlx.head_dim && model.latent.rank == 0 && model.head_dim != model.hidden / model.heads) {
@@ -92,42 +96,6 @@ void set_biases(const Source& source, const MlxClass& mlx, Json& config) {
   }
 }
 
-// mlx-lm ignores attention_factor, and multiplies by gain(mscale) / gain(mscale_all_dim) instead,
-// where gain(x) = 1 + 0.1 x ln(factor).
-Json yarn_scaling(const Rope& rope) {
-  if (!rope.truncate) refuse_source("its yarn ignores truncate = false");
-  if (rope.factor <= 1 && rope.attention_factor != 1) {
-    refuse_source("its yarn has no attention_factor unless factor is above 1");
-  }
-  Json scaling{{"rope_type", "yarn"},
-               {"factor", rope.factor},
-               {"original_max_position_embeddings", rope.original_context},
-               {"beta_fast", rope.beta_fast},
-               {"beta_slow", rope.beta_slow},
-               {"attention_factor", rope.attention_factor}};
-  if (rope.factor > 1) {
-    const double slope = 0.1 * std::log(rope.factor);
-    scaling["mscale"] = (rope.attention_factor * (1 + slope * rope.mscale_all_dim) - 1) / slope;
-    if (rope.mscale_all_dim != 0) scaling["mscale_all_dim"] = rope.mscale_all_dim;
-  }
-  return scaling;
-}
-
-Json rope_scaling(const Rope& rope) {
-  switch (rope.scaling) {
-    case Rope::Scaling::None: break;
-    case Rope::Scaling::Linear: return {{"rope_type", "linear"}, {"factor", rope.factor}};
-    case Rope::Scaling::Llama3:
-      return {{"rope_type", "llama3"},
-              {"factor", rope.factor},
-              {"original_max_position_embeddings", rope.original_context},
-              {"low_freq_factor", rope.low_frequency_factor},
-              {"high_freq_factor", rope.high_frequency_factor}};
-    case Rope::Scaling::Yarn: return yarn_scaling(rope);
-  }
-  return nullptr;
-}
-
 void set_rope(const Rope& rope, const MlxClass& mlx, Json& config) {
   if (!mlx.scaled_rope && rope.scaling != Rope::Scaling::None) {
     refuse_source(fmt::format("its {} class ignores rope scaling", mlx.model_type));
@@ -135,7 +103,7 @@ void set_rope(const Rope& rope, const MlxClass& mlx, Json& config) {
   config.erase("rope_parameters");
   config.erase("rope_traditional");
   config["rope_theta"] = rope.theta;
-  config["rope_scaling"] = rope_scaling(rope);
+  config["rope_scaling"] = mlx_rope_scaling(rope);
 }
 
 // The Llama class takes one window for the layers that layer_types marks, but it fails to load
@@ -191,6 +159,14 @@ void set_latent(const Architecture& model, Json& config) {
   if (experts.groups_used == experts.groups) config.update({{"n_group", 1}, {"topk_group", 1}});
 }
 
+void set_query_growth(const Architecture& model, Json& config) {
+  config.erase("rope_scaling");
+  config["rope_parameters"] = mlx_rope_parameters(model.rope);
+  config["rope_parameters"].update(
+      {{"llama_4_scaling_beta", model.rope.query_growth},
+       {"original_max_position_embeddings", model.rope.original_context}});
+}
+
 // This class reads rope_parameters alone.
 void set_indexer(const Architecture& model, MlxRuntime runtime, Json& config) {
   const Indexer& indexer = model.indexer;
@@ -203,24 +179,24 @@ void set_indexer(const Architecture& model, MlxRuntime runtime, Json& config) {
     }
     types.push_back(indexer.in_layer[layer] ? "full" : "shared");
   }
-  Json rope = config["rope_scaling"];
-  if (rope.is_null()) rope["rope_type"] = "default";
-  rope["rope_theta"] = model.rope.theta;
+
   config.erase("rope_scaling");
   config.update({{"index_topk", indexer.top_k},
                  {"index_n_heads", indexer.heads},
                  {"index_head_dim", indexer.width},
                  {"indexer_types", types},
-                 {"rope_parameters", rope}});
+                 {"rope_parameters", mlx_rope_parameters(model.rope)}});
 }
 
 }  // namespace
 
 Json mlx_config(const Source& source, FloatType type, MlxRuntime runtime, Progress& progress) {
   const Architecture& model = source.architecture();
-  if (runtime == MlxRuntime::Vlm && model.indexer.top_k == 0) {
-    refuse("--runtime mlx-vlm is for models with a sparse-attention indexer; use mlx-lm for {}",
-           model.model_type);
+  if (runtime == MlxRuntime::Vlm && model.indexer.top_k == 0 && source.tower().empty()) {
+    refuse(
+        "--runtime mlx-vlm is for models with a vision tower or a sparse-attention indexer; use "
+        "mlx-lm for {}",
+        model.model_type);
   }
   if (model.mtp_layers > 0) {
     refuse("MLX models have no place for multi-token-prediction layers; use --mtp strip");
@@ -232,7 +208,16 @@ Json mlx_config(const Source& source, FloatType type, MlxRuntime runtime, Progre
   set_sizes(model, *mlx, config);
   set_biases(source, *mlx, config);
   set_rope(model.rope, *mlx, config);
-  set_windows(model, *mlx, config, progress);
+  if (model.window_rope) {
+    set_gemma(source, config);
+  } else {
+    set_windows(model, *mlx, config, progress);
+  }
+  if (model.delta.key_heads > 0) set_delta(source, config);
+  if (model.model_type == "ministral3") set_query_growth(model, config);
+  if (model.model_type == "qwen3_vl_text" && !source.tower().empty()) {
+    config["rope_scaling"] = mlx_rope_parameters(model.rope);
+  }
   if (model.model_type == kHybrid) set_hybrid(model, config);
   if (model.latent.rank > 0) set_latent(model, config);
   if (model.indexer.top_k > 0) set_indexer(model, runtime, config);

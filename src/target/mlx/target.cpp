@@ -8,6 +8,7 @@
 #include "target/folder_target.h"
 #include "target/mlx/config.h"
 #include "target/mlx/mlx.h"
+#include "target/mlx/vision.h"
 
 namespace bitwright {
 namespace {
@@ -17,21 +18,30 @@ constexpr int kDefaultGroup = 64;
 Json settings_of(const Codec& codec) { return {{"group_size", codec.group}, {"bits", codec.bits}}; }
 
 // The commonest codec is the default. A float module needs no entry, since it has no scales.
-Json quantization_settings(const Assignment& assignment, const Places& places) {
-  std::map<std::string, int> uses;
-  const Codec* commonest = nullptr;
+Json quantization_settings(const FolderTarget& target, const Assignment& assignment) {
+  std::vector<std::pair<Place, const Codec*>> modules;
   for (const auto& [role, codec] : assignment) {
     if (codec.plain) continue;
-    const int count = ++uses[codec.name];
-    if (commonest == nullptr || count > uses[commonest->name]) commonest = &codec;
+    const Place& place = target.places().at(role);
+    modules.emplace_back(place, &codec);
+    if (!place.twin.empty()) modules.emplace_back(Place{place, place.twin}, &codec);
+  }
+  for (const TowerPlace& entry : target.tower_places()) {
+    if (entry.codec) modules.emplace_back(entry.place, &*entry.codec);
+  }
+
+  std::map<std::string, int> uses;
+  const Codec* commonest = nullptr;
+  for (const auto& [place, codec] : modules) {
+    const int count = ++uses[codec->name];
+    if (commonest == nullptr || count > uses[commonest->name]) commonest = codec;
   }
   if (commonest == nullptr) return nullptr;
+
   Json settings = settings_of(*commonest);
   settings["mode"] = "affine";
-  for (const auto& [role, codec] : assignment) {
-    if (!codec.plain && codec.name != commonest->name) {
-      settings[places.at(role).module()] = settings_of(codec);
-    }
+  for (const auto& [place, codec] : modules) {
+    if (codec->name != commonest->name) settings[place.module()] = settings_of(*codec);
   }
   return settings;
 }
@@ -41,9 +51,9 @@ class MlxWriter final : public FolderWriter {
   using FolderWriter::FolderWriter;
 
  private:
-  void write_packed(Role role, std::int64_t first_row, const Quantized& rows) override {
+  void write_packed(const Place& place, std::int64_t first_row, const Quantized& rows) override {
     const auto write = [&](const char* suffix, std::span<const std::byte> bytes) {
-      file().write(place(role).module() + suffix, std::ssize(bytes) / rows.rows * first_row, bytes);
+      file().write(place.module() + suffix, std::ssize(bytes) / rows.rows * first_row, bytes);
     };
     const auto tensors = pack_mlx_affine(rows);
     write(".weight", tensors.weight);
@@ -56,9 +66,12 @@ class MlxTarget final : public FolderTarget {
  public:
   MlxTarget(const Source& source, const TargetOptions& options, MlxRuntime runtime,
             Progress& progress)
-      : FolderTarget(source, options,
-                     mlx_places(source, runtime == MlxRuntime::Vlm ? kWrapperPrefix : "")),
-        config_(mlx_config(source, type(), runtime, progress)) {}
+      : FolderTarget(source, options, decoder_places(source, runtime)),
+        config_(with_tower(source, runtime, mlx_config(source, type(), runtime, progress))) {
+    std::vector<Codec> for_tower;
+    if (options.vision == Vision::Int8) for_tower = {codec("q8g64"), codec("q8g32")};
+    place_tower(mlx_tower_places(source, for_tower));
+  }
 
   [[nodiscard]] Codec codec_for_bits(int bits, std::optional<int> group) const override {
     if (bits == 16) return float_codec(type());
@@ -94,7 +107,7 @@ class MlxTarget final : public FolderTarget {
 
   [[nodiscard]] Json config(const Assignment& assignment) const override {
     Json config = config_;
-    const Json settings = quantization_settings(assignment, places());
+    const Json settings = quantization_settings(*this, assignment);
     if (!settings.is_null()) config["quantization"] = settings;
     return config;
   }
@@ -127,8 +140,12 @@ class MlxTarget final : public FolderTarget {
 
 std::unique_ptr<Target> make_mlx_target(const Source& source, const TargetOptions& options,
                                         Progress& progress) {
-  const MlxRuntime runtime = options.runtime == "mlx-vlm" ? MlxRuntime::Vlm : MlxRuntime::Lm;
-  if (runtime == MlxRuntime::Lm && !options.runtime.empty() && options.runtime != "mlx-lm") {
+  MlxRuntime runtime = source.tower().empty() ? MlxRuntime::Lm : MlxRuntime::Vlm;
+  if (options.runtime == "mlx-lm") {
+    runtime = MlxRuntime::Lm;
+  } else if (options.runtime == "mlx-vlm") {
+    runtime = MlxRuntime::Vlm;
+  } else if (!options.runtime.empty()) {
     refuse("--runtime {} is not supported with --format mlx; use mlx-lm or mlx-vlm",
            options.runtime);
   }

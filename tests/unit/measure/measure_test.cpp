@@ -44,12 +44,13 @@ class OneRounded : public Weights {
 
 Tensor log_probabilities(const Model& model, const Windows& windows, Tap& tap) {
   const Tokens tokens({&windows});
-  const Tensor stream = model.embed(tokens.ids);
+  Stream stream = start_stream(model, tokens);
   Progress silent;
   walk(model, Direction::Forward, "", silent,
        [&](const Block& block) { run_block(model, block, tokens, stream, tap); });
   const Tensor logits = at::empty({tokens.size(), model.architecture.vocabulary});
-  model.logits(tap.input(model.head(), model.normalize(stream, model.read(kFinalNorm))), logits);
+  model.logits(tap.input(model.head(), model.normalize(stream.values, model.read(kFinalNorm))),
+               logits);
   return logits.to(at::kDouble).log_softmax(1);
 }
 

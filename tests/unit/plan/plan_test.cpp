@@ -25,6 +25,8 @@ using enum Budget::Measure;
 
 fs::path fixture(const char* name) { return fs::path(BITWRIGHT_FIXTURES) / name; }
 
+PlanFile own_plan(const fs::path& path) { return std::get<PlanFile>(read_plan(path)); }
+
 struct Warnings : Progress {
   void warn(const std::string& message) override { seen.push_back(message); }
   std::vector<std::string> seen;
@@ -273,7 +275,7 @@ class Files : public testing::Test {
 };
 
 TEST_F(Files, VersionOneOpens) {
-  const PlanFile plan = read_plan(fixture("plan-v1.json"));
+  const PlanFile plan = own_plan(fixture("plan-v1.json"));
   const CostTable table = read_costs(fixture("costs-v1.json")).table;
   EXPECT_EQ(plan.format, "compressed-tensors");
   EXPECT_THAT(planned_types(plan, table.units), ElementsAre("bf16", "fp8", "bf16"));
@@ -283,22 +285,21 @@ TEST_F(Files, VersionOneOpens) {
 }
 
 TEST_F(Files, ARecordServesAsPlanAndAsCosts) {
-  EXPECT_EQ(read_plan(fixture("record-v1.json")).tensors,
-            read_plan(fixture("plan-v1.json")).tensors);
+  EXPECT_EQ(own_plan(fixture("record-v1.json")).tensors, own_plan(fixture("plan-v1.json")).tensors);
   EXPECT_EQ(costs_document(read_costs(fixture("record-v1.json")).table),
             read_json(fixture("costs-v1.json")));
 }
 
 TEST_F(Files, ANewerVersionOrAnotherKindIsRefused) {
   EXPECT_THAT(costs_refusal("costs-v1.json", "/version", 2), HasSubstr("newer"));
-  EXPECT_THAT(refusal([&] { read_plan(saved(R"({"bitwright": "plan", "version": 2})")); }),
+  EXPECT_THAT(refusal([&] { own_plan(saved(R"({"bitwright": "plan", "version": 2})")); }),
               HasSubstr("newer"));
-  EXPECT_THAT(refusal([] { read_plan(fixture("costs-v1.json")); }), HasSubstr("is not a plan"));
+  EXPECT_THAT(refusal([] { own_plan(fixture("costs-v1.json")); }), HasSubstr("is not a plan"));
   EXPECT_THAT(refusal([] { read_costs(fixture("plan-v1.json")); }), HasSubstr("holds no costs"));
 }
 
 TEST_F(Files, AnEditedPlanReadsAsMeant) {
-  const PlanFile plan = read_plan(
+  const PlanFile plan = own_plan(
       saved("\xEF\xBB\xBF{\"Bitwright\": \"Plan\", \"version\": 1.0, \"FORMAT\": \"gguf\",\r\n\r\n"
             R"("note": "a \"{\": b", "tensors": {"EMBED": " q8", "0.q.weight": "q4", "0.k": "Q4",
                "0.mlp.weight": "Q2", "0.mlp:up": "Q16"}})"));

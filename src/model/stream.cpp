@@ -1,0 +1,136 @@
+#include "model/stream.h"
+
+#include <cmath>
+#include <numbers>
+
+#include "model/matmul.h"
+
+namespace bitwright {
+namespace {
+
+/// Each layer's own input is (its part of the second table + a normed projection of the stream)
+/// over the root of 2.
+class LayerInputs {
+ public:
+  explicit LayerInputs(const Model& model)
+      : model_(model),
+        projection_((model.read({.kind = Kind::LayerInputProjection}) /
+                     std::sqrt(model.architecture.hidden))
+                        .to(model.type)),
+        norm_(model.read({.kind = Kind::LayerInputNorm}) / std::numbers::sqrt2) {}
+
+  /// [tokens, layers, width]
+  [[nodiscard]] Tensor projected(const Tensor& stream) const {
+    const Tensor all = apply_matrix(stream.to(model_.type), projection_);
+    return model_.normalize(all.unflatten(1, {model_.architecture.layers, -1}), norm_);
+  }
+
+  [[nodiscard]] double table_multiplier() const {
+    return std::sqrt(model_.architecture.layer_input) / std::numbers::sqrt2;
+  }
+
+ private:
+  const Model& model_;
+  Tensor projection_;
+  Tensor norm_;
+};
+
+Tensor rows_of(const Model& model, Role table, const Tokens& tokens) {
+  return model.mix_rows(table, tokens.ids.unsqueeze(1), at::ones({tokens.size(), 1}));
+}
+
+}  // namespace
+
+Stream start_stream(const Model& model, const Tokens& tokens) {
+  const bool two_tables = model.architecture.layer_input > 0;
+  return start_stream(model, tokens, rows_of(model, kEmbedding, tokens),
+                      two_tables ? rows_of(model, kLayerEmbedding, tokens) : Tensor());
+}
+
+Stream start_stream(const Model& model, const Tokens& tokens, const Tensor& rows,
+                    const Tensor& layer_rows) {
+  const Architecture& architecture = model.architecture;
+  Stream stream{.values = rows.mul_(architecture.embedding_multiplier)};
+  if (!layer_rows.defined()) return stream;
+  const LayerInputs inputs(model);
+  const Tensor all =
+      at::empty({architecture.layers, tokens.size(), architecture.layer_input}, model.type);
+  for (const Batch& batch : tokens.batches) {
+    const Tensor projected = inputs.projected(batch.take(stream.values));
+    batch.take(all.transpose(0, 1))
+        .copy_(batch.take(layer_rows).view(projected.sizes()) * inputs.table_multiplier() +
+               projected);
+  }
+  for (int layer = 0; layer < architecture.layers; ++layer) {
+    stream.sides[{layer, Kind::LayerEmbedding}] = all[layer];
+  }
+  return stream;
+}
+
+TableGradients table_gradients(const Model& model, const Tokens& tokens, Stream gradient) {
+  const Architecture& architecture = model.architecture;
+  Tensor layer_rows;
+  if (architecture.layer_input > 0) {
+    std::vector<Tensor> layers(architecture.layers);
+    for (int layer = 0; layer < architecture.layers; ++layer) {
+      layers[layer] = std::move(gradient.sides.at({layer, Kind::LayerEmbedding}));
+    }
+    const Tensor all = at::stack(std::exchange(layers, {}), 1);
+    const LayerInputs inputs(model);
+    const Tensor stream = model.embed(tokens.ids);
+    for (const Batch& batch : tokens.batches) {
+      const Tensor x = batch.take(stream).detach().requires_grad_();
+      batch.add(gradient.values,
+                torch::autograd::grad({inputs.projected(x)}, {x}, {batch.take(all)})[0]);
+    }
+    layer_rows = all.flatten(1).mul_(inputs.table_multiplier());
+  }
+  return {gradient.values.mul_(architecture.embedding_multiplier), layer_rows};
+}
+
+SideFlow take_side(const Branch& branch, const Sides& sides, const Batch& batch) {
+  return {.taken = branch.takes ? batch.take(sides.at(*branch.takes)) : Tensor()};
+}
+
+Tensor mix(const LoadedBranch& loaded, const Tensor& normed, Sides& sides, const Batch& batch,
+           Tap& tap) {
+  const Branch& branch = loaded.branch();
+  SideFlow side = take_side(branch, sides, batch);
+  Tensor mixed = loaded.mixed(batch.take(normed), batch.length, tap, &side);
+  if (branch.leaves) {
+    Tensor& all = sides[*branch.leaves];  // a new one, since copies of the stream may share the old
+    if (batch.first == 0) all = at::empty({normed.size(0), side.left.size(1)}, side.left.options());
+    batch.take(all).copy_(side.left);
+  }
+  return mixed;
+}
+
+Tensor normed_stream(const Model& model, const Tokens& tokens, const Tensor& stream,
+                     const Tensor& weight) {
+  Tensor normed = at::empty(stream.sizes(), model.type);
+  for (const Batch& batch : tokens.batches) {
+    const Tensor x = batch.take(stream);
+    batch.take(normed).copy_(weight.defined() ? model.normalize(x, weight) : x);
+  }
+  return normed;
+}
+
+// With y = w x r and r = (mean x^2 + eps)^-1/2, and u = w dy: dx = r u - r^3 x mean(x u).
+void add_norm_gradient(const Model& model, const Tokens& tokens, const Tensor& stream,
+                       const Tensor& weight, const Tensor& at_output, const Tensor& sum) {
+  if (!weight.defined()) {
+    sum.add_(at_output);
+    return;
+  }
+  const auto width = static_cast<double>(stream.size(1));
+  for (const Batch& batch : tokens.batches) {
+    const Tensor x = batch.take(stream).to(at::kFloat);
+    const Tensor u = batch.take(at_output) * weight;
+    const Tensor mean_square = at::linalg_vector_norm(x, 2, 1, true).square() / width;
+    const Tensor r = (mean_square + model.architecture.norm_epsilon).rsqrt();
+    const Tensor along = (x * u).mean(1, true) * r.pow(3);
+    batch.take(sum).addcmul_(u, r).addcmul_(x, along, -1);
+  }
+}
+
+}  // namespace bitwright

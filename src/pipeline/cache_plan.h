@@ -1,0 +1,33 @@
+#pragma once
+
+#include <vector>
+
+#include "base/progress.h"
+#include "base/windows.h"
+#include "codec/codec.h"
+#include "family/source.h"
+#include "report/record.h"
+
+namespace bitwright {
+
+/// A width for each cache that mlx-lm can quantize, with a mean of at most `mean_bits`.
+class CachePlanner {
+ public:
+  /// Refuses a model with no such cache, and a mean that its widths cannot have.
+  CachePlanner(const Architecture& model, double mean_bits, FloatType scale_type);
+
+  /// Measures each layer and width in `weights`, with scratch files under `work_parent`.
+  [[nodiscard]] std::vector<CacheLayer> plan(const Weights& weights, const Windows& windows,
+                                             const fs::path& work_parent, Progress& progress) const;
+
+ private:
+  Architecture model_;
+  double mean_bits_;
+  std::vector<int> layers_;
+  std::vector<Codec> codecs_;  // from narrow to wide
+};
+
+/// Writes kv_config.json.
+void write_cache_config(const fs::path& folder, const std::vector<CacheLayer>& layers);
+
+}  // namespace bitwright

@@ -1,0 +1,117 @@
+#include "target/folder_config.h"
+
+#include <algorithm>
+#include <array>
+
+#include "base/json.h"
+#include "family/config.h"
+#include "target/experts.h"
+
+namespace bitwright {
+namespace {
+
+// Keys that hold a local path, name code that is not copied, or describe the source's storage.
+constexpr std::array kDroppedKeys{"_name_or_path", "name_or_path", "auto_map",
+                                  "model_file",    "quantization", "quantization_config"};
+
+struct TextClass {
+  std::string_view model_type;
+  std::string_view name;
+};
+
+constexpr auto kTextClasses = std::to_array<TextClass>({
+    {"gemma3_text", "Gemma3ForCausalLM"},
+    {"gemma4_text", "Gemma4ForCausalLM"},
+    {"llama", "LlamaForCausalLM"},
+    {"ministral3", "Ministral3ForCausalLM"},
+    {"mistral", "MistralForCausalLM"},
+    {"qwen3_5_moe_text", "Qwen3_5MoeForCausalLM"},
+    {"qwen3_5_text", "Qwen3_5ForCausalLM"},
+    {"qwen3_vl_text", "Qwen3ForCausalLM"},
+});
+
+void drop_keys(Json& config) {
+  for (const char* key : kDroppedKeys) config.erase(key);
+  for (Json& value : config) {
+    if (value.is_object()) drop_keys(value);
+  }
+}
+
+void set_dtype(Json& config, const Json& dtype) {
+  config["torch_dtype"] = dtype;
+  if (config.contains("dtype")) config["dtype"] = dtype;
+}
+
+// No runtime has Qwen3-VL's decoder alone. It is Qwen3 with other defaults, and on text the three
+// positions of its rope are one.
+void become_qwen3(const Architecture& model, Json& config) {
+  config.update({{"model_type", "qwen3"},
+                 {"vocab_size", model.vocabulary},
+                 {"intermediate_size", model.intermediate},
+                 {"num_key_value_heads", model.kv_heads},
+                 {"head_dim", model.head_dim},
+                 {"max_position_embeddings", model.context},
+                 {"rope_theta", model.rope.theta}});
+  for (const char* key : {"rope_scaling", "rope_parameters"}) {
+    if (model.rope.scaling == Rope::Scaling::None) config.erase(key);
+    if (!config.value(key, Json()).is_object()) continue;
+    config[key].erase("mrope_section");
+    config[key].erase("mrope_interleaved");
+  }
+}
+
+void become_text_only(const Source& source, Json& config) {
+  const Architecture& model = source.architecture();
+  const bool has_no_class = model.model_type == "qwen3_vl_text";
+  if (has_no_class) become_qwen3(model, config);
+  if (source.wrapper() == nullptr && !has_no_class) return;
+  const auto found = std::ranges::find(kTextClasses, model.model_type, &TextClass::model_type);
+  if (found != kTextClasses.end()) config["architectures"] = Json::array({found->name});
+}
+
+std::vector<std::string> classes_of(const Json& config) {
+  std::vector<std::string> warnings;
+  return Config(config, "config.json", warnings)
+      .texts("architectures")
+      .value_or(std::vector<std::string>{});
+}
+
+}  // namespace
+
+Json portable_config(const Source& source, FloatType type) {
+  Json config = source.config();
+  drop_keys(config);
+  describe_experts(source.architecture(), config);
+  config["model_type"] = source.architecture().model_type;
+  if (source.tower().empty()) become_text_only(source, config);
+  set_dtype(config, type == FloatType::F16 ? "float16" : "bfloat16");
+  return config;
+}
+
+Json enclosed_config(const Source& source, const Json& decoder) {
+  if (source.tower().empty()) return decoder;
+  Json config = source.whole_config();
+  drop_keys(config);
+  for (Json& part : config) {
+    if (!part.is_object() || !(part.contains("dtype") || part.contains("torch_dtype"))) continue;
+    set_dtype(part, decoder["torch_dtype"]);
+  }
+  set_dtype(config, decoder["torch_dtype"]);
+  config["text_config"] = decoder;
+  config["tie_word_embeddings"] = source.architecture().tied;
+  return config;
+}
+
+std::optional<ConfigEdits> stripping_edits(const Source& source) {
+  if (source.wrapper() == nullptr || !source.tower().empty()) return std::nullopt;
+  const Json after = portable_config(source, FloatType::BF16);
+  ConfigEdits edits{classes_of(source.whole_config()), classes_of(after)};
+  for (const auto& entry : source.whole_config().items()) {
+    if (entry.key() != "text_config" && !after.contains(entry.key())) {
+      edits.dropped_keys.push_back(entry.key());
+    }
+  }
+  return edits;
+}
+
+}  // namespace bitwright

@@ -1,0 +1,19 @@
+"""mlx-vlm, which is installed apart from the other runtimes."""
+
+import sys
+from importlib import import_module
+
+import mlx.core as mx
+import numpy as np
+from programs import ROOT
+
+sys.path.append(str(ROOT / ".env/mlx-vlm"))
+mlx_vlm = import_module("mlx_vlm")
+
+
+def mlx_vlm_logits(folder, ids, **picture):
+    """In float32. `picture` holds arrays for the tower."""
+    model = mlx_vlm.utils.load_model(folder)
+    model.set_dtype(mx.float32)
+    inputs = {name: mx.array(np.array(values)) for name, values in picture.items()}
+    return np.array(model(mx.array([ids]), inputs.pop("pixel_values", None), **inputs).logits[0])
