@@ -14,13 +14,16 @@ namespace bitwright {
 namespace {
 
 // mlx-lm keeps a window in a rotating cache, which it cannot quantize. Where every layer has one,
-// we write the model without.
+// we write the model without. Nor can it hand a quantized cache to the layers that share it.
 std::vector<int> cached_layers(const Architecture& model) {
   const bool some_full = std::ranges::count(model.windows, 0) > 0;
   std::vector<int> layers;
   for (int layer = 0; layer < model.layers; ++layer) {
     if (model.delta.replaces_attention(layer) || model.shares_cache(layer)) continue;
     if (model.windows[layer] == 0 || !some_full) layers.push_back(layer);
+  }
+  for (int layer = model.layers - model.sharing_layers; layer < model.layers; ++layer) {
+    std::erase(layers, model.cache_owner(layer));
   }
   return layers;
 }
@@ -44,7 +47,10 @@ std::vector<Codec> cache_codecs(std::int64_t width, FloatType scale_type) {
 CachePlanner::CachePlanner(const Architecture& model, double mean_bits, FloatType scale_type)
     : model_(model), mean_bits_(mean_bits), layers_(cached_layers(model)) {
   if (model.latent.rank > 0 || layers_.empty()) {
-    refuse("--kv-bits needs layers that cache keys and values, and {} has none", model.model_type);
+    refuse(
+        "--kv-bits needs a cache of keys and values that mlx-lm can quantize, and this {} model "
+        "has none",
+        model.model_type);
   }
   if (!std::isfinite(mean_bits) || mean_bits < kMlxWidths.front() ||
       mean_bits > kMlxWidths.back()) {

@@ -34,6 +34,7 @@ PublishedMix read_optiq(const JsonPlace& root) {
     const int bits = (mix.matrices[name] = read_width(entry)).bits;
     if (bits < 16) mix.unlisted_table_bits = std::max(mix.unlisted_table_bits.value_or(0), bits);
   }
+  if (mix.matrices.empty()) root["per_layer"].expected("a table of layers");
   if (root["post_processing"].empty()) return mix;
   for (const JsonPlace& step : root["post_processing"].elements()) {
     if (same_word(step["op"].as<std::string>(), "strip_vision")) mix.vision = "strip";

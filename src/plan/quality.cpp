@@ -33,18 +33,19 @@ std::optional<double> next_aim(const Quality& quality, std::span<const Attempt> 
   if (attempts.empty()) return kAim * allowed;
   if (attempts.size() >= kMaxRoundings) return std::nullopt;
 
-  bool met = false;
+  double nearest = -1;  // the largest share of the allowed loss that a passing file has used
   for (const Attempt& attempt : attempts) {
     if (!quality.is_met_by(attempt.measured)) continue;
-    if (quality.loss(attempt.measured) >= kCloseEnough * allowed) return std::nullopt;
-    met = true;
+    nearest = std::max(nearest, quality.loss(attempt.measured) / allowed);
   }
+  if (nearest >= kCloseEnough) return std::nullopt;
   const auto predicted_for_loss = [&](const Attempt& attempt) {
     const double loss = quality.loss(attempt.measured);
     return loss > 0 ? attempt.predicted_kl / loss : 1;
   };
   const double latest = predicted_for_loss(attempts.back());
-  if (met || attempts.size() + 1 < kMaxRoundings) return kAim * allowed * latest;
+  if (attempts.size() + 1 < kMaxRoundings || nearest >= kLastChance) return kAim * allowed * latest;
+  if (nearest >= 0) return kCloseEnough * allowed * latest;
   // Missing again would leave no file, so expect the factor to drift as far as it did last time.
   const double earlier = predicted_for_loss(attempts.front());
   return kLastChance * allowed * latest * (latest < earlier ? latest / earlier : 1);

@@ -1,14 +1,26 @@
 # tiny_models imports torch, which must come before any test imports MLX: MLX would load the
 # system's libstdc++, which can be too old for torch.
-import functools
 import json
 
 import pytest
 import transformers
 from tiny_models import write_model
 from tiny_vision import write_vision_model
+from transformers.integrations.compressed_tensors import CompressedTensorsDequantize
 
 transformers.logging.disable_progress_bar()
+
+
+def written_once(write, tmp_path_factory):
+    folders = {}
+
+    def get(family="llama", **options):
+        key = json.dumps([family, options], sort_keys=True)
+        if key not in folders:
+            folders[key] = write(tmp_path_factory.mktemp(family), family, **options)
+        return folders[key]
+
+    return get
 
 
 @pytest.fixture(scope="session")
@@ -17,18 +29,22 @@ def tiny(tmp_path_factory):
 
     Tests share these folders, so copy one before changing it.
     """
-    folders = {}
-
-    def get(family="llama", **options):
-        key = json.dumps([family, options], sort_keys=True)
-        if key not in folders:
-            folders[key] = write_model(tmp_path_factory.mktemp(family), family, **options)
-        return folders[key]
-
-    return get
+    return written_once(write_model, tmp_path_factory)
 
 
 @pytest.fixture(scope="session")
 def tiny_vision(tmp_path_factory):
     """The same for a name in VISION_MODELS."""
-    return functools.cache(lambda name: write_vision_model(tmp_path_factory.mktemp(name), name))
+    return written_once(write_vision_model, tmp_path_factory)
+
+
+@pytest.fixture
+def experts_in_float32(monkeypatch):
+    """transformers decodes packed experts in their scales' type, whatever the model's type."""
+    convert = CompressedTensorsDequantize.convert
+
+    def widened(self, tensors, *arguments, **options):
+        scales = {key: [s.float() for s in tensors[key]] for key in tensors if "_scale" in key}
+        return convert(self, tensors | scales, *arguments, **options)
+
+    monkeypatch.setattr(CompressedTensorsDequantize, "convert", widened)

@@ -10,3 +10,4 @@ dependencies:
   - llama.cpp 9222 cpu*
   - pytorch-cpu =2.13
   - accelerate
+  - torchvision * cpu*

@@ -12,8 +12,9 @@ mlx_vlm = import_module("mlx_vlm")
 
 
 def mlx_vlm_logits(folder, ids, **picture):
-    """In float32. `picture` holds arrays for the tower."""
+    """In float32. `picture` holds torch's tensors for the tower."""
     model = mlx_vlm.utils.load_model(folder)
     model.set_dtype(mx.float32)
-    inputs = {name: mx.array(np.array(values)) for name, values in picture.items()}
-    return np.array(model(mx.array([ids]), inputs.pop("pixel_values", None), **inputs).logits[0])
+    inputs = {name: mx.array(values.numpy()) for name, values in picture.items()}
+    pixels = inputs.pop("pixel_values", None)
+    return np.array(model(mx.array([ids]), pixels, mask=None, **inputs).logits[0])

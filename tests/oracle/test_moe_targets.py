@@ -19,7 +19,6 @@ from runtimes import (
 )
 from safetensors import safe_open
 from tiny_models import MOE_FAMILIES, edit_config, token_ids
-from transformers.integrations.compressed_tensors import CompressedTensorsDequantize
 
 IDS = token_ids()
 TRANSFORMERS = ["--format", "compressed-tensors", "--runtime", "transformers"]
@@ -33,16 +32,7 @@ SHARED_INDEXERS = {
 WITH_PACKED_EXPERTS = [family for family in MOE_FAMILIES if family != "granitemoe"]
 
 
-@pytest.fixture(autouse=True)
-def experts_in_float32(monkeypatch):
-    """transformers decodes packed experts in their scales' type, whatever the model's type."""
-    convert = CompressedTensorsDequantize.convert
-
-    def widened(self, tensors, *arguments, **options):
-        scales = {key: [s.float() for s in tensors[key]] for key in tensors if "_scale" in key}
-        return convert(self, tensors | scales, *arguments, **options)
-
-    monkeypatch.setattr(CompressedTensorsDequantize, "convert", widened)
+pytestmark = pytest.mark.usefixtures("experts_in_float32")
 
 
 def config_of(folder):

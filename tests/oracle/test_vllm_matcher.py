@@ -22,6 +22,7 @@ SCHEMES = {
     "fp8block": ["float8/block/128x128", "float8/group/128", "W8A8Fp8"],
     "nvfp4a16": ["float4/tensor_group/16", None, "W4A4Fp4"],
     "int8g64": ["int8/group/64", None, "WNA16"],
+    "int8g128": ["int8/group/128", None, "WNA16"],
 }
 
 # vLLM's module: the checkpoint's modules that it holds.
@@ -47,7 +48,25 @@ LATENT = {
 }
 LAYERS = 12  # enough for layer 1 to be a prefix of others
 MIXTURES = {"mixtral": ATTENTION, "qwen3_moe": ATTENTION, "deepseek_v3": LATENT}
-CASES = ["llama", "qwen3", "granitemoehybrid", "encoder", "scheme", *MIXTURES]
+DELTA = {
+    "linear_attn.in_proj_qkvz": ["linear_attn.in_proj_qkv", "linear_attn.in_proj_z"],
+    "linear_attn.out_proj": ["linear_attn.out_proj"],
+}
+# What vLLM puts before the decoder's layers, and a module of the tower.
+VISION = {
+    "qwen3_5": ("language_model.model", "visual.blocks.1.attn.proj"),
+    "qwen3_5_moe": ("language_model.model", "visual.merger.linear_fc1"),
+    "qwen3_vl": ("language_model.model", "visual.deepstack_merger_list.0.linear_fc2"),
+    "gemma3": (
+        "language_model.model",
+        "vision_tower.vision_model.encoder.layers.1.self_attn.qkv_proj",
+    ),
+    "gemma4-sharing": ("language_model.model", "vision_tower.encoder.layers.1.mlp.up_proj.linear"),
+    "gemma4-experts": ("language_model.model", "vision_tower.encoder.layers.1.mlp.up_proj.linear"),
+    "mistral3": ("language_model.model", "vision_tower.transformer.layers.1.attention.o_proj"),
+    "idefics3": ("model.text_model", "model.vision_model.encoder.layers.1.self_attn.qkv_proj"),
+}
+CASES = ["llama", "qwen3", "granitemoehybrid", "encoder", "scheme", *MIXTURES, *VISION]
 OPTIONS = ["--format", "compressed-tensors", "--tokens", 256, "--seq-len", 64]
 
 
@@ -83,8 +102,25 @@ def write_mixture(tiny, out, family):
     return planned
 
 
+def write_vision_mix(source, out, name):
+    """The same with a tower in 8 bits, whose layers can have the names of the decoder's."""
+    decoder, in_tower = VISION[name]
+    planned = {in_tower: "bf16" if name == "gemma3" else "int8g128"}
+    types, pins = cycle(["int4g128", "fp8", "int4g32a"]), {}
+    for layer in range(4 if name == "gemma4-sharing" else 2):
+        modules = DELTA if name.startswith("qwen3_5") and layer == 0 else ATTENTION
+        for module, parts in modules.items():
+            planned[f"{decoder}.layers.{layer}.{module}"] = chosen = next(types)
+            pins[f"*layers.{layer}.{parts[0]}"] = chosen
+    if name.startswith("qwen3_5"):
+        planned[f"{decoder}.layers.0.linear_attn.in_proj_ba"] = "bf16"
+    options = ("--format", "compressed-tensors", "--bits", 8, "--vision", "int8")
+    quantize(source, out, *options, *pin_arguments(pins))
+    return planned
+
+
 @pytest.fixture(scope="module")
-def matches(tiny, tmp_path_factory):
+def matches(tiny, tiny_vision, tmp_path_factory):
     """For each case, the planned types and vLLM's schemes. Importing vLLM is slow, so ask once."""
     work = tmp_path_factory.mktemp("vllm")
     deep = tiny("llama", num_hidden_layers=LAYERS, intermediate_size=128)
@@ -96,6 +132,7 @@ def matches(tiny, tmp_path_factory):
     }
     planned = {case: write_mix(mix[0], work / case, *mix[1:]) for case, mix in mixes.items()}
     planned |= {family: write_mixture(tiny, work / family, family) for family in MIXTURES}
+    planned |= {name: write_vision_mix(tiny_vision(name), work / name, name) for name in VISION}
     quantize(tiny(), work / "scheme", *OPTIONS, "--scheme", "W4A16", "--kv-cache", "fp8")
     planned["scheme"] = {
         name: "int4g128" if ".layers." in name else "bf16" for name in planned["qwen3"]

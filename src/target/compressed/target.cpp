@@ -43,8 +43,14 @@ class CompressedTarget final : public FolderTarget {
         limits_(source, options, progress),
         fp8_cache_(options.fp8_cache) {
     std::vector<Codec> for_tower;
-    if (options.vision == Vision::Int8)
-      for_tower = {codec("int8g128"), codec("int8g64"), codec("int8g32")};
+    if (options.vision == Vision::Int8 && !source.tower().empty()) {
+      if (source.wrapper()->model_type == "gemma3") {
+        progress.warn(
+            "the tower stays float, because transformers fails to load a quantized SigLIP");
+      } else {
+        for_tower = {codec("int8g128"), codec("int8g64"), codec("int8g32")};
+      }
+    }
     place_tower(source_tower_places(source, for_tower));
   }
 

@@ -115,6 +115,11 @@ Projector::Projector(const Source& source, const Tokenizer& tokenizer, const Tar
   if (std::ranges::any_of(source.tower(), is_for_audio)) {
     progress.warn("the mmproj file holds the vision tower alone, so the model takes no sound");
   }
+  if (source.wrapper()->model_type == "gemma4") {
+    progress.warn(
+        "llama.cpp b9222 applies this tower's last norm after its projection and not before, so "
+        "each token of a picture differs from the source's by a factor");
+  }
   for (ProjectorTensor& tensor : projector_tensors(source, tokenizer, sizes)) {
     const Codec& codec = codec_for(tensor, options.vision);
     if (!codec.plain) stored_.rounded.push_back({tensor.origin, codec.group});

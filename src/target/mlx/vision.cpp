@@ -50,6 +50,9 @@ void describe_tower(const Source& source, Json& config) {
                 {"deepstack_visual_indexes", sizes.tapped_layers}});
   }
   if (is_wrapped_by(source, "idefics3")) own["model_type"] = sizes.model_type;
+  if (is_wrapped_by(source, "gemma3") && config.contains("mm_tokens_per_image")) {
+    config["text_config"]["mm_tokens_per_image"] = Json(config["mm_tokens_per_image"]);
+  }
 }
 
 }  // namespace

@@ -6,11 +6,11 @@ the scheme that vLLM finds and the class that would run it, or null for a float 
 
 import json
 import sys
-from importlib import import_module
 from pathlib import Path
 from unittest.mock import MagicMock
 
 import torch
+from vllm import ModelRegistry
 from vllm.config import set_current_vllm_config
 from vllm.model_executor.layers.quantization.compressed_tensors.compressed_tensors import (
     CompressedTensorsConfig,
@@ -20,19 +20,21 @@ from vllm.model_executor.layers.quantization.compressed_tensors.schemes import (
     compressed_tensors_w4a4_nvfp4,
 )
 from vllm.model_executor.model_loader.utils import configure_quant_config
+from vllm.model_executor.models.llama import LlamaForCausalLM
 
 
 def load(folder):
     config = json.loads(Path(folder, "config.json").read_text())
-    kind = config["model_type"]
-    family = import_module(f"vllm.model_executor.models.{kind.replace('_v3', '_v2')}")
-    model = getattr(family, config["architectures"][0].replace("Model", "ForCausalLM"))
+    name = config["architectures"][0].replace("Model", "ForCausalLM")
+    model = ModelRegistry.models[name].load_model_cls()
     matcher = CompressedTensorsConfig.from_config(config["quantization_config"])
     # A class tells the matcher what it fuses in one of these two ways. Neither builds a model.
     configure_quant_config(matcher, model)
     model.__new__(model, matcher)
     if config.get("q_lora_rank"):  # which the class adds while it builds the model
         matcher.packed_modules_mapping["fused_qkv_a_proj"] = ["q_a_proj", "kv_a_proj_with_mqa"]
+    if model.__name__ == "TransformersForCausalLM":  # as does this one, for what it finds to fuse
+        matcher.packed_modules_mapping |= LlamaForCausalLM.packed_modules_mapping
     CompressedTensorsKVCacheMethod.validate_kv_cache_scheme(matcher.kv_cache_scheme)
     return matcher
 

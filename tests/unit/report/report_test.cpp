@@ -44,7 +44,8 @@ TEST(Summary, GivesSizesTheMixAndBothKls) {
             "types            bf16 50.0%, fp8 50.0%\n"
             "predicted KL     0.002\n"
             "measured KL      0.0025 +/- 0.0001 on 1024 held-out tokens\n"
-            "top-1 agreement  97.5%\n");
+            "top-1 agreement  97.5%\n"
+            "EAR              0.98\n");
   const Json json = Json::parse(view.json);
   EXPECT_EQ(json["bpw"], 8.0 * 25856 / 16512);
   EXPECT_EQ(json["ear"], 0.98);
