@@ -89,7 +89,7 @@ Job::Job(const Request& request, const fs::path& model, const fs::path& work_par
   if (const std::optional<double> bits = request.options.kv_bits) {
     cache_planner_.emplace(source_.architecture(), *bits, target_->float_type(kFinalNorm));
   }
-  record_tower(source_, *target_, request.target.format, record_, journal);
+  record_tower(source_, *target_, record_, journal);
 }
 
 void Job::choose() {

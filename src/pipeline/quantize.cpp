@@ -50,10 +50,10 @@ Record meet_quality(Job& job, const Quality& quality, const Output& output, Prog
   if (!best) {
     const Attempt nearest = std::ranges::min(
         attempts, {}, [&](const Attempt& attempt) { return quality.loss(attempt.measured); });
-    fail(
-        "no plan reached {}: the best was {}, with {} bytes; allow wider --types, or relax the "
-        "target",
-        quality.describe(quality.bound), quality.describe(nearest.measured), nearest.bytes);
+    fail("no plan reached {}: the best was {}, with {} bytes; {}", quality.describe(quality.bound),
+         quality.describe(nearest.measured), nearest.bytes,
+         attempts.size() < kMaxRoundings ? "allow wider --types, or relax the target"
+                                         : "give a larger --size in its place");
   }
   output.take_back();
   best->attempts = attempts;

@@ -4,7 +4,10 @@
 
 #include <cmath>
 
+#include "base/json.h"
+#include "family/tower.h"
 #include "pipeline/recipes.h"
+#include "plan/names.h"
 #include "target/folder_config.h"
 #include "target/names.h"
 
@@ -32,17 +35,37 @@ std::vector<ExpertLayer> expert_layers(const RoundingReport& report,
   return layers;
 }
 
-void tell_edits(const Stripping& edits, Progress& progress) {
+void tell_edits(const Source& source, const Json& after, Progress& progress) {
+  Json before = source.whole_config();
+  before.erase("text_config");
+  before.update(source.whole_config()["text_config"]);
+  before["model_type"] = source.wrapper()->model_type;
   progress.note("config.json: moved the keys of text_config to the top");
-  progress.note(fmt::format("config.json: changed architectures from {} to {}",
-                            edits.classes_before, edits.classes_after));
-  progress.note(fmt::format("config.json: dropped {}", fmt::join(edits.dropped_keys, ", ")));
+  for (const Json& edit : Json::diff(before, after)) {
+    const std::string key = edit["path"].get<std::string>().substr(1);
+    progress.note(edit.contains("value")
+                      ? fmt::format("config.json: set {} to {}", key, edit["value"].dump())
+                      : "config.json: dropped " + key);
+  }
+}
+
+void warn_of_float_projections(const Source& source, const StoredTower& stored,
+                               Progress& progress) {
+  std::vector<std::string> names;
+  for (const TowerTensor& tensor : source.tower()) {
+    if (is_projection(tensor) &&
+        std::ranges::count(stored.rounded, &tensor, &RoundedProjection::tensor) == 0) {
+      names.push_back(tensor.stored->name);
+    }
+  }
+  if (names.empty() || stored.rounded.empty()) return;
+  progress.warn("no group divides the rows of these, so they stay float: " + some_of(names));
 }
 
 }  // namespace
 
-void record_tower(const Source& source, const Target& target, Format format, Record& record,
-                  Progress& progress) {
+void record_tower(const Source& source, const Target& target, Record& record, Progress& progress) {
+  warn_of_float_projections(source, target.tower(), progress);
   for (const auto& [tensor, group] : target.tower().rounded) {
     if (!record.tower) record.tower.emplace();
     const StoredTensor& stored = *tensor->stored;
@@ -59,7 +82,8 @@ void record_tower(const Source& source, const Target& target, Format format, Rec
       stripping.prefixes.push_back(fmt::format("{}{}.", source.wrapper()->tower_prefix, module));
   }
   progress.note(fmt::format("left out the vision tower: {}", fmt::join(stripping.prefixes, ", ")));
-  if (format != Format::Gguf) tell_edits(stripping, progress);
+  if (const Json config = target.plain_config(); !config.is_null())
+    tell_edits(source, config, progress);
   record.stripping = std::move(stripping);
 }
 

@@ -10,8 +10,7 @@
 namespace bitwright {
 
 /// How the vision tower is stored, or what stripping it does. Tells the user of each such edit.
-void record_tower(const Source& source, const Target& target, Format format, Record& record,
-                  Progress& progress);
+void record_tower(const Source& source, const Target& target, Record& record, Progress& progress);
 
 /// The costs, the plan, its sizes and each matrix.
 void record_choice(const Target& target, const Catalog& catalog, const Choice& choice,

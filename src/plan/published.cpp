@@ -6,6 +6,7 @@
 #include <array>
 #include <vector>
 
+#include "codec/ggml.h"
 #include "plan/document.h"
 #include "plan/names.h"
 
@@ -26,6 +27,11 @@ PublishedMix::Width read_width(const JsonPlace& entry) {
       .type = entry["runtime_format"].as<std::optional<std::string>>().value_or("")};
   if (same_word(width.type, kTwoLevelGrid)) width.type.clear();
   return width;
+}
+
+std::string format_of(const std::string& type) {
+  if (type.empty() || find_ggml_codec(type) != nullptr) return "gguf";
+  return fold_word(type).starts_with('q') ? "mlx" : "compressed-tensors";
 }
 
 PublishedMix read_optiq(const JsonPlace& root) {
@@ -49,8 +55,8 @@ PublishedMix read_manifest(const JsonPlace& root) {
       if (width.bits <= 8) mix.vision = "int8";
     } else if (!mix.matrices.emplace(name, width).second) {
       root["layer_meta"].expected(fmt::format("a table that lists {} once", name));
-    } else if (width.type.empty()) {
-      mix.format = "gguf";
+    } else {
+      mix.format = format_of(width.type);
     }
   };
   for (const auto& [module, entry] : root["layer_meta"].members()) {

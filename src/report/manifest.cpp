@@ -106,7 +106,8 @@ Ordered tower_entry(const TowerMatrix& matrix) {
           {"source_names", Ordered::array({matrix.name})},
           {"output_splits", Ordered::array({matrix.rows})},
           {"in_features", matrix.cols},
-          {"out_features", matrix.rows}};
+          {"out_features", matrix.rows},
+          {"candidate", fmt::format("int8g{}", matrix.group)}};
 }
 
 Ordered embedding_entry(const Record& record) {

@@ -40,15 +40,16 @@ std::vector<float> TowerPlace::values() const {
   return moved;
 }
 
-TowerPlaces source_tower_places(const Source& source, std::span<const Codec> codecs) {
+TowerPlaces source_tower_places(const Source& source, std::span<const Codec> codecs, int ranks) {
   TowerPlaces places;
   for (const TowerTensor& tensor : source.tower()) {
     TowerPlace& entry = places.emplace_back(&tensor);
     entry.place.name = std::string(source.wrapper()->tower_prefix) + tensor.name;
     if (!is_projection(tensor)) continue;
     const Shape shape{tensor.stored->shape[0], tensor.stored->shape[1]};
-    const auto fitting = std::ranges::find_if(
-        codecs, [&](const Codec& codec) { return shape.cols % codec.group == 0; });
+    const auto fitting = std::ranges::find_if(codecs, [&](const Codec& codec) {
+      return shape.cols % (std::int64_t{codec.group} * ranks) == 0;
+    });
     entry.place.shape = shape;
     if (fitting != codecs.end()) entry.codec = *fitting;
   }

@@ -26,8 +26,9 @@ struct TowerPlace {
 
 using TowerPlaces = std::vector<TowerPlace>;
 
-/// As published. Each projection gets the first of `codecs` whose group divides its rows.
-TowerPlaces source_tower_places(const Source& source, std::span<const Codec> codecs);
+/// As published. Each projection gets the first of `codecs` whose group divides its rows, also
+/// when they are split among `ranks`.
+TowerPlaces source_tower_places(const Source& source, std::span<const Codec> codecs, int ranks = 1);
 
 /// The same as mlx-vlm has them.
 TowerPlaces mlx_tower_places(const Source& source, std::span<const Codec> codecs);

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 
+#include "base/json.h"
 #include "target/names.h"
 
 namespace bitwright {
@@ -21,6 +22,17 @@ constexpr std::array kFolders{"additional_chat_templates", "1_Pooling"};
 constexpr std::array kProcessorFiles{"preprocessor_config.json", "processor_config.json",
                                      "video_preprocessor_config.json"};
 
+// Only a processor reads chat_template.json, so a runtime that loads text alone would find none.
+void expose_chat_template(const fs::path& from, const fs::path& to) {
+  if (!fs::exists(from / "chat_template.json") || fs::exists(from / "chat_template.jinja")) return;
+  const fs::path settings = from / "tokenizer_config.json";
+  if (fs::exists(settings) && read_json(settings).contains("chat_template")) return;
+  const Json file = read_json(from / "chat_template.json");
+  if (file.contains("chat_template") && file["chat_template"].is_string()) {
+    write_text(to / "chat_template.jinja", file["chat_template"].get<std::string>());
+  }
+}
+
 bool is_side_file(const std::string& name) {
   const std::string lower = lowercase(name);
   return std::ranges::find(kFiles, name) != kFiles.end() ||
@@ -37,6 +49,7 @@ void copy_side_files(const fs::path& from, const fs::path& to) {
   for (const char* folder : kFolders) {
     if (fs::is_directory(from / folder)) fs::copy(from / folder, to / folder);
   }
+  expose_chat_template(from, to);
 }
 
 void copy_processor_files(const fs::path& from, const fs::path& to) {

@@ -2,6 +2,7 @@
 
 #include <map>
 #include <memory>
+#include <nlohmann/json_fwd.hpp>
 #include <optional>
 #include <span>
 #include <string>
@@ -107,6 +108,9 @@ class Target {
 
   /// Whether the writer needs write_input_range or write_cache_range, and hence calibration.
   [[nodiscard]] virtual bool needs_ranges(const Assignment& /*assignment*/) const { return false; }
+
+  /// The config.json that will be written, but for its types; null if the format has none.
+  [[nodiscard]] virtual nlohmann::json plain_config() const = 0;
 
   /// How write_floats stores this tensor.
   [[nodiscard]] virtual FloatType float_type(Role role) const = 0;

@@ -106,6 +106,10 @@ void read_tokenizer_settings(const fs::path& folder, const Json& post_processor,
     if (std::ranges::count(vocabulary.stop_ids, id) == 0) vocabulary.stop_ids.push_back(id);
   }
   vocabulary.chat_templates = read_chat_templates(folder, files.front());
+  // Gemma 4's tokenizer leaves BOS to the chat template, but the model needs it before any text.
+  if (vocabulary.bos && std::ranges::count(vocabulary.tokens, "<|turn>", &Token::text) > 0) {
+    vocabulary.add_bos = true;
+  }
 }
 
 }  // namespace bitwright

@@ -5,11 +5,13 @@ import shutil
 
 import pytest
 import torch
+from gguf import GGUFReader
 from programs import bitwright, bitwright_json, quantize
-from runtimes import load_transformers
+from runtimes import llama_tokens, load_transformers
 from safetensors.torch import load_file, save_file
 from tiny_models import edit_config
-from transformers import AutoModelForImageTextToText
+from tiny_vision import rename_token
+from transformers import AutoModelForImageTextToText, AutoTokenizer
 
 SHORT = ("--effort", "fast", "--tokens", 128, "--seq-len", 64)
 
@@ -93,6 +95,44 @@ def test_what_a_runtime_would_run_wrongly_is_refused(copy_of, name, changes, opt
     source = copy_of(name)
     edit_text_config(source, **changes)
     assert cause in refused("plan", source, "--bits", 8, "--format", *options)
+
+
+def test_added_runs_of_spaces_are_spaces_in_llama_cpp(copy_of, tmp_path):
+    source = copy_of("gemma3")
+    rename_token(source, 511, "\u2581\u2581", special=False)
+    out = quantize(source, tmp_path / "out.gguf", "--bits", 8)
+    assert 511 in llama_tokens(out, "a  b")
+    assert GGUFReader(out).fields["tokenizer.ggml.tokens"].contents(511) == "  "
+
+
+def test_gemma_4_gets_its_bos_whatever_its_tokenizer_adds(copy_of, tmp_path):
+    source = copy_of("gemma4-experts")
+    rename_token(source, 511, "<|turn>")
+    file = source / "tokenizer.json"
+    file.write_text(json.dumps(json.loads(file.read_text()) | {"post_processor": None}))
+    out = quantize(source, tmp_path / "out.gguf", "--bits", 8)
+    assert GGUFReader(out).fields["tokenizer.ggml.add_bos_token"].contents()
+
+
+def test_a_processor_s_chat_template_reaches_the_tokenizer(copy_of, tmp_path):
+    source = copy_of("mistral3")
+    settings = json.loads((source / "tokenizer_config.json").read_text())
+    template = settings.pop("chat_template")
+    (source / "tokenizer_config.json").write_text(json.dumps(settings))
+    (source / "chat_template.json").write_text(json.dumps({"chat_template": template}))
+    out = quantize(source, tmp_path / "out", "--format", "mlx", "--bits", 8, "--vision", "strip")
+    assert AutoTokenizer.from_pretrained(out).chat_template == template
+
+
+def test_a_tower_s_groups_stay_whole_on_each_rank(tiny_vision):
+    options = ("--format", "compressed-tensors", "--bits", 8, "--vision", "int8")
+    source = tiny_vision("qwen3_vl")
+    sizes = [
+        bitwright_json("plan", source, *options, "--tensor-parallel", ranks)["vision_bytes"]
+        for ranks in (1, 2)
+    ]
+    # Half of a row of 128 needs a group of 64, so each such row has one more scale.
+    assert sizes[1] - sizes[0] == 2 * 2 * (3 * 128 + 128 + 256)
 
 
 def test_qwen_s_prediction_layer_is_kept_for_vllm_alone(copy_of, tmp_path):

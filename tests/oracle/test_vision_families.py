@@ -171,7 +171,8 @@ def test_transformers_runs_the_stripped_model_and_so_do_we(source, truth, tmp_pa
     config = json.loads((tmp_path / "text" / "config.json").read_text())
     assert "text_config" not in config
     assert config["architectures"][0] in done.stderr
-    assert "vision_config" in done.stderr
+    assert "dropped vision_config" in done.stderr
+    assert f'set model_type to "{config["model_type"]}"' in done.stderr
     assert_close(transformers_logits(tmp_path / "text", IDS), truth, 1e-5)
 
     # That is the family's text-only form, which serves as a source too.

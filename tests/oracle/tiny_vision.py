@@ -90,7 +90,9 @@ VISION_MODELS = {
         | {"num_hidden_layers": 4, "layer_types": ["sliding_attention", "full_attention"] * 2}
         | {"num_kv_shared_layers": 2, "use_double_wide_mlp": True, "intermediate_size": 256}
         | {"hidden_size_per_layer_input": 64, "final_logit_softcapping": 5.0},
-        GEMMA4_WRAPPER,
+        GEMMA4_WRAPPER
+        | {"vision_config": GEMMA4_WRAPPER["vision_config"] | {"use_clipped_linears": True}}
+        | {"audio_config": {"hidden_size": 64, "num_hidden_layers": 1, "output_proj_dims": 64}},
     ),
     "gemma4-experts": (
         GEMMA4
@@ -129,15 +131,16 @@ def write_processor(folder, family):
         (folder / "preprocessor_config.json").write_text(json.dumps(settings))
 
 
-def rename_token(folder, index, text):
-    """Turns the token that was learnt last into a special one."""
+def rename_token(folder, index, text, *, special=True):
+    """Turns a token that was learnt last into an added one."""
     file = folder / "tokenizer.json"
     tokenizer = json.loads(file.read_text())
     model = tokenizer["model"]
     (old,) = [token for token, number in model["vocab"].items() if number == index]
     model["vocab"][text] = model["vocab"].pop(old)
     model["merges"] = [pair for pair in model["merges"] if old not in [*pair, "".join(pair)]]
-    tokenizer["added_tokens"].append(tokenizer["added_tokens"][0] | {"id": index, "content": text})
+    added = {"id": index, "content": text, "special": special}
+    tokenizer["added_tokens"].append(tokenizer["added_tokens"][0] | added)
     file.write_text(json.dumps(tokenizer))
 
 
@@ -160,6 +163,8 @@ def write_vision_model(folder, name, **overrides):
         noise = torch.randn(tensor.shape, generator=generator)
         if key.endswith(("layer_scalar", "std_scale")):
             tensor.copy_((0.2 * noise).exp())
+        elif key.endswith(("input_max", "output_min")):  # the other two bounds stay infinite
+            tensor.fill_(2 if key.endswith("max") else -2)
         elif key.endswith("std_bias"):
             tensor.copy_(0.2 * noise)
         elif key.endswith("A_log"):  # slow enough for the state to last beyond a chunk

@@ -51,7 +51,7 @@ class CompressedTarget final : public FolderTarget {
         for_tower = {codec("int8g128"), codec("int8g64"), codec("int8g32")};
       }
     }
-    place_tower(source_tower_places(source, for_tower));
+    place_tower(source_tower_places(source, for_tower, options.tensor_parallel));
   }
 
   [[nodiscard]] Codec codec_for_bits(int bits, std::optional<int> group) const override {
@@ -116,8 +116,12 @@ class CompressedTarget final : public FolderTarget {
 
   [[nodiscard]] SafetensorsMetadata metadata() const override { return {{"format", "pt"}}; }
 
+  [[nodiscard]] Json plain_config() const override {
+    return enclosed_config(source(), portable_config(source(), type()));
+  }
+
   [[nodiscard]] Json config(const Assignment& assignment) const override {
-    Json config = enclosed_config(source(), portable_config(source(), type()));
+    Json config = plain_config();
     const Json settings = quantization_config(*this, assignment, fp8_cache_);
     if (!settings.is_null()) config["quantization_config"] = settings;
     return config;

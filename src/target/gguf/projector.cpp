@@ -21,31 +21,43 @@ std::string_view projector_type(std::string_view wrapper) {
   return kTypes.contains(wrapper) ? kTypes.at(wrapper) : "qwen3vl_merger";
 }
 
-Json image_processor(const fs::path& folder) {
+struct ProcessorSettings {
+  Json values;
+  std::string origin;
+};
+
+ProcessorSettings image_processor(const fs::path& folder) {
   if (const fs::path file = folder / "processor_config.json"; fs::exists(file)) {
     const Json whole = read_json(file);
-    if (whole.contains("image_processor")) return whole["image_processor"];
+    if (whole.contains("image_processor")) return {whole["image_processor"], file.string()};
   }
-  if (const fs::path file = folder / "preprocessor_config.json"; fs::exists(file))
-    return read_json(file);
-  refuse(
-      "the tower needs preprocessor_config.json, which the model lacks; add it, or use --vision "
-      "strip");
+  const fs::path file = folder / "preprocessor_config.json";
+  if (!fs::exists(file)) {
+    refuse(
+        "the tower needs preprocessor_config.json, which the model lacks; add it, or use --vision "
+        "strip");
+  }
+  return {read_json(file), file.string()};
 }
 
 std::vector<float> by_colour(const Config& processor, const char* key, float unchanged) {
   if (!processor.flag("do_normalize").value_or(true)) return {unchanged, unchanged, unchanged};
-  const Json values = processor.json().value(key, Json());
-  if (!values.is_array() || values.size() != 3 || !std::ranges::all_of(values, &Json::is_number)) {
-    processor.reject(fmt::format("{} must be a list of three numbers", key));
+  Json values = processor.json().value(key, Json());
+  if (values.is_number()) values = Json::array({values, values, values});
+  const auto fits = [&](const Json& value) {
+    return value.is_number() && (unchanged == 0 || value > 0);
+  };
+  if (!values.is_array() || values.size() != 3 || !std::ranges::all_of(values, fits)) {
+    processor.reject(
+        fmt::format("{} must be one or three numbers{}", key, unchanged == 0 ? "" : " above 0"));
   }
   return values.get<std::vector<float>>();
 }
 
 void add_preprocessing(Metadata& metadata, const Source& source, const TowerSizes& sizes) {
   std::vector<std::string> warnings;
-  const Json settings = image_processor(source.folder());
-  const Config processor(settings, "the image processor's config", warnings);
+  const ProcessorSettings settings = image_processor(source.folder());
+  const Config processor(settings.values, settings.origin, warnings);
   metadata.add_list("clip.vision.image_mean", by_colour(processor, "image_mean", 0));
   metadata.add_list("clip.vision.image_std", by_colour(processor, "image_std", 1));
   if (source.wrapper()->model_type != "idefics3") return;

@@ -5,6 +5,7 @@
 #include <ranges>
 
 #include "base/error.h"
+#include "base/json.h"
 #include "target/gguf/gguf.h"
 #include "target/gguf/metadata.h"
 #include "target/gguf/names.h"
@@ -96,6 +97,8 @@ class GgufTarget : public Target {
   [[nodiscard]] std::int64_t file_bytes(const Assignment& assignment) const final {
     return other_bytes_ + all_matrix_bytes(assignment) + tower().bytes;
   }
+
+  [[nodiscard]] Json plain_config() const final { return nullptr; }
 
   [[nodiscard]] StoredTower tower() const final {
     return projector_ ? projector_->stored() : StoredTower{};

@@ -146,6 +146,17 @@ void add_gemma4(Metadata& metadata, Vocabulary& vocabulary) {
   metadata.add_flag("tokenizer.ggml.add_space_prefix", false);
 }
 
+// llama.cpp matches and prints added tokens as they are spelled, and Gemma's include runs of
+// spaces.
+void spell_added_spaces(Vocabulary& vocabulary) {
+  constexpr std::string_view kSpace = "\u2581";
+  for (auto& [text, type] : vocabulary.tokens) {
+    if (type != TokenClass::UserDefined) continue;
+    for (std::size_t at = 0; (at = text.find(kSpace, at)) != std::string::npos;)
+      text.replace(at, kSpace.size(), " ");
+  }
+}
+
 void add_sentence_piece(Metadata& metadata, const Vocabulary& vocabulary, std::int64_t rows,
                         Progress& progress) {
   if (std::ranges::count(vocabulary.tokens, TokenClass::Byte, &Token::type) < 256) {
@@ -219,6 +230,7 @@ void add_vocabulary(Metadata& metadata, const Graph& graph, Vocabulary vocabular
     add_gemma4(metadata, vocabulary);
   } else {
     add_sentence_piece(metadata, vocabulary, rows, progress);
+    spell_added_spaces(vocabulary);
   }
   // Nearly all text is in NFC already.
   if (const std::string& form = vocabulary.splitting.normalizer; !form.empty() && form != "NFC") {

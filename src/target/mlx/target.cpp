@@ -105,6 +105,8 @@ class MlxTarget final : public FolderTarget {
 
   [[nodiscard]] SafetensorsMetadata metadata() const override { return {{"format", "mlx"}}; }
 
+  [[nodiscard]] Json plain_config() const override { return config_; }
+
   [[nodiscard]] Json config(const Assignment& assignment) const override {
     Json config = config_;
     const Json settings = quantization_settings(*this, assignment);

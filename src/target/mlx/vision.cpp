@@ -35,7 +35,7 @@ void describe_tower(const Source& source, Json& config) {
   const TowerSizes sizes = read_tower_sizes(source);
   Json& own = config["vision_config"];
   if (!own.is_object()) own = Json::object();
-  own.emplace("model_type", sizes.model_type);
+  own["model_type"] = sizes.model_type;
   own.update({{"hidden_size", sizes.hidden},
               {"intermediate_size", sizes.intermediate},
               {"patch_size", sizes.patch}});
@@ -44,12 +44,11 @@ void describe_tower(const Source& source, Json& config) {
                 {"num_attention_heads", sizes.heads},
                 {"image_size", sizes.image}});
   } else {
-    own.update({{"model_type", sizes.model_type},
-                {"depth", sizes.layers},
+    own.update({{"depth", sizes.layers},
                 {"num_heads", sizes.heads},
                 {"deepstack_visual_indexes", sizes.tapped_layers}});
   }
-  if (is_wrapped_by(source, "idefics3")) own["model_type"] = sizes.model_type;
+
   if (is_wrapped_by(source, "gemma3") && config.contains("mm_tokens_per_image")) {
     config["text_config"]["mm_tokens_per_image"] = Json(config["mm_tokens_per_image"]);
   }
