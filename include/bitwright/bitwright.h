@@ -45,6 +45,7 @@ struct Goal {
 struct Resources {
   std::filesystem::path work;
   std::optional<int> threads;
+  std::string memory;
 };
 
 struct QuantizeOptions {
@@ -79,6 +80,8 @@ struct QuantizeOptions {
 
   Resources resources;
   bool force = false;
+  std::string shard_size;
+  bool dry_run = false;
 };
 
 struct EvalOptions {
@@ -109,8 +112,9 @@ Outcome inspect(const std::filesystem::path& path);
 Outcome report(const std::filesystem::path& out, std::string_view view,
                const std::filesystem::path& file = {});
 
-/// Removes the temporary folders of the commands that are running, and blocks those commands for
-/// good. For a program that is about to exit; call it from a thread of its own.
+/// Removes the temporary folders of the commands that are running, except those that a later run
+/// can go on from, and blocks those commands for good. For a program that is about to exit; call it
+/// from a thread of its own.
 void abandon_runs();
 
 }  // namespace bitwright

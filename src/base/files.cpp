@@ -61,8 +61,15 @@ void release_pages(std::span<const std::byte> mapped) {
   madvise(const_cast<std::byte*>(mapped.data()) - lead, mapped.size() + lead, MADV_DONTNEED);
 }
 
-RandomAccessFile::RandomAccessFile(const fs::path& path, std::int64_t size)
-    : path_(path), descriptor_(open(path.c_str(), O_RDWR | O_CREAT | O_TRUNC | O_CLOEXEC, 0666)) {
+void sync_file(const fs::path& path) {
+  const auto size = static_cast<std::int64_t>(fs::file_size(path));
+  RandomAccessFile(path, size, RandomAccessFile::Old::Keep).sync();
+}
+
+RandomAccessFile::RandomAccessFile(const fs::path& path, std::int64_t size, Old old)
+    : path_(path),
+      descriptor_(open(path.c_str(),
+                       O_RDWR | O_CREAT | (old == Old::Drop ? O_TRUNC : 0) | O_CLOEXEC, 0666)) {
   if (descriptor_ < 0) fail("cannot create {}: {}", path.string(), last_error());
   if (ftruncate(descriptor_, size) != 0) {
     const std::string cause = last_error();

@@ -34,10 +34,16 @@ class MappedFile {
 /// Drops the pages behind part of a MappedFile from resident memory. They stay readable.
 void release_pages(std::span<const std::byte> mapped);
 
-/// A new file of a known size, zero until written, accessed in any order and from any thread.
+/// Flushes a file that was written before to the disk.
+void sync_file(const fs::path& path);
+
+/// A file of a known size, zero until written, accessed in any order and from any thread.
 class RandomAccessFile {
  public:
-  RandomAccessFile(const fs::path& path, std::int64_t size);
+  /// What becomes of the bytes of a file that exists.
+  enum class Old : std::uint8_t { Drop, Keep };
+
+  RandomAccessFile(const fs::path& path, std::int64_t size, Old old = Old::Drop);
   RandomAccessFile(const RandomAccessFile&) = delete;
   RandomAccessFile& operator=(const RandomAccessFile&) = delete;
   ~RandomAccessFile();
@@ -47,6 +53,8 @@ class RandomAccessFile {
 
   /// Flushes to the disk, which surfaces any delayed write error.
   void sync();
+
+  [[nodiscard]] int descriptor() const { return descriptor_; }
 
  private:
   fs::path path_;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <string>
 #include <string_view>
 
@@ -22,5 +23,8 @@ class Progress {
 
 /// "45 s", "12 min" or "3.5 h".
 std::string format_duration(double seconds);
+
+/// The shortest time that a few calls of `work` take.
+double best_seconds(const std::function<void()>& work);
 
 }  // namespace bitwright

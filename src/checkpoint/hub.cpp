@@ -1,6 +1,7 @@
 #include "checkpoint/hub.h"
 
 #include <algorithm>
+#include <cstring>
 #include <regex>
 #include <utility>
 
@@ -38,8 +39,9 @@ class Download {
   Download(const HubClient& client, const HubCache& cache, std::string commit, Progress& progress)
       : client_(client), cache_(cache), commit_(std::move(commit)), progress_(progress) {}
 
-  /// Weights come last, so a snapshot that has them all is whole.
-  fs::path run(const std::string& repository, const FolderCheck& before_weights) {
+  /// Weights come last, so a snapshot that has them all is whole. With `scratch`, gives an outline.
+  Outline run(const std::string& repository, const FolderCheck& before_weights,
+              const fs::path& scratch) {
     listed_ = client_.list(commit_);
     if (!is_listed("config.json")) refuse("{} has no config.json", repository);
     if (!is_listed(kShardIndex) && files_where(listed_, is_shard_name).empty()) {
@@ -49,15 +51,49 @@ class Download {
     fetch("download config", files_where(listed_, [&](const std::string& name) {
             return is_side_file(name) || (indexed && name == kShardIndex);
           }));
-    fs::path folder = cache_.snapshot(commit_);
+    const fs::path folder = cache_.snapshot(commit_);
     if (before_weights) before_weights(folder);
-    fetch("download weights",
-          indexed ? shards_of(folder / kShardIndex, repository) : plain_shards());
+    const Files weights = indexed ? shards_of(folder / kShardIndex, repository) : plain_shards();
+    if (!scratch.empty()) return outline(weights, scratch);
+    fetch("download weights", weights);
     cache_.remember(commit_);
-    return folder;
+    return {folder};
   }
 
  private:
+  [[nodiscard]] Outline outline(Files weights, const fs::path& scratch) const {
+    for (const fs::directory_entry& entry : fs::directory_iterator(cache_.snapshot(commit_))) {
+      fs::create_symlink(fs::absolute(entry.path()), scratch / entry.path().filename());
+    }
+    std::erase_if(weights, [&](const HubFile& file) { return cache_.holds(commit_, file); });
+    Outline result{scratch};
+    for (const HubFile& file : weights) {
+      progress_.step("read headers", "file", &file - weights.data(), std::ssize(weights));
+      const std::string header = header_of(file);
+      fs::remove(scratch / file.name);
+      RandomAccessFile(scratch / file.name, file.size).write(0, std::as_bytes(std::span(header)));
+      result.download_bytes += file.size;
+    }
+    if (!weights.empty())
+      progress_.step("read headers", "file", std::ssize(weights), std::ssize(weights));
+    return result;
+  }
+
+  /// A file whose header cannot be right gives only its start, which reading it then refuses.
+  [[nodiscard]] std::string header_of(const HubFile& file) const {
+    std::string start;
+    const ByteSink append = [&](std::string_view bytes) { start += bytes; };
+    std::int64_t length = 0;
+    constexpr std::int64_t kLengthBytes = sizeof length;
+    if (file.size < kLengthBytes) return start;
+    client_.stream(commit_, file, 0, append, kLengthBytes);
+    std::memcpy(&length, start.data(), kLengthBytes);
+    if (length > 0 && length <= std::min(kMaxSafetensorsHeader, file.size - kLengthBytes)) {
+      client_.stream(commit_, file, kLengthBytes, append, kLengthBytes + length);
+    }
+    return start;
+  }
+
   [[nodiscard]] bool is_listed(std::string_view name) const {
     return std::ranges::find(listed_, name, &HubFile::name) != listed_.end();
   }
@@ -108,12 +144,13 @@ class Download {
   Files listed_;
 };
 
-fs::path resolve_name(const HubName& name, Progress& progress, const FolderCheck& before_weights) {
+Outline resolve_name(const HubName& name, const fs::path& scratch, Progress& progress,
+                     const FolderCheck& before_weights) {
   const HubSettings settings = read_hub_settings();
   const HubCache cache(settings.cache, name);
   const std::optional<fs::path> cached = cache.usable_snapshot();
   if (settings.offline) {
-    if (cached) return *cached;
+    if (cached) return {*cached};
     refuse("{}@{} is not a folder and is not whole in {}; unset HF_HUB_OFFLINE to download it",
            name.repository(), name.revision, settings.cache.string());
   }
@@ -124,18 +161,23 @@ fs::path resolve_name(const HubName& name, Progress& progress, const FolderCheck
   } catch (const HubUnavailable& error) {
     if (!cached) throw;
     progress.note(fmt::format("{}; using the copy in the cache", error.what()));
-    return *cached;
+    return {*cached};
   }
-  return Download(client, cache, commit, progress).run(name.repository(), before_weights);
+  return Download(client, cache, commit, progress).run(name.repository(), before_weights, scratch);
 }
 
 }  // namespace
 
 fs::path resolve_model(std::string_view folder_or_name, Progress& progress,
                        const FolderCheck& before_weights) {
+  return outline_model(folder_or_name, {}, progress, before_weights).folder;
+}
+
+Outline outline_model(std::string_view folder_or_name, const fs::path& scratch, Progress& progress,
+                      const FolderCheck& before_weights) {
   std::error_code ignored;
   const fs::file_status status = fs::status(folder_or_name, ignored);
-  if (fs::is_directory(status)) return folder_or_name;
+  if (fs::is_directory(status)) return {folder_or_name};
   if (fs::exists(status)) {
     refuse("{} is a file; give the folder that holds config.json and the weights", folder_or_name);
   }
@@ -144,7 +186,7 @@ fs::path resolve_model(std::string_view folder_or_name, Progress& progress,
     refuse("{:?} is neither a folder nor a Hub name of the form OWNER/NAME[@REVISION]",
            folder_or_name);
   }
-  return resolve_name(*name, progress, before_weights);
+  return resolve_name(*name, scratch, progress, before_weights);
 }
 
 }  // namespace bitwright

@@ -21,4 +21,15 @@ namespace bitwright {
 fs::path resolve_model(std::string_view folder_or_name, Progress& progress,
                        const std::function<void(const fs::path&)>& before_weights = {});
 
+/// A folder that looks like the model's, for reading headers alone.
+struct Outline {
+  fs::path folder;
+  std::int64_t download_bytes = 0;  ///< that resolve_model would still fetch
+};
+
+/// As resolve_model, but of weights that are not in the cache only the headers are fetched. They go
+/// in sparse files in the empty folder `scratch`.
+Outline outline_model(std::string_view folder_or_name, const fs::path& scratch, Progress& progress,
+                      const std::function<void(const fs::path&)>& before_weights = {});
+
 }  // namespace bitwright

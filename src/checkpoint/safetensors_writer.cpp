@@ -60,7 +60,7 @@ std::int64_t safetensors_bytes(const std::vector<TensorLayout>& tensors,
 
 SafetensorsWriter::SafetensorsWriter(const fs::path& path, const std::vector<TensorLayout>& tensors,
                                      const SafetensorsMetadata& metadata)
-    : file_(path, safetensors_bytes(tensors, metadata)) {
+    : file_(path, safetensors_bytes(tensors, metadata), RandomAccessFile::Old::Keep) {
   const std::vector<Placement> placements = place(tensors);
   const std::string header = header_bytes(placements, metadata);
   file_.write(0, std::as_bytes(std::span(header)));
@@ -79,6 +79,11 @@ void SafetensorsWriter::write(std::string_view name, std::int64_t offset,
   }
   file_.write(slot.start + offset, bytes);
   slot.written.emplace_back(offset, offset + std::ssize(bytes));
+}
+
+void SafetensorsWriter::adopt(std::string_view name) {
+  Slot& slot = slots_.at(std::string(name));
+  slot.written = {{0, slot.size}};
 }
 
 void SafetensorsWriter::finish() {

@@ -33,6 +33,11 @@ class SafetensorsWriter {
   /// Writes part of a tensor, `offset` bytes into it. Parts may come in any order.
   void write(std::string_view name, std::int64_t offset, std::span<const std::byte> bytes);
 
+  /// Counts a tensor as written, because the file already held it.
+  void adopt(std::string_view name);
+
+  void sync() { file_.sync(); }
+
   /// Flushes. Fails, naming the tensor, if any byte was not written.
   void finish();
 

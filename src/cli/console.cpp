@@ -38,7 +38,7 @@ void await_signal() {
   char number = 0;
   if (read(signal_pipe[0], &number, 1) != 1) return;
   abandon_runs();
-  show("\nstopped\n");
+  show("\nstopped; the same command goes on from the last finished layer\n");
   std::signal(number, SIG_DFL);
   std::raise(number);
   _exit(128 + number);  // the first process of a container survives its own signal

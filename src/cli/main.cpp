@@ -87,6 +87,7 @@ void add_target(CLI::App& command, QuantizeOptions& run) {
       "vllm (default) or transformers; mlx-lm (default) or mlx-vlm");
   add("--vision", run.vision, "NAME", "keep (default), int8 or strip the vision tower");
   add("--mtp", run.mtp, "NAME", "keep or strip multi-token-prediction layers");
+  add("--shard-size", run.shard_size, "SIZE", "The most in one file: 5GB, or 48GB for GGUF");
   add("--tensor-parallel", run.tensor_parallel, "N", "Keep groups whole on each of N ranks");
   add("--kv-cache", run.kv_cache, "fp8", "compressed-tensors: write calibrated cache scales");
   add("--kv-bits", run.kv_bits, "BITS", "MLX: write kv_config.json with at most this mean width");
@@ -96,11 +97,15 @@ void add_resources(CLI::App& command, Resources& resources) {
   const Section add{.command = command, .heading = "RESOURCES"};
   add("--work", resources.work, "DIR",
       "Where to keep scratch files, and measurements for other sizes");
+  add("--memory", resources.memory, "SIZE",
+      "The most resident memory; what is available by default");
   add("--threads", resources.threads, "N", "All cores by default");
 }
 
 void add_run_options(CLI::App& command, QuantizeOptions& run) {
   command.add_flag("--force", run.force, "Replace the output if it exists");
+  command.add_flag("--dry-run", run.dry_run,
+                   "Read headers alone, and estimate size, memory, disk and time");
   add_goals(command, run);
   add_target(command, run);
   add_planning(command, run);

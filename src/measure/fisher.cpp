@@ -1,22 +1,62 @@
 #include "base/error.h"
+#include "family/role_json.h"
 #include "measure/stage_measure.h"
 #include "measure/tables.h"
 #include "model/backward.h"
 #include "model/walker.h"
+#include "round/tensor_files.h"
 
 namespace bitwright {
 namespace {
 
+// What the way down carries, and what it holds for the tables at its end.
+struct Descent {
+  Stream gradient;
+  Sides sides;  // of the forward pass
+  std::optional<HeadUse> head;
+};
+
+void save_descent(const Descent& descent, Json& values, const fs::path& folder) {
+  values["gradient"] = save_stream(descent.gradient, folder, "gradient");
+  values["forward"] = save_stream({.sides = descent.sides}, folder, "forward");
+  if (!descent.head) return;
+  values["head"] =
+      Json::array({save_tokens(descent.head->hidden, folder, "hidden"),
+                   save_tokens(descent.head->gradient.ids, folder, "labels"),
+                   save_tokens(descent.head->gradient.coefficients, folder, "coefficients")});
+}
+
+Descent restore_descent(const Savepoints::Saved& saved) {
+  const auto& [values, folder] = saved;
+  Descent descent{.gradient = restore_stream(values.at("gradient"), folder),
+                  .sides = restore_stream(values.at("forward"), folder).sides};
+  if (!values.contains("head")) return descent;
+  const auto part = [&](int index) {
+    return restore_tokens(saved.values["head"].at(index), saved.folder);
+  };
+  descent.head = {.hidden = part(0), .gradient = {.ids = part(1), .coefficients = part(2)}};
+  return descent;
+}
+
 // Returns the stream after the last block, and leaves each block's input in the work folder.
-Stream sweep_forward(const Measurement& measurement, Progress& progress) {
+Stream sweep_forward(const Measurement& measurement, Savepoints& savepoints, Progress& progress) {
   const Model& model = measurement.model;
-  Stream stream = start_stream(model, measurement.tokens);
+  const std::optional<Savepoints::Saved>& saved = savepoints.found();
+  Stream stream = saved ? restore_stream(saved->values.at("forward"), saved->folder)
+                        : start_stream(model, measurement.tokens);
   Tap untapped;
-  walk(model, Direction::Forward, "run", progress, [&](const Block& block) {
-    measurement.work.save(Kept::Stream, block.key(), stream.values.to(at::kBFloat16));
+  const auto visit = [&](const Block& block) {
+    measurement.work.save(Kept::Stream, block.key(), stream.values, at::kBFloat16);
     run_block(model, block, measurement.tokens, stream, untapped);
-  });
-  if (!std::isfinite(stream.values.sum().item<double>())) {
+  };
+  const auto reached = [&](int done) {
+    savepoints.offer([&](Json& values, const fs::path& folder) {
+      values = {{"done", done}, {"forward", save_stream(stream, folder, "forward")}};
+    });
+  };
+  walk(model, Direction::Forward, "run", progress, visit,
+       {saved ? saved->values.at("done").get<int>() : 0, reached});
+  if (!std::isfinite(token_lengths(stream.values).sum().item<double>())) {
     refuse("the source model's activations overflow float32 on the calibration text");
   }
   return stream;
@@ -46,50 +86,62 @@ void measure_branch(Measurement& measurement, const Path& path, const Branch& br
   for (StageMeasure& stage : stages) stage.finish();
 }
 
-void sweep_backward(Measurement& measurement, const Sides& sides, Stream& gradient,
+void sweep_backward(Measurement& measurement, Descent& descent, int first, Savepoints& savepoints,
                     Progress& progress) {
   const auto measure_path = [&](const Path& path, BackwardPass& pass) {
     const FoldedInput pooled = pool_input(measurement, path, pass.normed(), pass.at_sum());
     for (const Branch& branch : path.branches)
       measure_branch(measurement, path, branch, pooled, pass);
   };
-  walk(measurement.model, Direction::Backward, "measure", progress, [&](const Block& block) {
-    const Tensor input =
-        measurement.work.load(Kept::Stream, block.key(), gradient.values.sizes(), at::kBFloat16);
-    measurement.work.remove(Kept::Stream, block.key());
-    run_backward(measurement.model, block, measurement.tokens, {input, sides}, gradient,
-                 measure_path);
-  });
+  std::vector<Role> spent;  // inputs that only the latest savepoint still needs
+  const auto visit = [&](const Block& block) {
+    const Tensor input = measurement.work.load_tokens(
+        Kept::Stream, block.key(), descent.gradient.values.sizes(), at::kBFloat16);
+    spent.push_back(block.key());
+    run_backward(measurement.model, block, measurement.tokens, {input, descent.sides},
+                 descent.gradient, measure_path);
+  };
+  const auto reached = [&](int done) {
+    const auto fill = [&](Json& values, const fs::path& folder) {
+      values = {{"done", done}, {"damage", measurement.damage}};
+      save_descent(descent, values, folder);
+    };
+    if (done == measurement.model.architecture.layers) {
+      savepoints.save(fill);
+    } else if (!savepoints.offer(fill)) {
+      return;
+    }
+    for (const Role key : std::exchange(spent, {})) measurement.work.remove(Kept::Stream, key);
+  };
+  walk(measurement.model, Direction::Backward, "measure", progress, visit, {first, reached});
 }
 
-struct Top {
-  Tensor gradient;  // at the last block's output
-  std::optional<HeadUse> head;
-};
-
-Top start_gradient(const Measurement& measurement, const Tensor& stream, Progress& progress) {
+// From the stream after the last block.
+Descent start_descent(const Measurement& measurement, Stream last, Progress& progress) {
   const Model& model = measurement.model;
   const Tensor norm = model.read(kFinalNorm);
-  const Tensor hidden = normed_stream(model, measurement.tokens, stream, norm);
-  Top top{.gradient = at::zeros_like(stream)};
+  const Tensor hidden = normed_stream(model, measurement.tokens, last.values, norm);
+  Descent descent{.gradient = {.values = token_zeros(last.values.sizes())},
+                  .sides = std::move(last.sides)};
   Tensor at_hidden;
   if (model.architecture.has_head) {
     const LogitGradient drawn =
         draw_logit_gradient(model, hidden, measurement.method.seed, progress);
     at_hidden = model.mix_rows(model.head(), drawn.ids, drawn.coefficients);
-    top.head = {.hidden = hidden, .gradient = drawn};
+    descent.head = {.hidden = hidden, .gradient = drawn};
   } else {
     at_hidden = draw_isotropic_gradient(hidden, measurement.method.seed);
   }
-  add_norm_gradient(model, measurement.tokens, stream, norm, at_hidden, top.gradient);
-  return top;
+  add_norm_gradient(model, measurement.tokens, last.values, norm, at_hidden,
+                    descent.gradient.values);
+  return descent;
 }
 
 }  // namespace
 
 Damage measure_fisher(const Source& source, const Menus& menus, const Windows& statistics,
                       const Windows& scoring, const Method& method, const fs::path& work,
-                      Progress& progress) {
+                      Savepoints& savepoints, Progress& progress) {
   Measurement measurement{
       .model = {.architecture = source.architecture(), .weights = source, .type = fast_type()},
       .menus = menus,
@@ -97,14 +149,22 @@ Damage measure_fisher(const Source& source, const Menus& menus, const Windows& s
       .work = WorkFolder(work),
       .tokens = Tokens({&statistics, &scoring}),
       .statistics_tokens = statistics.tokens()};
-  Stream last = sweep_forward(measurement, progress);
-  Top top = start_gradient(measurement, std::exchange(last.values, {}), progress);
-  if (source.has(kHead)) measure_table(measurement, kHead, std::exchange(top.head, {}), {});
-  Stream gradient{.values = top.gradient};
-  sweep_backward(measurement, std::exchange(last.sides, {}), gradient, progress);
+  Descent descent;
+  int done = 0;
+  if (const auto& saved = savepoints.found(); saved && saved->values.contains("gradient")) {
+    descent = restore_descent(*saved);
+    saved->values.at("damage").get_to(measurement.damage);
+    done = saved->values.at("done");
+  } else {
+    descent =
+        start_descent(measurement, sweep_forward(measurement, savepoints, progress), progress);
+    if (source.has(kHead)) measure_table(measurement, kHead, std::exchange(descent.head, {}), {});
+  }
+  sweep_backward(measurement, descent, done, savepoints, progress);
+  descent.sides.clear();
   const TableGradients tables =
-      table_gradients(measurement.model, measurement.tokens, std::move(gradient));
-  measure_table(measurement, kEmbedding, top.head, tables.rows);
+      table_gradients(measurement.model, measurement.tokens, std::move(descent.gradient));
+  measure_table(measurement, kEmbedding, descent.head, tables.rows);
   if (tables.layer_rows.defined())
     measure_table(measurement, kLayerEmbedding, {}, tables.layer_rows);
   for (auto& [role, costs] : measurement.damage) {

@@ -2,10 +2,12 @@
 
 #include <numeric>
 
+#include "base/memory.h"
 #include "base/parallel.h"
 #include "base/random.h"
 #include "kernels/softmax.h"
 #include "model/matmul.h"
+#include "model/tokens.h"
 
 namespace bitwright {
 namespace {
@@ -95,6 +97,7 @@ LogitGradient draw_logit_gradient(const Model& model, const Tensor& hidden, std:
     const Tensor rows = slab.to(model.type);
     const std::int64_t width = rows.size(0);
     for (std::int64_t first = 0; first < tokens; first += kTokensAtOnce) {
+      release_spilled();
       const Tensor logits = product(hidden.slice(0, first, first + kTokensAtOnce), rows.t());
       const Tensor slab_slopes = cap > 0 ? cap_logits(logits, cap) : Tensor();
       const std::span all = elements(logits);
@@ -115,9 +118,11 @@ LogitGradient draw_logit_gradient(const Model& model, const Tensor& hidden, std:
 }
 
 Tensor draw_isotropic_gradient(const Tensor& hidden, std::uint64_t seed) {
-  Tensor signs = at::empty(hidden.sizes());
+  Tensor signs = token_zeros(hidden.sizes());
   std::uint64_t place = 0;
-  for (float& sign : elements(signs)) sign = keyed_bits({seed, place++}) % 2 == 0 ? 1 : -1;
+  for_each_stretch(signs, [&](const Tensor& rows, std::int64_t) {
+    for (float& sign : elements(rows)) sign = keyed_bits({seed, place++}) % 2 == 0 ? 1 : -1;
+  });
   return signs;
 }
 

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "base/progress.h"
+#include "base/savepoints.h"
 #include "base/windows.h"
 #include "codec/codec.h"
 #include "family/source.h"
@@ -18,10 +19,11 @@ using Menus = std::map<Role, std::vector<Codec>>;
 using Damage = std::map<Role, std::vector<double>>;
 
 /// Predicts the KL that each codec adds, and leaves what round_calibrated needs in `work`.
-/// With empty `menus` and `scoring` it does only the latter.
+/// With empty `menus` and `scoring` it does only the latter. It goes on from a savepoint that was
+/// found.
 Damage measure_fisher(const Source& source, const Menus& menus, const Windows& statistics,
                       const Windows& scoring, const Method& method, const fs::path& work,
-                      Progress& progress);
+                      Savepoints& savepoints, Progress& progress);
 
 /// Energies of a matrix's output over the calibration tokens. Sum them over a unit, then divide.
 struct OutputError {

@@ -52,8 +52,7 @@ std::vector<Tensor> some_experts(const Model& model, const Path& path) {
 FoldedInput pool_input(const Measurement& measurement, const Path& path, const Tensor& normed,
                        const Tensor& gradient) {
   if (!path.router) return {};
-  const Tensor weights =
-      at::linalg_vector_norm(gradient.narrow(0, 0, measurement.statistics_tokens), 2, 1);
+  const Tensor weights = token_lengths(gradient.narrow(0, 0, measurement.statistics_tokens));
   measurement.work.save(Kept::TokenWeights, *path.router, weights);
   Gram gram(normed.size(1));
   measurement.add_statistics(gram, normed, weights);
@@ -129,7 +128,7 @@ void StageMeasure::prepare(const Parameters& weights) {
   for (std::size_t i = 0; i < stage_.readers.size(); ++i) {
     const Role role = stage_.readers[i];
     const Tensor blocks = std::move(output_blocks_[i]);
-    measurement_.work.save(Kept::OutputBlocks, role, blocks.to(at::kBFloat16));
+    measurement_.work.save(Kept::OutputBlocks, role, blocks, at::kBFloat16);
     const auto menu = measurement_.menus.find(role);
     if (menu == measurement_.menus.end()) continue;
     const RowSample sample =

@@ -1,5 +1,6 @@
 #include "measure/tables.h"
 
+#include "base/memory.h"
 #include "base/random.h"
 #include "measure/probe.h"
 #include "round/fold.h"
@@ -30,7 +31,7 @@ Tensor read_sample(const Model& model, Role table, const Tensor& rows) {
 RowSample sample_touched_rows(const Measurement& measurement, const std::vector<Use>& uses) {
   const Tensor importance = at::zeros(measurement.model.architecture.vocabulary);
   for (const Use& use : uses) {
-    const Tensor energy = at::linalg_vector_norm(use.vectors, 2, 1, true).to(at::kFloat).square();
+    const Tensor energy = token_lengths(use.vectors).square().unsqueeze(1);
     importance.index_add_(0, use.ids.flatten(), (use.coefficients.square() * energy).flatten());
   }
   return sample_rows(importance, kRowsForEachOfALayer * measurement.method.sampled_rows,
@@ -40,6 +41,7 @@ RowSample sample_touched_rows(const Measurement& measurement, const std::vector<
 // The sampled rows' gradient over tokens [first, first + count), as [rows, hidden].
 Tensor row_gradients(const std::vector<Use>& uses, const Tensor& slots, std::int64_t rows,
                      std::int64_t first, std::int64_t count) {
+  release_spilled();
   Tensor gradients = at::zeros({rows, uses.front().vectors.size(1)});
   for (const Use& use : uses) {
     const Tensor dense = at::zeros({count, rows + 1});  // the last column takes the other rows
@@ -55,10 +57,15 @@ Tensor row_gradients(const std::vector<Use>& uses, const Tensor& slots, std::int
 double input_damage(const Measurement& measurement, Role table, const Use& use, InputKind kind,
                     std::int64_t length) {
   if (kind == InputKind::Float) return 0;
-  const Tensor x = use.vectors.to(at::kFloat);
-  const Tensor miss = with_rounded_inputs(input_rounding_for(kind, largest_element(x)), x) - x;
+  const InputRounding rounding = input_rounding_for(kind, largest_of_tokens(use.vectors));
   const Tensor at_input = measurement.model.mix_rows(table, use.ids, use.coefficients);
-  return (miss * at_input).view({x.size(0) / length, -1}).sum(1).square().sum().item<double>() / 2;
+  const Tensor changes = at::empty(at_input.size(0));
+  for_each_stretch(use.vectors, [&](const Tensor& rows, std::int64_t first) {
+    const auto own = [&](const Tensor& all) { return all.narrow(0, first, rows.size(0)); };
+    const Tensor x = rows.to(at::kFloat);
+    own(changes).copy_(((with_rounded_inputs(rounding, x) - x) * own(at_input)).sum(1));
+  });
+  return changes.view({-1, length}).sum(1).square().sum().item<double>() / 2;
 }
 
 std::vector<double> score(const Measurement& measurement, Role table, std::vector<Use> uses,

@@ -45,7 +45,7 @@ BackwardPass::BackwardPass(const Model& model, const Path& path, const Tokens& t
       gradient_(gradient),
       norm_(model.read_if(path.norm)),
       normed_(normed_stream(model, tokens, input.values, norm_)),
-      normed_gradient_(at::zeros_like(normed_)),
+      normed_gradient_(token_zeros(normed_.sizes(), model.type)),
       routing_(model, path, tokens, input.values, normed_) {}
 
 // The last matrix is never run forward: only its gradient is wanted.
@@ -82,7 +82,8 @@ std::vector<StageTrace> BackwardPass::trace(const LoadedBranch& loaded, const Ba
   batch.add(normed_gradient_, gradients.front());
   if (branch.takes) {
     Tensor& at_side = gradient_.sides[*branch.takes];
-    if (!at_side.defined()) at_side = at::zeros_like(input_.sides.at(*branch.takes));
+    if (!at_side.defined())
+      at_side = token_zeros(input_.sides.at(*branch.takes).sizes(), model_.type);
     batch.add(at_side, gradients.back());
   }
 
@@ -105,7 +106,7 @@ void BackwardPass::finish() {
 
 void run_backward(const Model& model, const Block& block, const Tokens& tokens, Stream input,
                   Stream& gradient, const std::function<void(const Path&, BackwardPass&)>& visit) {
-  if (block.scale) gradient.values.mul_(model.read(*block.scale));
+  if (block.scale) scale_tokens(gradient.values, model.read(*block.scale));
   const std::vector<Tensor> at_sums =
       gradients_at_sums(model, block, tokens, input, gradient.values);
   for (std::size_t i = 0; i < at_sums.size(); ++i) {

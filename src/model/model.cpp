@@ -1,13 +1,17 @@
 #include "model/model.h"
 
+#include "base/memory.h"
 #include "base/parallel.h"
+#include "model/machine.h"
 #include "model/matmul.h"
+#include "model/tokens.h"
 
 namespace bitwright {
 namespace {
 
 constexpr std::int64_t kSlabWeights = 1 << 22;
-constexpr std::int64_t kLogitsAtOnce = 1 << 26;
+
+constexpr std::int64_t kTokensInMemory = 1024;
 constexpr std::int64_t kWeightsInTask = 1 << 19;
 
 Tensor read_rows(const Weights& weights, Role role, std::int64_t first, std::int64_t count) {
@@ -46,7 +50,7 @@ Tensor Model::normalize(const Tensor& x, const Tensor& weight) const {
 
 Tensor Model::mix_rows(Role table, const Tensor& ids, const Tensor& coefficients) const {
   const std::int64_t cols = weights.shape(table).cols;
-  Tensor mixed = at::zeros({ids.size(0), cols});
+  Tensor mixed = token_zeros({ids.size(0), cols});
   const std::span sums = elements(mixed);
   const std::span id = elements<std::int64_t>(ids);
   const std::span coefficient = elements(coefficients);
@@ -55,6 +59,7 @@ Tensor Model::mix_rows(Role table, const Tensor& ids, const Tensor& coefficients
     const std::span rows = elements(slab);
     const std::int64_t end = first + slab.size(0);
     for (std::int64_t i = 0; i < std::ssize(id); ++i) {
+      if (i % (kTokensInMemory * draws) == 0) release_spilled();
       if (id[i] < first || id[i] >= end || coefficient[i] == 0) continue;
       const std::span sum = sums.subspan(i / draws * cols, cols);
       std::ranges::transform(
@@ -73,7 +78,7 @@ Tensor Model::embed(const Tensor& ids) const {
 
 Tensor Model::logits_buffer(std::int64_t tokens) const {
   const std::int64_t vocabulary = architecture.vocabulary;
-  const std::int64_t most = 128 * std::max<std::int64_t>(1, kLogitsAtOnce / vocabulary / 128);
+  const std::int64_t most = logit_tokens_at_once(vocabulary, is_frugal());
   return at::empty({std::min(tokens, most), vocabulary});
 }
 

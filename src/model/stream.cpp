@@ -50,11 +50,12 @@ Stream start_stream(const Model& model, const Tokens& tokens) {
 Stream start_stream(const Model& model, const Tokens& tokens, const Tensor& rows,
                     const Tensor& layer_rows) {
   const Architecture& architecture = model.architecture;
-  Stream stream{.values = rows.mul_(architecture.embedding_multiplier)};
+  scale_tokens(rows, at::scalar_tensor(architecture.embedding_multiplier));
+  Stream stream{.values = rows};
   if (!layer_rows.defined()) return stream;
   const LayerInputs inputs(model);
   const Tensor all =
-      at::empty({architecture.layers, tokens.size(), architecture.layer_input}, model.type);
+      token_zeros({architecture.layers, tokens.size(), architecture.layer_input}, model.type);
   for (const Batch& batch : tokens.batches) {
     const Tensor projected = inputs.projected(batch.take(stream.values));
     batch.take(all.transpose(0, 1))
@@ -71,21 +72,23 @@ TableGradients table_gradients(const Model& model, const Tokens& tokens, Stream 
   const Architecture& architecture = model.architecture;
   Tensor layer_rows;
   if (architecture.layer_input > 0) {
-    std::vector<Tensor> layers(architecture.layers);
-    for (int layer = 0; layer < architecture.layers; ++layer) {
-      layers[layer] = std::move(gradient.sides.at({layer, Kind::LayerEmbedding}));
-    }
-    const Tensor all = at::stack(std::exchange(layers, {}), 1);
+    layer_rows =
+        token_zeros({tokens.size(), architecture.layers * architecture.layer_input}, model.type);
     const LayerInputs inputs(model);
     const Tensor stream = model.embed(tokens.ids);
-    for (const Batch& batch : tokens.batches) {
-      const Tensor x = batch.take(stream).detach().requires_grad_();
-      batch.add(gradient.values,
-                torch::autograd::grad({inputs.projected(x)}, {x}, {batch.take(all)})[0]);
+    std::vector<Tensor> layers(architecture.layers);
+    for (int layer = 0; layer < architecture.layers; ++layer) {
+      layers[layer] = gradient.sides.at({layer, Kind::LayerEmbedding});
     }
-    layer_rows = all.flatten(1).mul_(inputs.table_multiplier());
+    for (const Batch& batch : tokens.batches) {
+      const Tensor all = at::stack(batch.take(layers), 1);
+      const Tensor x = batch.take(stream).detach().requires_grad_();
+      batch.add(gradient.values, torch::autograd::grad({inputs.projected(x)}, {x}, {all})[0]);
+      batch.take(layer_rows).copy_(all.flatten(1) * inputs.table_multiplier());
+    }
   }
-  return {gradient.values.mul_(architecture.embedding_multiplier), layer_rows};
+  scale_tokens(gradient.values, at::scalar_tensor(architecture.embedding_multiplier));
+  return {gradient.values, layer_rows};
 }
 
 SideFlow take_side(const Branch& branch, const Sides& sides, const Batch& batch) {
@@ -99,7 +102,8 @@ Tensor mix(const LoadedBranch& loaded, const Tensor& normed, Sides& sides, const
   Tensor mixed = loaded.mixed(batch.take(normed), batch.length, tap, &side);
   if (branch.leaves) {
     Tensor& all = sides[*branch.leaves];  // a new one, since copies of the stream may share the old
-    if (batch.first == 0) all = at::empty({normed.size(0), side.left.size(1)}, side.left.options());
+    if (batch.first == 0)
+      all = token_zeros({normed.size(0), side.left.size(1)}, side.left.scalar_type());
     batch.take(all).copy_(side.left);
   }
   return mixed;
@@ -107,7 +111,7 @@ Tensor mix(const LoadedBranch& loaded, const Tensor& normed, Sides& sides, const
 
 Tensor normed_stream(const Model& model, const Tokens& tokens, const Tensor& stream,
                      const Tensor& weight) {
-  Tensor normed = at::empty(stream.sizes(), model.type);
+  Tensor normed = token_zeros(stream.sizes(), model.type);
   for (const Batch& batch : tokens.batches) {
     const Tensor x = batch.take(stream);
     batch.take(normed).copy_(weight.defined() ? model.normalize(x, weight) : x);
@@ -119,7 +123,7 @@ Tensor normed_stream(const Model& model, const Tokens& tokens, const Tensor& str
 void add_norm_gradient(const Model& model, const Tokens& tokens, const Tensor& stream,
                        const Tensor& weight, const Tensor& at_output, const Tensor& sum) {
   if (!weight.defined()) {
-    sum.add_(at_output);
+    for (const Batch& batch : tokens.batches) batch.add(sum, batch.take(at_output));
     return;
   }
   const auto width = static_cast<double>(stream.size(1));

@@ -1,5 +1,6 @@
 #include "model/tokens.h"
 
+#include "base/memory.h"
 #include "base/parallel.h"
 
 namespace bitwright {
@@ -10,7 +11,35 @@ constexpr std::int64_t kBatchTokens = 1024;
 
 }  // namespace
 
+Tensor token_zeros(at::IntArrayRef sizes, at::ScalarType type) {
+  const std::size_t bytes = c10::multiply_integers(sizes) * c10::elementSize(type);
+  if (bytes == 0 || !is_frugal()) return at::zeros(sizes, type);
+  const std::shared_ptr<std::byte> memory = allocate_spilled(bytes);
+  return at::from_blob(memory.get(), sizes, [memory](void* /*held*/) {}, type);
+}
+
+void for_each_stretch(const Tensor& all,
+                      const std::function<void(const Tensor&, std::int64_t)>& body) {
+  for (std::int64_t first = 0; first < all.size(0); first += kBatchTokens) {
+    release_spilled();
+    body(all.slice(0, first, first + kBatchTokens), first);
+  }
+}
+
+void scale_tokens(const Tensor& all, const Tensor& factor) {
+  for_each_stretch(all, [&](const Tensor& rows, std::int64_t) { rows.mul_(factor); });
+}
+
+Tensor token_lengths(const Tensor& all) {
+  Tensor lengths = at::empty(all.size(0));
+  for_each_stretch(all, [&](const Tensor& rows, std::int64_t first) {
+    lengths.narrow(0, first, rows.size(0)).copy_(at::linalg_vector_norm(rows, 2, 1));
+  });
+  return lengths;
+}
+
 Tensor Batch::take(const Tensor& all) const {
+  release_spilled();
   return rows.defined() ? all.index_select(0, rows) : all.narrow(0, first, count);
 }
 
@@ -29,6 +58,7 @@ Tensor Batch::take_weights(const Tensor& all) const {
 void Batch::add(const Tensor& all, const Tensor& values) const {
   const Tensor typed = values.to(all.dtype());
   if (rows.defined()) {
+    release_spilled();
     all.index_add_(0, rows, typed);
   } else {
     take(all).add_(typed);
@@ -42,6 +72,7 @@ void Batch::add_output(const Tensor& stream, const Tensor& output, double factor
     return;
   }
   // index_add_ sorts or takes one row at a time; an expert's rows are distinct, so need neither.
+  release_spilled();
   const std::int64_t width = stream.size(1);
   const std::span all = elements(stream);
   const std::span values = elements(wide);

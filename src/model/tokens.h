@@ -1,9 +1,25 @@
 #pragma once
 
+#include <functional>
+
 #include "base/windows.h"
 #include "model/torch.h"
 
 namespace bitwright {
+
+/// Zeros with a row for each token. In a frugal run they lie in a file, and stay out of memory as
+/// long as they are reached through Batch or for_each_stretch alone.
+Tensor token_zeros(at::IntArrayRef sizes, at::ScalarType type = at::kFloat);
+
+/// Calls `body` with successive rows of such a tensor, and the number of the first.
+void for_each_stretch(const Tensor& all,
+                      const std::function<void(const Tensor& rows, std::int64_t first)>& body);
+
+/// all *= factor
+void scale_tokens(const Tensor& all, const Tensor& factor);
+
+/// The float32 length of each row.
+Tensor token_lengths(const Tensor& all);
 
 /// Tokens of one part of the text that pass through a branch together: whole sequences, or those
 /// routed to an expert, padded with repeats whose gain is 0.

@@ -3,16 +3,22 @@
 namespace bitwright {
 
 void walk(const Model& model, Direction direction, std::string_view stage, Progress& progress,
-          const std::function<void(const Block&)>& visit) {
+          const std::function<void(const Block&)>& visit, const Milestones& milestones) {
   const Architecture& architecture = model.architecture;
   std::vector<Block> blocks = blocks_of(architecture, model.weights);
   if (direction == Direction::Backward) std::ranges::reverse(blocks);
-  std::int64_t done = 0;
+  int done = milestones.done;
+  std::erase_if(blocks, [&](const Block& block) {
+    return (direction == Direction::Forward ? block.layer : architecture.layers - 1 - block.layer) <
+           done;
+  });
   progress.step(stage, "layer", done, architecture.layers);
   for (std::size_t i = 0; i < blocks.size(); ++i) {
     visit(blocks[i]);
     if (i + 1 == blocks.size() || blocks[i + 1].layer != blocks[i].layer) {
-      progress.step(stage, "layer", ++done, architecture.layers);
+      ++done;
+      if (milestones.reached) milestones.reached(done);
+      progress.step(stage, "layer", done, architecture.layers);
     }
   }
 }
@@ -20,7 +26,7 @@ void walk(const Model& model, Direction direction, std::string_view stage, Progr
 std::vector<Tensor> path_sums(const Block& block, const Tensor& stream) {
   if (!block.post_norm) return {stream};
   std::vector<Tensor> sums(block.paths.size());
-  for (Tensor& sum : sums) sum = at::zeros(stream.sizes());
+  for (Tensor& sum : sums) sum = token_zeros(stream.sizes());
   return sums;
 }
 
@@ -60,7 +66,7 @@ void end_block(const Model& model, const Block& block, const Tokens& tokens,
     const PostNorms norms(model, block);
     for (const Batch& batch : tokens.batches) batch.add(stream, norms.apply(batch.take(sums)));
   }
-  if (block.scale) stream.mul_(model.read(*block.scale));
+  if (block.scale) scale_tokens(stream, model.read(*block.scale));
 }
 
 void run_block(const Model& model, const Block& block, const Tokens& tokens, Stream& stream,

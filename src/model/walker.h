@@ -9,9 +9,16 @@ namespace bitwright {
 
 enum class Direction : std::uint8_t { Forward, Backward };
 
+/// Where a walk starts, and whom it tells of each finished layer. Both count layers in its own
+/// order.
+struct Milestones {
+  int done = 0;
+  std::function<void(int done)> reached;
+};
+
 /// Calls `visit` for each block in turn, and reports each finished layer.
 void walk(const Model& model, Direction direction, std::string_view stage, Progress& progress,
-          const std::function<void(const Block&)>& visit);
+          const std::function<void(const Block&)>& visit, const Milestones& milestones = {});
 
 /// For each of a block's paths, what its branches add their outputs to: zeros or, where no norm
 /// follows, the stream itself.

@@ -16,6 +16,8 @@ class CachePlanner {
   /// Refuses a model with no such cache, and a mean that its widths cannot have.
   CachePlanner(const Architecture& model, double mean_bits, FloatType scale_type);
 
+  [[nodiscard]] std::int64_t runs() const { return std::ssize(layers_) * std::ssize(codecs_); }
+
   /// Measures each layer and width in `weights`, with scratch files under `work_parent`.
   [[nodiscard]] std::vector<CacheLayer> plan(const Weights& weights, const Windows& windows,
                                              const fs::path& work_parent, Progress& progress) const;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <set>
 
 #include "pipeline/checking.h"
 #include "pipeline/menus.h"
@@ -10,36 +11,27 @@
 #include "pipeline/recording.h"
 #include "pipeline/scoring.h"
 #include "pipeline/scratch.h"
+#include "pipeline/writer_sink.h"
+#include "plan/names.h"
+#include "plan/recipe.h"
 #include "report/experts.h"
 
 namespace bitwright {
 namespace {
 
-class WriterSink final : public TensorSink {
- public:
-  WriterSink(const Target& target, Writer& writer) : target_(target), writer_(writer) {}
-
-  [[nodiscard]] FloatType float_type(Role role) const override { return target_.float_type(role); }
-  [[nodiscard]] float stored_centre(Role role) const override {
-    return target_.stored_centre(role);
+/// Those of the source that will not stay float. Latent attention's up projection counts once.
+std::int64_t quantized_matrices(const Catalog& catalog, const Choice& choice) {
+  std::int64_t count = 0;
+  for (std::size_t unit = 0; unit < catalog.size(); ++unit) {
+    const std::vector<TypeOption>& options = catalog.table.units[unit].options;
+    const int bits = choice.empty() ? std::ranges::min(options, {}, &TypeOption::bits).bits
+                                    : options[choice[unit]].bits;
+    if (bits >= kFloatBits) continue;
+    count += std::ranges::count_if(catalog.roles(unit),
+                                   [](Role role) { return role.kind != Kind::KeyUp; });
   }
-  void write_rows(Role role, std::int64_t first_row, const Quantized& rows) override {
-    writer_.write_rows(role, first_row, rows);
-  }
-  void write_floats(Role role, std::span<const float> values) override {
-    writer_.write_floats(role, values);
-  }
-  void write_input_range(Role role, float largest) override {
-    writer_.write_input_range(role, largest);
-  }
-  void write_cache_range(int layer, float largest_key, float largest_value) override {
-    writer_.write_cache_range(layer, largest_key, largest_value);
-  }
-
- private:
-  const Target& target_;
-  Writer& writer_;
-};
+  return count;
+}
 
 /// As many whole windows as hold `tokens`, and at least one.
 Windows first_tokens(Windows windows, std::int64_t tokens) {
@@ -64,15 +56,19 @@ std::int64_t extra_tokens(const Experts& experts, std::int64_t tokens) {
 
 }  // namespace
 
-Job::Job(const Request& request, const fs::path& model, const fs::path& work_parent,
+Job::Job(const Request& request, const fs::path& model, const ScratchFolder& scratch, bool writes,
          Journal& journal)
     : request_(request),
       journal_(journal),
       source_(model, source_options(request.target)),
       target_(make_target(source_, request.target, journal)),
       catalog_(source_, *target_),
-      measurements_(work_parent, !request.options.resources.work.empty()),
-      work_parent_(work_parent),
+      scratch_(scratch),
+      writes_(writes),
+      work_parent_(request.options.dry_run
+                       ? scratch.path()
+                       : work_parent(request.options.resources.work, scratch.path())),
+      measurements_(work_parent_, [this] { scratch_.set_kept(writes_); }),
       record_{.settings = request.settings} {
   for (const std::string& warning : source_.warnings()) journal.warn(warning);
   catalog_.table.model = request.target.model_name;
@@ -92,17 +88,85 @@ Job::Job(const Request& request, const fs::path& model, const fs::path& work_par
   record_tower(source_, *target_, record_, journal);
 }
 
-void Job::choose() {
-  if (!request_.weighs_types()) {
+FileBytes Job::file_bytes() const {
+  return [this](const Choice& choice) { return catalog_.file_bytes(choice); };
+}
+
+bool Job::rounds_on_text() const {
+  if (request_.method.rounding == Rounding::Gptq) return true;
+  if (!choice_.empty()) return target_->needs_ranges(catalog_.assignment(choice_));
+  // It may, once types are chosen.
+  const auto static_inputs = [&](const TypeOption& option) {
+    return catalog_.codec(option).inputs == InputKind::Nvfp4;
+  };
+  return request_.target.fp8_cache ||
+         std::ranges::any_of(catalog_.table.units, [&](const CostUnit& unit) {
+           return std::ranges::any_of(unit.options, static_inputs);
+         });
+}
+
+Workload Job::workload() {
+  const bool scores = request_.weighs_types() && !request_.costs;
+  const bool by_gradients = scores && request_.score == Score::Fisher;
+  Workload load{.method = request_.method, .calibrates = writes_ && rounds_on_text()};
+  load.measures = by_gradients || load.calibrates;
+  load.roundings = writes_ ? 1 + (request_.quality ? 1 : 0) : 0;
+  if (!scores && !load.calibrates && !(writes_ && (request_.quality || cache_planner_)))
+    return load;
+
+  const Calibration& all = text();
+  load.window = all.statistics.length;
+  if (load.measures || (scores && request_.score == Score::RelativeMse))
+    load.statistics = all.statistics.tokens();
+  if (writes_) load.check = all.check.tokens();
+  std::int64_t trials = 0;
+  for (const CostUnit& unit : catalog_.table.units) {
+    if (by_gradients) load.menu = std::max(load.menu, std::ssize(unit.options));
+    trials += std::ssize(unit.options);
+  }
+  if (by_gradients) load.scoring = all.scoring.tokens();
+  if (scores && request_.score == Score::Kl) load.replays = trials;
+  if (scores && request_.score == Score::Shapley)
+    load.replays = (trials - std::ssize(catalog_.table.units)) * request_.method.orders;
+  if (cache_planner_) load.replays += cache_planner_->runs();
+  if (load.replays > 0) load.replay = std::max(request_.method.replay_tokens, load.window);
+  return load;
+}
+
+Forecast Job::prepare() {
+  Forecast forecast{.parameters = source_.parameters()};
+  std::int64_t on_disk = 0;
+  if (request_.weighs_types()) {
+    offer_menus(catalog_, *target_, request_, journal_);
+    if (request_.budget) check_budget(catalog_.table, *request_.budget, file_bytes());
+    catalog_.estimate_overhead();
+    // A quality target may have two files at a time, which are seldom above 8 bits.
+    on_disk = most_bytes(catalog_.table,
+                         request_.budget.value_or(Budget{Budget::Measure::BitsPerWeight, 16}));
+    if (request_.budget) forecast.bytes = on_disk;
+  } else {
     Choice choice = choose_fixed(catalog_, *target_, request_, journal_);
     if (request_.costs) adopt_costs(catalog_.table, request_.costs->table, journal_);
-    return settle(std::move(choice));
+    settle(std::move(choice));
+    forecast.bytes = on_disk = record_.bytes;
   }
-  const FileBytes file_bytes = [&](const Choice& choice) { return catalog_.file_bytes(choice); };
-  offer_menus(catalog_, *target_, request_, journal_);
-  if (request_.budget) check_budget(catalog_.table, *request_.budget, file_bytes);
+
+  const Workload load = workload();
+  const MemoryNeed memory = fit_memory(source_, load, request_.options.resources.memory);
+  if (memory.frugal) frugality_.emplace(work_parent_);
+  forecast.matrices = quantized_matrices(catalog_, choice_);
+  forecast.memory_bytes = memory.bytes;
+  forecast.work_bytes = work_bytes(source_, load) + memory.spilled_bytes;
+  forecast.disk_bytes =
+      forecast.work_bytes + (writes_ ? on_disk + savepoint_bytes(source_, load) : 0);
+  forecast.seconds = forecast_seconds(source_, load);
+  return forecast;
+}
+
+void Job::choose() {
+  if (!request_.weighs_types()) return;
   weigh_types();
-  settle(choose_by_costs(catalog_.table, request_, file_bytes, journal_));
+  settle(choose_by_costs(catalog_.table, request_, file_bytes(), journal_));
 }
 
 void Job::choose_within(double predicted_kl) {
@@ -172,34 +236,55 @@ const Calibration& Job::text() {
   return text;
 }
 
+std::uint64_t Job::rounding_key(const Assignment& assignment) const {
+  Json types = Json::array();
+  for (const auto& [role, codec] : assignment) types.push_back(codec.name);
+  const TargetOptions& target = request_.target;
+  return work_key(
+      source_, request_.method,
+      {types, measurements_.key(), text_ ? Json(text_->check.ids) : Json(), record_.bytes,
+       target_->plain_config(), target.format, target.file_name, target.runtime,
+       target.tensor_parallel, target.fp8_cache, target.vision, target.shard_bytes.value_or(0)});
+}
+
 void Job::write(const Output& output) {
   const RoundingPlan plan{.codecs = catalog_.assignment(choice_), .units = target_->scale_sets()};
+  const Method& method = request_.method;
+  const QuantizeOptions& options = request_.options;
+  const bool on_text = rounds_on_text();
+  if (on_text && !measurements_.taken())
+    measurements_.take(source_, {}, text().statistics, {}, method, journal_);
+  if (!text_ && (!options.calibration.empty() || options.tokens || options.seq_len)) {
+    journal_.warn("this run uses no text; add --rounding gptq to calibrate");
+  }
+
+  std::optional<WriterSink> sink;
+  savepoints_ = Savepoints(scratch_.path() / "rounding", rounding_key(plan.codecs),
+                           [&](Json& values, const fs::path&) {
+                             values["sink"] = sink->save();
+                             values["warnings"] = journal_.warnings();
+                             scratch_.set_kept(true);
+                           });
+  if (!savepoints_.found()) output.clear();
   const std::unique_ptr<Writer> writer = target_->create(output.folder(), plan.codecs);
-  WriterSink sink(*target_, *writer);
-  const RoundingReport report = round(plan, sink);
+  sink.emplace(*target_, *writer);
+  if (const auto& saved = savepoints_.found()) {
+    journal_.note(
+        fmt::format("resuming the rounding after layer {}", saved->values.at("done").get<int>()));
+    sink->restore(saved->values.at("sink"));
+    for (const std::string warning : saved->values.at("warnings")) journal_.warn(warning);
+  }
+  const RoundingReport report =
+      on_text ? round_calibrated(source_, plan, text().statistics, text().check, method,
+                                 measurements_.folder(), *sink, savepoints_, journal_)
+              : RoundingReport{
+                    round_data_free(source_, plan, method.rounding, *sink, savepoints_, journal_)};
   writer->finish();
   record_rounding(catalog_, report, journal_.layer_seconds(), record_);
   if (!record_.experts) return;
   if (const auto warning = cold_experts_warning(*record_.experts, record_.tokens.statistics)) {
     journal_.warn(*warning);
   }
-}
-
-RoundingReport Job::round(const RoundingPlan& plan, TensorSink& sink) {
-  const Method& method = request_.method;
-  if (method.rounding != Rounding::Gptq && !target_->needs_ranges(plan.codecs)) {
-    const QuantizeOptions& options = request_.options;
-    if (!text_ && !cache_planner_ && !request_.quality &&
-        (!options.calibration.empty() || options.tokens || options.seq_len)) {
-      journal_.warn("this run uses no text; add --rounding gptq to calibrate");
-    }
-    return {.weights = round_data_free(source_, plan, method.rounding, sink, journal_)};
-  }
-  if (!measurements_.taken()) {
-    measurements_.take(source_, {}, text().statistics, {}, method, journal_);
-  }
-  return round_calibrated(source_, plan, text().statistics, text().check, method,
-                          measurements_.folder(), sink, journal_);
 }
 
 void Job::verify(const Output& output) {
@@ -211,9 +296,11 @@ void Job::verify(const Output& output) {
   const std::int64_t written = models[0]->bytes() + static_cast<std::int64_t>(apart);
   if (written != record_.bytes)
     fail("wrote {} bytes of weights, but planned {}", written, record_.bytes);
-  if (!text_ && !request_.quality) return;
-  record_.evaluation = evaluate_stored(source_, models, text().check, journal_).front();
-  record_.tokens.check = text().check.tokens();
+  if (text_) {
+    record_.evaluation = evaluate_stored(source_, models, text_->check, journal_).front();
+    record_.tokens.check = text_->check.tokens();
+  }
+  savepoints_.clear();  // the files that it speaks of are about to move
 }
 
 std::optional<std::vector<CacheLayer>> Job::plan_cache(const Output& output) {

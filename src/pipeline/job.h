@@ -1,7 +1,9 @@
 #pragma once
 
+#include "base/savepoints.h"
 #include "pipeline/cache_plan.h"
 #include "pipeline/catalog.h"
+#include "pipeline/forecast.h"
 #include "pipeline/journal.h"
 #include "pipeline/measurements.h"
 #include "pipeline/output.h"
@@ -11,12 +13,18 @@
 
 namespace bitwright {
 
-/// The stages of one run, in order: choose, write, verify. Each adds to the record.
+/// The stages of one run, in order: prepare, choose, write, verify. Each adds to the record.
 class Job {
  public:
-  /// `request` and `journal` must outlive the job. Its scratch files go in a folder of its own
-  /// under `work_parent`.
-  Job(const Request& request, const fs::path& model, const fs::path& work_parent, Journal& journal);
+  /// `request`, `scratch` and `journal` must outlive the job. Its files go in --work or else in
+  /// `scratch`, which it keeps once a later run could go on from them if it `writes`.
+  Job(const Request& request, const fs::path& model, const ScratchFolder& scratch, bool writes,
+      Journal& journal);
+
+  /// Does all that needs only headers and text, and refuses a run that its memory cannot hold.
+  Forecast prepare();
+
+  [[nodiscard]] const fs::path& work() const { return work_parent_; }
 
   /// Gives every matrix a type, measuring first if there is a budget and no stored costs.
   void choose();
@@ -39,10 +47,14 @@ class Job {
   [[nodiscard]] Record record() const;
 
  private:
+  [[nodiscard]] bool rounds_on_text() const;
+  [[nodiscard]] Workload workload();
+  [[nodiscard]] FileBytes file_bytes() const;
+  [[nodiscard]] std::uint64_t rounding_key(const Assignment& assignment) const;
   void weigh_types();
   void settle(Choice choice);
   void measure();
-  RoundingReport round(const RoundingPlan& plan, TensorSink& sink);
+
   const Calibration& text();
 
   const Request& request_;
@@ -50,8 +62,12 @@ class Job {
   Source source_;
   std::unique_ptr<Target> target_;
   Catalog catalog_;
-  Measurements measurements_;
+  const ScratchFolder& scratch_;
+  bool writes_;
   fs::path work_parent_;
+  Measurements measurements_;
+  Savepoints savepoints_;  // of the rounding under way
+  std::optional<Frugality> frugality_;
   std::optional<CachePlanner> cache_planner_;
   std::optional<Calibration> text_;
   Choice choice_;

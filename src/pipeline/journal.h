@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <chrono>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "base/error.h"
@@ -19,7 +20,7 @@ class Journal final : public Progress {
 
   void step(std::string_view stage, std::string_view unit, std::int64_t done,
             std::int64_t total) override {
-    if (unit == "layer") time_layer(done);
+    if (unit == "layer") time_layer(done, std::exchange(stage_, stage) != stage);
     if (listener_.step) listener_.step(stage, unit, done, total);
   }
 
@@ -41,15 +42,18 @@ class Journal final : public Progress {
  private:
   using Clock = std::chrono::steady_clock;
 
-  void time_layer(std::int64_t done) {
+  void time_layer(std::int64_t done, bool starts) {
     const Clock::time_point now = Clock::now();
+    if (starts) layer_seconds_.clear();
     layer_seconds_.resize(done);
-    if (done > 0) layer_seconds_.back() = std::chrono::duration<double>(now - layer_start_).count();
+    if (done > 0 && !starts)
+      layer_seconds_.back() = std::chrono::duration<double>(now - layer_start_).count();
     layer_start_ = now;
   }
 
   Listener listener_;
   std::vector<std::string> warnings_;
+  std::string stage_;
   Clock::time_point layer_start_;
   std::vector<double> layer_seconds_;
 };

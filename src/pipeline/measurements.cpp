@@ -1,17 +1,19 @@
 #include "pipeline/measurements.h"
 
 #include <limits>
+#include <set>
 
 #include "base/error.h"
 #include "base/json.h"
 #include "base/parallel.h"
+#include "model/machine.h"
 
 namespace bitwright {
 namespace {
 
 constexpr const char* kIndex = "index.json";
 
-std::uint64_t digest(const Json& value) { return std::hash<std::string>()(value.dump()); }
+constexpr const char* kSavepoint = ".savepoint";
 
 Json weight_files(const fs::path& folder) {
   Json files = Json::object();
@@ -24,18 +26,19 @@ Json weight_files(const fs::path& folder) {
   return files;
 }
 
-// The thread count is here because it sets the order of sums.
-std::uint64_t key_of(const Source& source, const Menus& menus, const Windows& statistics,
-                     const Windows& scoring, const Method& method) {
+Json menu_names(const Menus& menus) {
   Json codecs = Json::object();
   for (const auto& [role, menu] : menus) {
     for (const Codec& codec : menu)
       codecs[to_string(role)].push_back({codec.name, codec.scale_type});
   }
-  return digest({BITWRIGHT_VERSION, thread_count(), weight_files(source.folder()), source.config(),
-                 source.options().split_latent, source.tiles_value_heads(), codecs,
-                 statistics.length, statistics.ids, scoring.ids, method.rounding,
-                 method.sampled_rows, method.row_block, method.fold, method.refit, method.seed});
+  return codecs;
+}
+
+void sync_new_files(const fs::path& folder, std::set<fs::path>& synced) {
+  for (const fs::directory_entry& entry : fs::directory_iterator(folder)) {
+    if (entry.is_regular_file() && synced.insert(entry.path()).second) sync_file(entry.path());
+  }
 }
 
 Json file_sizes(const fs::path& folder) {
@@ -71,22 +74,63 @@ Damage read_kept(const fs::path& folder, const Menus& menus) {
 
 }  // namespace
 
+// The thread count and the type of products are here because they change sums.
+std::uint64_t work_key(const Source& source, const Method& method, const Json& inputs) {
+  const Json all{BITWRIGHT_VERSION,
+                 thread_count(),
+                 fast_type_bytes(),
+                 weight_files(source.folder()),
+                 source.config(),
+                 source.options().split_latent,
+                 source.tiles_value_heads(),
+                 method.rounding,
+                 method.sampled_rows,
+                 method.row_block,
+                 method.fold,
+                 method.upstream,
+                 method.refit,
+                 method.seed,
+                 inputs};
+  return std::hash<std::string>()(all.dump());
+}
+
 Damage Measurements::take(const Source& source, const Menus& menus, const Windows& statistics,
                           const Windows& scoring, const Method& method, Progress& progress) {
-  folder_ = scratch_.path();
-  if (!keep_) return measure_fisher(source, menus, statistics, scoring, method, folder_, progress);
-  const fs::path kept =
-      folder_.parent_path() /
-      fmt::format("measured-{:016x}", key_of(source, menus, statistics, scoring, method));
+  key_ =
+      work_key(source, method, {menu_names(menus), statistics.length, statistics.ids, scoring.ids});
+  const fs::path kept = parent_ / fmt::format("measured-{:016x}", key_);
   if (fs::exists(kept)) {
     progress.note("using the measurement kept in " + kept.string());
     return read_kept(folder_ = kept, menus);
   }
-  Damage damage = measure_fisher(source, menus, statistics, scoring, method, folder_, progress);
+
+  unfinished_ = ScratchFolder::claim(parent_ / fmt::format("measuring-{:016x}", key_));
+  const bool claimed = unfinished_ != nullptr;  // or else another run measures the same
+  if (!claimed) unfinished_ = std::make_unique<ScratchFolder>(parent_);
+  folder_ = unfinished_->path();
+  std::set<fs::path> synced;
+  Savepoints savepoints(folder_ / kSavepoint, key_, [&](Json&, const fs::path&) {
+    sync_new_files(folder_, synced);
+    unfinished_->set_kept(claimed);
+    on_progress_();
+  });
+  if (savepoints.found()) progress.note("resuming the measurement in " + folder_.string());
+
+  Damage damage;
+  try {
+    damage =
+        measure_fisher(source, menus, statistics, scoring, method, folder_, savepoints, progress);
+  } catch (const InputError&) {
+    unfinished_->set_kept(false);  // it would only be refused again
+    throw;
+  }
+  sync_new_files(folder_, synced);
   write_index(folder_, damage);
   std::error_code another_run_was_first;
   fs::rename(folder_, kept, another_run_was_first);
+  unfinished_->set_kept(!another_run_was_first);
   if (!another_run_was_first) folder_ = kept;
+  fs::remove_all(folder_ / kSavepoint);
   return damage;
 }
 

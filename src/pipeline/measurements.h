@@ -1,27 +1,39 @@
 #pragma once
 
+#include <functional>
+#include <memory>
+
+#include "base/json.h"
 #include "measure/measure.h"
 #include "pipeline/scratch.h"
 
 namespace bitwright {
 
+/// Names the work that is done on `source` under `method`, with whatever else it depends on.
+std::uint64_t work_key(const Source& source, const Method& method, const Json& inputs);
+
 /// The folder that measuring fills and rounding reads.
 class Measurements {
  public:
-  /// With `keep`, a finished measurement stays under `parent`, named after all that it depends on.
-  Measurements(const fs::path& parent, bool keep) : scratch_(parent), keep_(keep) {}
+  /// A measurement stays under `parent`, named after all that it depends on, from the time that it
+  /// first calls `on_progress` because there is something to go on from.
+  Measurements(fs::path parent, std::function<void()> on_progress)
+      : parent_(std::move(parent)), on_progress_(std::move(on_progress)) {}
 
-  /// What measure_fisher gives, from a kept measurement if there is one.
+  /// What measure_fisher gives, from a kept measurement as far as there is one.
   Damage take(const Source& source, const Menus& menus, const Windows& statistics,
               const Windows& scoring, const Method& method, Progress& progress);
 
   [[nodiscard]] bool taken() const { return !folder_.empty(); }
   [[nodiscard]] const fs::path& folder() const { return folder_; }
+  [[nodiscard]] std::uint64_t key() const { return key_; }
 
  private:
-  ScratchFolder scratch_;
-  bool keep_;
+  fs::path parent_;
+  std::function<void()> on_progress_;
+  std::unique_ptr<ScratchFolder> unfinished_;
   fs::path folder_;
+  std::uint64_t key_ = 0;
 };
 
 }  // namespace bitwright

@@ -62,10 +62,14 @@ fs::path checked(const fs::path& given, bool is_file, bool force) {
   return out;
 }
 
-fs::path existing_ancestor(const fs::path& path) {
-  fs::path ancestor = path.parent_path();
+std::unique_ptr<ScratchFolder> claim_beside(const fs::path& out) {
+  fs::path ancestor = out.parent_path();
   while (!fs::exists(fs::symlink_status(ancestor))) ancestor = ancestor.parent_path();
-  return ancestor;
+  const std::size_t name = std::hash<std::string>()(out.lexically_relative(ancestor).string());
+  auto folder = ScratchFolder::claim(ancestor / fmt::format(".bitwright-{:016x}", name));
+  if (!folder)
+    refuse("another run is writing {}; wait for it, or choose another OUT", out.string());
+  return folder;
 }
 
 }  // namespace
@@ -75,8 +79,7 @@ Output::Output(const fs::path& out, bool force)
       is_file_(names_gguf_file(out)),
       force_(force),
       out_(checked(out, is_file_, force)),
-      neighbourhood_(existing_ancestor(out_)),
-      scratch_(neighbourhood_) {
+      scratch_(claim_beside(out_)) {
   fs::create_directory(folder());
 }
 
@@ -105,8 +108,8 @@ void Output::expect_projector() {
 
 void Output::set_aside() const {
   const auto lock = hold_scratch_folders();
-  fs::remove_all(scratch_.path() / "aside");
-  fs::rename(folder(), scratch_.path() / "aside");
+  fs::remove_all(scratch_->path() / "aside");
+  fs::rename(folder(), scratch_->path() / "aside");
 }
 
 void Output::clear() const {
@@ -117,7 +120,7 @@ void Output::clear() const {
 
 void Output::take_back() const {
   const auto lock = hold_scratch_folders();
-  fs::rename(scratch_.path() / "aside", folder());
+  fs::rename(scratch_->path() / "aside", folder());
 }
 
 void Output::commit() {
@@ -132,7 +135,8 @@ void Output::commit() {
     fs::rename(staged(), out_);
     return;
   }
-  const fs::path old = scratch_.path() / "old";
+  const fs::path old = scratch_->path() / "old";
+  fs::remove_all(old);
   if (fs::exists(out_)) fs::rename(out_, old);
   try {
     fs::rename(staged(), out_);

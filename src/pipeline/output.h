@@ -5,6 +5,7 @@
 namespace bitwright {
 
 /// OUT, which is either complete or as it was. It is built in a folder beside it, then renamed.
+/// That folder's name follows from OUT's, so that a later run finds what a stopped one left.
 class Output {
  public:
   /// Refuses at once an OUT that could not be put in place, or is not empty without `force`.
@@ -16,11 +17,11 @@ class Output {
   /// The same for a model's folder and for the files that it links to.
   void protect_model(const fs::path& folder) const;
 
-  /// An existing folder on OUT's disk, outside OUT.
-  [[nodiscard]] const fs::path& neighbourhood() const { return neighbourhood_; }
+  /// On OUT's disk and outside OUT, for this run alone.
+  [[nodiscard]] const ScratchFolder& scratch() const { return *scratch_; }
 
-  /// The empty folder to write into.
-  [[nodiscard]] fs::path folder() const { return scratch_.path() / "new"; }
+  /// The folder to write into.
+  [[nodiscard]] fs::path folder() const { return scratch_->path() / "new"; }
 
   /// What will become OUT: `folder()`, or the GGUF file in it.
   [[nodiscard]] fs::path staged() const;
@@ -43,8 +44,7 @@ class Output {
   bool force_;
   bool has_projector_ = false;  ///< beside a file OUT
   fs::path out_;                ///< with links resolved
-  fs::path neighbourhood_;
-  ScratchFolder scratch_;
+  std::unique_ptr<ScratchFolder> scratch_;
 };
 
 }  // namespace bitwright

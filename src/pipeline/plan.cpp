@@ -2,6 +2,7 @@
 
 #include "base/json.h"
 #include "checkpoint/hub.h"
+#include "pipeline/dry_run.h"
 #include "pipeline/job.h"
 #include "pipeline/menus.h"
 #include "report/views.h"
@@ -53,9 +54,13 @@ void check_prediction(const Record& record, const Quality& quality, Journal& jou
 }
 
 Record plan_from_model(const Request& request, Journal& journal) {
-  const fs::path work = work_parent(request.options.resources.work);
-  Job job(request, resolve_model(request.options.model, journal, Source::check_config), work,
-          journal);
+  const ScratchFolder scratch(
+      work_parent(request.options.resources.work, fs::temp_directory_path()));
+  Job job(request, resolve_model(request.options.model, journal, Source::check_config), scratch,
+          /*writes=*/false, journal);
+  const Forecast forecast = job.prepare();
+  check_disks(forecast, scratch.path(), job.work());
+  if (forecast.disk_bytes > 0) journal.note(forecast_note(forecast));
   job.choose();
   return job.record();
 }
@@ -73,6 +78,7 @@ Outcome plan(const QuantizeOptions& options, const Listener& listener) {
     if (saves_plan) check_destination(options.out, options.force);
     if (saves_costs) check_destination(costs_path(options.out), options.force);
 
+    if (options.dry_run) return dry_run(request, /*writes=*/false, journal);
     const Record record = options.model.empty() ? plan_from_table(request, journal)
                                                 : plan_from_model(request, journal);
     if (request.quality) check_prediction(record, *request.quality, journal);

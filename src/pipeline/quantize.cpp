@@ -2,6 +2,7 @@
 #include <vector>
 
 #include "checkpoint/hub.h"
+#include "pipeline/dry_run.h"
 #include "pipeline/job.h"
 #include "plan/quality.h"
 #include "report/views.h"
@@ -48,6 +49,7 @@ Record meet_quality(Job& job, const Quality& quality, const Output& output, Prog
     job.choose_within(*aim);
   }
   if (!best) {
+    output.scratch().set_kept(false);
     const Attempt nearest = std::ranges::min(
         attempts, {}, [&](const Attempt& attempt) { return quality.loss(attempt.measured); });
     fail("no plan reached {}: the best was {}, with {} bytes; {}", quality.describe(quality.bound),
@@ -60,6 +62,24 @@ Record meet_quality(Job& job, const Quality& quality, const Output& output, Prog
   return *best;
 }
 
+View fill(Output& output, const Request& request, Journal& journal) {
+  const fs::path model = resolve_model(request.options.model, journal, Source::check_config);
+  output.protect_model(model);
+
+  Job job(request, model, output.scratch(), /*writes=*/true, journal);
+  if (job.writes_projector()) output.expect_projector();
+  const Forecast forecast = job.prepare();
+  check_disks(forecast, output.scratch().path(), job.work());
+  journal.note(forecast_note(forecast));
+
+  job.choose();
+  Record record = request.quality ? meet_quality(job, *request.quality, output, journal)
+                                  : write_once(job, output);
+  record.cache = job.plan_cache(output);
+  write_record(record_path(output.staged()), record);
+  return summary_view(record);
+}
+
 }  // namespace
 
 Outcome quantize(const QuantizeOptions& options, const Listener& listener) {
@@ -70,19 +90,23 @@ Outcome quantize(const QuantizeOptions& options, const Listener& listener) {
     if (fs::is_directory(options.model)) Output(options.out, true).protect_model(options.model);
     Output output(options.out, options.force);
     protect_inputs(output, options);
-    const fs::path work = work_parent(options.resources.work, output.neighbourhood());
-    const fs::path model = resolve_model(options.model, journal, Source::check_config);
-    output.protect_model(model);
+    if (options.dry_run) return dry_run(request, /*writes=*/true, journal);
 
-    Job job(request, model, work, journal);
-    if (job.writes_projector()) output.expect_projector();
-    job.choose();
-    Record record = request.quality ? meet_quality(job, *request.quality, output, journal)
-                                    : write_once(job, output);
-    record.cache = job.plan_cache(output);
-    View summary = summary_view(record);
-    write_record(record_path(output.staged()), record);
+    const ScratchFolder& scratch = output.scratch();
+    View summary;
+    try {
+      summary = fill(output, request, journal);
+    } catch (const InputError&) {
+      scratch.set_kept(
+          scratch.was_left());  // a slip in this call must not cost an earlier one's work
+      throw;
+    } catch (const std::exception&) {
+      if (scratch.is_kept())
+        journal.note("the same command goes on from " + scratch.path().string());
+      throw;
+    }
     output.commit();
+    scratch.set_kept(false);
     journal.note("wrote " + options.out.string());
     return summary;
   });

@@ -4,6 +4,7 @@
 
 #include <array>
 #include <cmath>
+#include <limits>
 #include <ranges>
 
 #include "base/error.h"
@@ -213,6 +214,11 @@ void parse_target(Request& request) {
   if (!options.dtype.empty()) target.dtype = parse_word("--dtype", options.dtype, kDtypes);
   if (!options.mtp.empty()) target.mtp = parse_word("--mtp", options.mtp, kMtp);
   target.runtime = fold_word(options.runtime);
+  if (!options.shard_size.empty()) target.shard_bytes = parse_size(options.shard_size);
+  if (names_gguf_file(options.out)) {
+    if (target.shard_bytes) refuse("--shard-size needs a folder as OUT, and not one file");
+    target.shard_bytes = std::numeric_limits<std::int64_t>::max();
+  }
   target.tensor_parallel = options.tensor_parallel.value_or(1);
   target.fp8_cache =
       !options.kv_cache.empty() && parse_word("--kv-cache", options.kv_cache, kCaches);
@@ -260,6 +266,7 @@ void check_text_counts(std::optional<std::int64_t> tokens, std::optional<std::in
 
 void use_resources(const Resources& resources) {
   check_range("--threads", resources.threads, 1, kMaxThreads);
+  if (!resources.memory.empty()) parse_size(resources.memory);
   if (resources.threads) set_thread_count(*resources.threads);
   keep_freed_memory();
 }

@@ -2,7 +2,9 @@
 #include "checkpoint/hub.h"
 #include "pipeline/checking.h"
 #include "pipeline/journal.h"
+#include "pipeline/memory_need.h"
 #include "pipeline/request.h"
+#include "pipeline/scratch.h"
 #include "report/views.h"
 #include "text/calibration.h"
 
@@ -42,6 +44,15 @@ Outcome eval(const EvalOptions& options, const Listener& listener) {
     for (const fs::path& path : options.quantized)
       models.push_back(open_stored_model(path, source));
     const Windows windows = eval_windows(source, options, journal);
+    const Workload load{.check = windows.tokens(),
+                        .window = windows.length,
+                        .checked_models = static_cast<int>(models.size())};
+    std::optional<ScratchFolder> scratch;
+    std::optional<Frugality> frugality;
+    if (fit_memory(source, load, options.resources.memory).frugal) {
+      frugality.emplace(
+          scratch.emplace(work_parent(options.resources.work, fs::temp_directory_path())).path());
+    }
     std::vector<Comparison> results;
     for (const Evaluation& result : evaluate_stored(source, models, windows, journal)) {
       results.push_back({.path = options.quantized[results.size()].string(),

@@ -1,6 +1,9 @@
 #include "pipeline/scratch.h"
 
 #include <bitwright/bitwright.h>
+#include <fcntl.h>
+#include <sys/file.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <cerrno>
@@ -37,15 +40,53 @@ ScratchFolder::ScratchFolder(const fs::path& parent) {
   registry().folders.insert(path_);
 }
 
+ScratchFolder::ScratchFolder(fs::path path, int lock, bool was_left)
+    : path_(std::move(path)), lock_(lock), was_left_(was_left) {
+  if (!was_left) registry().folders.insert(path_);
+}
+
+// The lock goes with its process, however that ends.
+std::unique_ptr<ScratchFolder> ScratchFolder::claim(const fs::path& path) {
+  const auto held = hold_scratch_folders();
+  const bool was_left = mkdir(path.c_str(), S_IRWXU) != 0;
+  const int lock = !was_left || errno == EEXIST
+                       ? open(path.c_str(), O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC)
+                       : -1;
+  if (lock < 0) {
+    refuse("cannot write in {}: {}", path.parent_path().string(),
+           std::generic_category().message(errno));
+  }
+  // A file system with no locks gives another error.
+  if (flock(lock, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
+    close(lock);
+    return nullptr;
+  }
+  return std::unique_ptr<ScratchFolder>(new ScratchFolder(fs::absolute(path), lock, was_left));
+}
+
 ScratchFolder::~ScratchFolder() {
-  const auto lock = hold_scratch_folders();
+  const auto held = hold_scratch_folders();
   std::error_code ignored;
-  fs::remove_all(path_, ignored);
-  registry().folders.erase(path_);
+  if (registry().folders.erase(path_) > 0) fs::remove_all(path_, ignored);
+  if (lock_ >= 0) close(lock_);
+}
+
+bool ScratchFolder::is_kept() const {
+  const auto held = hold_scratch_folders();
+  return !registry().folders.contains(path_);
+}
+
+void ScratchFolder::set_kept(bool kept) const {
+  const auto held = hold_scratch_folders();
+  if (kept) {
+    registry().folders.erase(path_);
+  } else {
+    registry().folders.insert(path_);
+  }
 }
 
 fs::path work_parent(const fs::path& chosen, const fs::path& fallback) {
-  if (chosen.empty()) return fallback.empty() ? fs::temp_directory_path() : fallback;
+  if (chosen.empty()) return fallback;
   std::error_code error;
   fs::create_directories(chosen, error);
   if (error) refuse("cannot use --work {}: {}", chosen.string(), error.message());

@@ -152,6 +152,20 @@ void check_budget(const CostTable& table, const Budget& budget, const FileBytes&
       limit, bytes, at_least(bits_per_weight(table, bytes)));
 }
 
+std::int64_t most_bytes(const CostTable& table, const Budget& budget) {
+  constexpr double kScaleBits = 0.6;  // for each weight, in the usual types
+  double widest = static_cast<double>(table.overhead_bytes);
+  double nominal = widest;
+  for (const CostUnit& unit : table.units) {
+    const auto [least, most] = std::ranges::minmax(unit.options, {}, &TypeOption::bytes);
+    widest += static_cast<double>(most.bytes);
+    nominal += std::max(static_cast<double>(least.bytes),
+                        static_cast<double>(unit.parameters) * (budget.amount + kScaleBits) / 8);
+  }
+  return std::min(whole_part(widest),
+                  counts_bytes(budget) ? limit_of(table, budget) : whole_part(nominal));
+}
+
 Choice spend_budget(const CostTable& table, const Budget& budget, Solver solver,
                     const FileBytes& file_bytes, Progress& progress) {
   check_budget(table, budget, file_bytes);

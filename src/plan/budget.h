@@ -25,6 +25,9 @@ std::int64_t parse_size(std::string_view text);
 /// Refuses a budget that no choice meets, with the least that would do. Needs no costs.
 void check_budget(const CostTable& table, const Budget& budget, const FileBytes& file_bytes);
 
+/// The most bytes that a budget can come to. Needs no costs.
+std::int64_t most_bytes(const CostTable& table, const Budget& budget);
+
 /// Chooses an option for each unit, honouring pins. The budget is never exceeded, and at least
 /// 99.5% of it is used unless no upgrade fits. Solver::Threshold on nominal bits is the exception:
 /// as that rule is published, it stops at the first unit that does not fit.

@@ -1,6 +1,9 @@
+#include "base/memory.h"
 #include "model/walker.h"
 #include "round/expert_errors.h"
 #include "round/matrix_rounder.h"
+#include "round/report_json.h"
+#include "round/tensor_files.h"
 
 namespace bitwright {
 namespace {
@@ -66,28 +69,55 @@ class Sweep {
         rounder_(source, plan, method, work_, sink, progress),
         upstream_(method.upstream && method.rounding == Rounding::Gptq) {}
 
-  RoundingReport run() {
-    start_streams();
+  RoundingReport run(Savepoints& savepoints) {
+    const std::optional<Savepoints::Saved>& saved = savepoints.found();
+    if (saved) {
+      restore(*saved);
+    } else {
+      start_streams();
+    }
+    const auto reached = [&](int done) {
+      savepoints.offer([&](Json& values, const fs::path& folder) { values = save(done, folder); });
+    };
     walk(model_, Direction::Forward, "round", progress_,
-         [&](const Block& block) { round_block(block); });
+         [&](const Block& block) { round_block(block); },
+         {saved ? saved->values.at("done").get<int>() : 0, reached});
     round_head();
     return {.weights = rounder_.finish(), .experts = std::move(experts_)};
   }
 
  private:
+  [[nodiscard]] Json save(int done, const fs::path& folder) const {
+    return {{"done", done},
+            {"source", save_stream(source_, folder, "source")},
+            {"quantized", save_stream(quantized_, folder, "quantized")},
+            {"rounder", rounder_.save()},
+            {"experts", experts_}};
+  }
+
+  void restore(const Savepoints::Saved& saved) {
+    source_ = restore_stream(saved.values.at("source"), saved.folder);
+    quantized_ = restore_stream(saved.values.at("quantized"), saved.folder);
+    rounder_.restore(saved.values.at("rounder"));
+    saved.values.at("experts").get_to(experts_);
+  }
+
   // Returns the tokens' rows of the rounded table.
   Tensor round_table(Role table) {
     const auto [total, width] = model_.weights.shape(table);
     const InputFactor factor(work_.load(Kept::Hessian, table, {width, width}),
                              effective_tokens(work_.load(Kept::TokenWeights, table)));
-    Tensor picked = at::empty({tokens_.size(), width});
+    Tensor picked = token_zeros({tokens_.size(), width});
     progress_.step("round embedding", "row", 0, total);
     model_.for_each_slab(table, [&](std::int64_t first, const Tensor& rows) {
       const Tensor decoded =
           rounder_.write_rows(table, first, rows, rows, {}, factor.options(method_));
-      const Tensor local = tokens_.ids - first;
-      const Tensor here = local.ge(0).logical_and(local.lt(rows.size(0))).nonzero().squeeze(1);
-      picked.index_copy_(0, here, decoded.index_select(0, local.index_select(0, here)));
+      for (const Batch& batch : tokens_.batches) {
+        const Tensor local = batch.take(tokens_.ids) - first;
+        const Tensor here = local.ge(0).logical_and(local.lt(rows.size(0))).nonzero().squeeze(1);
+        batch.take(picked).index_copy_(0, here,
+                                       decoded.index_select(0, local.index_select(0, here)));
+      }
       progress_.step("round embedding", "row", first + rows.size(0), total);
     });
     return picked;
@@ -146,7 +176,7 @@ class Sweep {
     end_block(model_, block, tokens_, sums, quantized_.values);
     if (upstream_) end_block(model_, block, tokens_, source_sums, source_.values);
     rounder_.note_range(fmt::format("the outputs of layer {}", block.layer),
-                        largest_element(quantized_.values));
+                        largest_of_tokens(quantized_.values));
   }
 
   void round_path(const Path& path, PathWork& input) {
@@ -226,8 +256,9 @@ class Sweep {
     Tap untapped;
     std::vector<Tensor> mixed;
     for (const Batch& batch : work.batches) {
-      const Tensor& z = mixed.emplace_back(
-          mix(work.quantized, input.normed.quantized, quantized_.sides, batch, work.tap));
+      const Tensor z =
+          mix(work.quantized, input.normed.quantized, quantized_.sides, batch, work.tap);
+      mixed.push_back(is_frugal() ? token_zeros(z.sizes(), z.scalar_type()).copy_(z) : z);
       if (writer.expert >= 0) work.sample.offer(batch, z);
       const Tensor x =
           upstream_ ? mix(work.source, input.normed.source, source_.sides, batch, untapped) : z;
@@ -311,14 +342,15 @@ class Sweep {
 RoundingReport round_calibrated(const Source& source, const RoundingPlan& plan,
                                 const Windows& statistics, const Windows& held_out,
                                 const Method& method, const fs::path& work, TensorSink& sink,
-                                Progress& progress) {
+                                Savepoints& savepoints, Progress& progress) {
   Windows carried;
   if (source.architecture().experts.count > 0 && held_out.count() > 0) {
     carried = held_out;
     carried.ids.resize(held_out.length * std::clamp<std::int64_t>(kHeldOutTokens / held_out.length,
                                                                   1, held_out.count()));
   }
-  return Sweep(source, plan, Tokens({&statistics, &carried}), method, work, sink, progress).run();
+  return Sweep(source, plan, Tokens({&statistics, &carried}), method, work, sink, progress)
+      .run(savepoints);
 }
 
 }  // namespace bitwright

@@ -3,6 +3,7 @@
 
 #include "base/parallel.h"
 #include "round/matrix.h"
+#include "round/report_json.h"
 
 namespace bitwright {
 namespace {
@@ -75,8 +76,7 @@ void write_pieces(std::span<const Rounded> pieces, TensorSink& sink, WeightError
 }  // namespace
 
 WeightErrors round_without_text(const Source& source, const RoundingPlan& plan,
-                                std::span<const Role> roles, Rounding rounding, TensorSink& sink,
-                                Progress& progress) {
+                                std::span<const Role> roles, Rounding rounding, TensorSink& sink) {
   std::vector<Piece> pieces;
   for (const Role role : roles) {
     if (is_matrix(role)) {
@@ -91,7 +91,7 @@ WeightErrors round_without_text(const Source& source, const RoundingPlan& plan,
   const std::int64_t total = std::ssize(pieces);
   const std::int64_t wave = kPiecesForThread * thread_count();
   WeightErrors errors;
-  progress.step("round", "piece", 0, total);
+
   // While one wave of pieces is rounded, one thread first writes the wave before it.
   std::vector<Rounded> finished;
   for (std::int64_t first = 0; first < total || !finished.empty(); first += wave) {
@@ -104,18 +104,36 @@ WeightErrors round_without_text(const Source& source, const RoundingPlan& plan,
           .largest = maxima.contains(piece.role) ? maxima.at(piece.role) : 0};
       results[task - 1] = round_piece(source, plan.codecs.at(piece.role), options, piece);
     });
-    if (first > 0) progress.step("round", "piece", std::min(first, total), total);
+
     finished = std::move(results);
   }
   return errors;
 }
 
 WeightErrors round_data_free(const Source& source, const RoundingPlan& plan, Rounding rounding,
-                             TensorSink& sink, Progress& progress) {
-  std::vector<Role> roles;
-  roles.reserve(source.tensors().size());
-  for (const auto& [role, tensor] : source.tensors()) roles.push_back(role);
-  return round_without_text(source, plan, roles, rounding, sink, progress);
+                             TensorSink& sink, Savepoints& savepoints, Progress& progress) {
+  // The tables go with the first layer, and prediction layers with the last.
+  const int layers = source.architecture().layers;
+  std::vector<std::vector<Role>> roles(layers);
+  for (const auto& [role, tensor] : source.tensors())
+    roles[std::clamp(role.layer, 0, layers - 1)].push_back(role);
+
+  WeightErrors errors;
+  int done = 0;
+  if (const auto& saved = savepoints.found()) {
+    done = saved->values.at("done");
+    saved->values.at("errors").get_to(errors);
+  }
+  progress.step("round", "layer", done, layers);
+  while (done < layers) {
+    errors.merge(round_without_text(source, plan, roles[done++], rounding, sink));
+    if (done < layers) {
+      savepoints.offer(
+          [&](Json& values, const fs::path&) { values = {{"done", done}, {"errors", errors}}; });
+    }
+    progress.step("round", "layer", done, layers);
+  }
+  return errors;
 }
 
 }  // namespace bitwright

@@ -1,5 +1,7 @@
 #include "round/matrix_rounder.h"
 
+#include "round/report_json.h"
+
 namespace bitwright {
 
 MatrixRounder::MatrixRounder(const Source& source, const RoundingPlan& plan, const Method& method,
@@ -85,9 +87,18 @@ WeightErrors MatrixRounder::finish() {
   for (const auto& [role, tensor] : source_.tensors()) {
     if (!written_.contains(role)) left.push_back(role);
   }
-  Progress silent;
-  errors_.merge(round_without_text(source_, plan_, left, method_.rounding, sink_, silent));
+  errors_.merge(round_without_text(source_, plan_, left, method_.rounding, sink_));
   return std::move(errors_);
+}
+
+Json MatrixRounder::save() const {
+  return {{"written", written_}, {"errors", errors_}, {"overflow", overflow_reported_}};
+}
+
+void MatrixRounder::restore(const Json& saved) {
+  saved.at("written").get_to(written_);
+  saved.at("errors").get_to(errors_);
+  saved.at("overflow").get_to(overflow_reported_);
 }
 
 }  // namespace bitwright

@@ -35,6 +35,10 @@ class MatrixRounder {
   /// Rounds the tensors that the sweep never ran, without statistics.
   WeightErrors finish();
 
+  /// The account so far, for a savepoint.
+  [[nodiscard]] Json save() const;
+  void restore(const Json& saved);
+
  private:
   [[nodiscard]] OutputFactor output_factor(Role role, const Tensor& row_fold, double tokens) const;
 

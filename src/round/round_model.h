@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "base/progress.h"
+#include "base/savepoints.h"
 #include "base/windows.h"
 #include "codec/quantized.h"
 #include "family/source.h"
@@ -63,9 +64,10 @@ struct RoundingReport {
   std::map<int, ExpertLayerReport> experts;  ///< by layer
 };
 
-/// Sends every tensor to `sink` with no model pass. `rounding` is Nearest or Search.
+/// Sends every tensor to `sink` with no model pass. `rounding` is Nearest or Search. From a
+/// savepoint that was found, this and round_calibrated send only what had not been sent by then.
 WeightErrors round_data_free(const Source& source, const RoundingPlan& plan, Rounding rounding,
-                             TensorSink& sink, Progress& progress);
+                             TensorSink& sink, Savepoints& savepoints, Progress& progress);
 
 /// Sends every tensor and range to `sink`, for any method.rounding. `work` is the folder that
 /// measure_fisher filled from the same `statistics` and `method`. `held_out` serves
@@ -73,6 +75,6 @@ WeightErrors round_data_free(const Source& source, const RoundingPlan& plan, Rou
 RoundingReport round_calibrated(const Source& source, const RoundingPlan& plan,
                                 const Windows& statistics, const Windows& held_out,
                                 const Method& method, const fs::path& work, TensorSink& sink,
-                                Progress& progress);
+                                Savepoints& savepoints, Progress& progress);
 
 }  // namespace bitwright

@@ -1,5 +1,7 @@
 #include "round/stage_sums.h"
 
+#include "model/tokens.h"
+
 namespace bitwright {
 
 namespace {
@@ -12,6 +14,14 @@ constexpr double kCorrectionStrength = 0.5;
 float largest_element(const Tensor& x) {
   const auto [low, high] = at::aminmax(x);
   return std::max(-low.item<float>(), high.item<float>());
+}
+
+float largest_of_tokens(const Tensor& all) {
+  float largest = 0;
+  for_each_stretch(all, [&](const Tensor& rows, std::int64_t) {
+    largest = std::max(largest, largest_element(rows));
+  });
+  return largest;
 }
 
 double shrink_toward(const Tensor& pooled, const Tensor& hessian, double tokens) {

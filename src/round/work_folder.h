@@ -1,5 +1,7 @@
 #pragma once
 
+#include <optional>
+
 #include "base/files.h"
 #include "family/role.h"
 #include "model/torch.h"
@@ -20,12 +22,18 @@ class WorkFolder {
  public:
   explicit WorkFolder(fs::path folder) : folder_(std::move(folder)) {}
 
-  void save(Kept what, Role role, const Tensor& tensor) const;
+  /// As `type`, if that is given.
+  void save(Kept what, Role role, const Tensor& tensor,
+            std::optional<at::ScalarType> type = {}) const;
   [[nodiscard]] bool has(Kept what, Role role) const;
 
   /// One extent of `shape` may be -1.
   [[nodiscard]] Tensor load(Kept what, Role role, at::IntArrayRef shape = {-1},
                             at::ScalarType type = at::kFloat) const;
+  /// The same for a tensor with a row for each token.
+  [[nodiscard]] Tensor load_tokens(Kept what, Role role, at::IntArrayRef shape,
+                                   at::ScalarType type) const;
+
   void remove(Kept what, Role role) const;
 
  private:

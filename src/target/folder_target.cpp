@@ -12,6 +12,8 @@
 namespace bitwright {
 namespace {
 
+constexpr std::int64_t kUsualShardBytes = 5'000'000'000;
+
 FloatType choose_float_type(const Source& source, const TargetOptions& options) {
   if (options.dtype == FloatType::F32) refuse("--dtype must be bfloat16 or float16");
   const int first_expert = source.has({0, Kind::Down}) ? -1 : 0;
@@ -46,7 +48,10 @@ void check_assignment(const FolderTarget& target, const Assignment& assignment) 
 }  // namespace
 
 FolderTarget::FolderTarget(const Source& source, const TargetOptions& options, Places places)
-    : source_(source), places_(std::move(places)), type_(choose_float_type(source, options)) {}
+    : source_(source),
+      places_(std::move(places)),
+      type_(choose_float_type(source, options)),
+      shard_bytes_(options.shard_bytes.value_or(kUsualShardBytes)) {}
 
 Codec FolderTarget::codec(std::string_view name) const {
   const std::string lower = lowercase(name);
@@ -125,14 +130,26 @@ std::vector<TensorLayout> FolderTarget::layouts(const Assignment& assignment) co
 }
 
 std::int64_t FolderTarget::file_bytes(const Assignment& assignment) const {
-  return safetensors_bytes(layouts(assignment), metadata());
+  return folder_layout(assignment).bytes();
+}
+
+FolderLayout FolderTarget::folder_layout(const Assignment& assignment) const {
+  return {.tensors = layouts(assignment), .metadata = metadata(), .shard_bytes = shard_bytes_};
 }
 
 FolderWriter::FolderWriter(const FolderTarget& target, fs::path folder, Assignment assignment)
     : target_(target),
       folder_(std::move(folder)),
       assignment_(std::move(assignment)),
-      file_(folder_ / kSingleShard, target.layouts(assignment_), target.metadata()) {}
+      shards_(folder_, target.folder_layout(assignment_)) {}
+
+void FolderWriter::adopt(Role role) {
+  const Place& own = place(role);
+  if (!is_matrix(role)) return shards_.file_of(own.name).adopt(own.name);
+  for (const TensorLayout& tensor : target_.matrix_layouts(own, own.shape, assignment_.at(role))) {
+    shards_.file_of(tensor.name).adopt(tensor.name);
+  }
+}
 
 void FolderWriter::write_rows(Role role, std::int64_t first_row, const Quantized& rows) {
   const Shape shape = target_.source().shape(role);
@@ -181,12 +198,12 @@ void FolderWriter::write_values(const std::string& name, FloatType type, std::in
   }
   std::vector<std::byte> bytes(values.size() * byte_width(type));
   store_floats(type, values, bytes);
-  file_.write(name, first * byte_width(type), bytes);
+  write_bytes(name, first * byte_width(type), bytes);
 }
 
 void FolderWriter::finish() {
   write_tower();
-  file_.finish();
+  shards_.finish();
   copy_side_files(target_.source().folder(), folder_);
   if (!target_.tower_places().empty()) copy_processor_files(target_.source().folder(), folder_);
   write_json(folder_ / "config.json", target_.config(assignment_));

@@ -5,7 +5,7 @@
 #include <utility>
 #include <vector>
 
-#include "checkpoint/safetensors_writer.h"
+#include "checkpoint/shard_writer.h"
 #include "target/folder_tower.h"
 #include "target/names.h"
 #include "target/target.h"
@@ -28,6 +28,11 @@ class FolderTarget : public Target {
   [[nodiscard]] virtual std::vector<TensorLayout> layouts(const Assignment& assignment) const;
 
   [[nodiscard]] virtual SafetensorsMetadata metadata() const = 0;
+  [[nodiscard]] FolderLayout folder_layout(const Assignment& assignment) const;
+
+  /// The tensors that hold a matrix of this shape at `place`.
+  [[nodiscard]] std::vector<TensorLayout> matrix_layouts(const Place& place, Shape shape,
+                                                         const Codec& codec) const;
   [[nodiscard]] virtual nlohmann::json config(const Assignment& assignment) const = 0;
 
   [[nodiscard]] const Source& source() const { return source_; }
@@ -50,15 +55,13 @@ class FolderTarget : public Target {
                                                                  const Codec& codec) const = 0;
 
  private:
-  [[nodiscard]] std::vector<TensorLayout> matrix_layouts(const Place& place, Shape shape,
-                                                         const Codec& codec) const;
-
   [[nodiscard]] std::vector<TensorLayout> tower_layouts() const;
 
   const Source& source_;
   Places places_;
   TowerPlaces tower_;
   FloatType type_;
+  std::int64_t shard_bytes_;
 };
 
 /// Writes what is not quantized, the tower, the config and the side files. `target` must outlive
@@ -69,6 +72,8 @@ class FolderWriter : public Writer {
 
   void write_rows(Role role, std::int64_t first_row, const Quantized& rows) final;
   void write_floats(Role role, std::span<const float> values) final;
+  void adopt(Role role) final;
+  void sync() final { shards_.sync(); }
   void finish() override;
 
  protected:
@@ -79,7 +84,9 @@ class FolderWriter : public Writer {
   void write_values(const std::string& name, FloatType type, std::int64_t first,
                     std::span<const float> values);
 
-  [[nodiscard]] SafetensorsWriter& file() { return file_; }
+  void write_bytes(const std::string& name, std::int64_t offset, std::span<const std::byte> bytes) {
+    shards_.file_of(name).write(name, offset, bytes);
+  }
   [[nodiscard]] const Assignment& assignment() const { return assignment_; }
   [[nodiscard]] const Place& place(Role role) const { return target_.places().at(role); }
 
@@ -90,7 +97,7 @@ class FolderWriter : public Writer {
   const FolderTarget& target_;
   fs::path folder_;
   Assignment assignment_;
-  SafetensorsWriter file_;
+  ShardWriter shards_;
 };
 
 }  // namespace bitwright

@@ -33,6 +33,12 @@ void expose_chat_template(const fs::path& from, const fs::path& to) {
   }
 }
 
+// A run that was stopped may have left a copy, which may be read-only.
+void replace(const fs::path& from, const fs::path& to) {
+  fs::remove_all(to);
+  fs::copy(from, to);
+}
+
 bool is_side_file(const std::string& name) {
   const std::string lower = lowercase(name);
   return std::ranges::find(kFiles, name) != kFiles.end() ||
@@ -44,17 +50,17 @@ bool is_side_file(const std::string& name) {
 void copy_side_files(const fs::path& from, const fs::path& to) {
   for (const fs::directory_entry& entry : fs::directory_iterator(from)) {
     const std::string name = entry.path().filename().string();
-    if (entry.is_regular_file() && is_side_file(name)) fs::copy_file(entry, to / name);
+    if (entry.is_regular_file() && is_side_file(name)) replace(entry, to / name);
   }
   for (const char* folder : kFolders) {
-    if (fs::is_directory(from / folder)) fs::copy(from / folder, to / folder);
+    if (fs::is_directory(from / folder)) replace(from / folder, to / folder);
   }
   expose_chat_template(from, to);
 }
 
 void copy_processor_files(const fs::path& from, const fs::path& to) {
   for (const char* name : kProcessorFiles) {
-    if (fs::is_regular_file(from / name)) fs::copy_file(from / name, to / name);
+    if (fs::is_regular_file(from / name)) replace(from / name, to / name);
   }
 }
 

@@ -31,6 +31,7 @@ struct TargetOptions {
   int tensor_parallel = 1;
   bool fp8_cache = false;
   Vision vision = Vision::Keep;
+  std::optional<std::int64_t> shard_bytes;  ///< the most in one file; by default, what is usual
   std::optional<bool> mtp;  ///< keep multi-token-prediction layers; by default, if they are used
 };
 
@@ -51,6 +52,11 @@ class Writer {
   /// The largest magnitudes that calibration saw, for formats that store static scales.
   virtual void write_input_range(Role /*role*/, float /*largest*/) {}
   virtual void write_cache_range(int /*layer*/, float /*largest_key*/, float /*largest_value*/) {}
+
+  /// Counts a tensor as written, because an earlier Writer for this folder and assignment wrote it
+  /// and then synced. Its ranges must be given again.
+  virtual void adopt(Role role) = 0;
+  virtual void sync() = 0;
 
   /// Writes the config and side files, and flushes. Fails if any tensor was left out.
   virtual void finish() = 0;
@@ -118,7 +124,7 @@ class Target {
   /// What write_floats takes off each value, because the runtime adds it back.
   [[nodiscard]] virtual float stored_centre(Role /*role*/) const { return 0; }
 
-  /// Starts writing into an empty folder.
+  /// Starts writing into a folder that is empty, or that holds the start of the same model.
   [[nodiscard]] virtual std::unique_ptr<Writer> create(const fs::path& folder,
                                                        const Assignment& assignment) const = 0;
 };

@@ -239,7 +239,7 @@ def test_a_write_that_fails_leaves_nothing(tiny, tmp_path):
 
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
-def test_an_interrupted_run_leaves_nothing(tiny, tmp_path, stop):
+def test_a_run_that_is_stopped_before_it_finishes_a_layer_leaves_nothing(tiny, tmp_path, stop):
     call = ("quantize", tiny(), "-o", tmp_path / "out", "--format", "mlx", "--bpw", "4")
     with subprocess.Popen(
         [BUILD / "bitwright", *call],
@@ -247,7 +247,7 @@ def test_an_interrupted_run_leaves_nothing(tiny, tmp_path, stop):
         text=True,
         preexec_fn=lambda: signal.signal(stop, signal.SIG_DFL),
     ) as process:
-        assert any("layer" in line for line in process.stderr)
+        assert any("corpus" in line for line in process.stderr)
         assert list(tmp_path.iterdir()) != []
         process.send_signal(stop)
         assert process.wait() == -stop

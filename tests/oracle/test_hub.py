@@ -16,7 +16,7 @@ import huggingface_hub
 import numpy as np
 import pytest
 import safetensors.numpy
-from programs import BUILD, ORACLES, run
+from programs import BUILD, ORACLES, bitwright_json, run
 
 MODEL = "acme/tiny"
 COMMIT = "c0ffee" + "1" * 34
@@ -93,9 +93,10 @@ class Handler(BaseHTTPRequestHandler):
         data = self.server.files[self.name]
         headers = {"ETag": f'"{blob_hash(self.name, data)}"', "X-Repo-Commit": COMMIT}
         if wanted := self.headers["Range"]:
-            start = int(wanted.removeprefix("bytes=").removesuffix("-"))
-            headers["Content-Range"] = f"bytes {start}-{len(data) - 1}/{len(data)}"
-            self.reply(206, data[start:], headers, keep)
+            first, last = wanted.removeprefix("bytes=").split("-")
+            start, end = int(first), int(last or len(data) - 1) + 1
+            headers["Content-Range"] = f"bytes {start}-{end - 1}/{len(data)}"
+            self.reply(206, data[start:end], headers, keep)
         else:
             self.reply(200, data, headers, keep)
 
@@ -188,6 +189,24 @@ def test_fetches_only_what_is_needed_and_only_once(hub, resolve):
     hub.requests.clear()
     assert resolve().stdout == done.stdout
     assert hub.fetched() == []
+
+
+@pytest.mark.parametrize("takes_ranges", [True, False])
+def test_a_dry_run_fetches_headers_alone(hub, tiny, tmp_path, cache, takes_ranges):
+    source = tiny("llama", sharded=True)
+    hub.files = {file.name: file.read_bytes() for file in source.iterdir()}
+    shards = {name: data for name, data in hub.files.items() if name.endswith(".safetensors")}
+    if not takes_ranges:
+        hub.faults = {name: [answer(200, data)] * 2 for name, data in shards.items()}
+    options = ("-o", tmp_path / "out", "--format", "mlx", "--bits", 4, "--dry-run")
+    env = {"HOME": tmp_path, "HF_ENDPOINT": hub.url}
+    forecast = bitwright_json("quantize", MODEL, *options, env=env)
+    assert forecast["bytes"] == bitwright_json("quantize", source, *options)["bytes"]
+    assert forecast["download_bytes"] == sum(map(len, shards.values()))
+    for name, data in shards.items():
+        length = int.from_bytes(data[:8], "little")
+        assert hub.header_of(name, "Range") == ["bytes=0-7", f"bytes=8-{length + 7}"]
+    assert not list(cache.rglob("*.safetensors"))
 
 
 def test_huggingface_hub_reads_our_cache(resolve, cache):

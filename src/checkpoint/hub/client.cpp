@@ -97,18 +97,19 @@ std::vector<HubFile> HubClient::list(const std::string& commit) const {
 }
 
 void HubClient::stream(const std::string& commit, const HubFile& file, std::int64_t offset,
-                       const ByteSink& sink) const {
+                       const ByteSink& sink, std::optional<std::int64_t> end) const {
   HttpRequest get =
       request(fmt::format("/{}/resolve/{}/{}", name_.repository(), commit, url_escape(file.name)));
   for (int failures = 0;;) {
     get.offset = offset;
+    get.length = end.value_or(offset) - offset;
     HttpResponse response = http_get(get, [&](std::string_view bytes) {
       offset += std::ssize(bytes);
       if (offset > file.size)
         fail("the Hub sent more than the {} bytes of {}", file.size, file.name);
       sink(bytes);
     });
-    if (offset == file.size) return;
+    if (offset == end.value_or(file.size)) return;
     if (response.ok()) response.failure = "the connection closed early";
     failures = offset > get.offset ? 1 : failures + 1;
     back_off(response, file.name, failures, kHubAttempts);

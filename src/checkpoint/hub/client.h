@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <stdexcept>
 #include <string>
 #include <vector>
@@ -29,9 +30,10 @@ class HubClient {
 
   [[nodiscard]] std::vector<HubFile> list(const std::string& commit) const;
 
-  /// Gives `sink` the file's bytes from `offset` on, once each, across dropped connections.
+  /// Gives `sink` the file's bytes from `offset` on, up to any `end`, once each, across dropped
+  /// connections.
   void stream(const std::string& commit, const HubFile& file, std::int64_t offset,
-              const ByteSink& sink) const;
+              const ByteSink& sink, std::optional<std::int64_t> end = {}) const;
 
  private:
   struct Page {

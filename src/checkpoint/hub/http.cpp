@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 #include <exception>
+#include <limits>
 #include <memory>
 
 #include "base/error.h"
@@ -18,6 +19,7 @@ struct Transfer {
   CURL* curl;
   const ByteSink* sink;
   std::int64_t unwanted;  ///< bytes to pass over if the server sends the whole body
+  std::int64_t wanted;    ///< bytes that the sink may still get
   std::exception_ptr error;
 };
 
@@ -36,8 +38,12 @@ std::size_t receive(const char* data, std::size_t /*always 1*/, std::size_t size
     bytes.remove_prefix(skipped);
     transfer.unwanted -= skipped;
   }
+  if (status != 200 && status != 206) return size;
+  if (transfer.wanted == 0) return CURL_WRITEFUNC_ERROR;  // the server takes no ranges
+  bytes = bytes.substr(0, transfer.wanted);
+  transfer.wanted -= std::ssize(bytes);
   try {
-    if (status == 200 || status == 206) (*transfer.sink)(bytes);
+    (*transfer.sink)(bytes);
   } catch (...) {
     transfer.error = std::current_exception();
     return CURL_WRITEFUNC_ERROR;
@@ -61,8 +67,10 @@ void configure(CURL* curl, const HttpRequest& request) {
     curl_easy_setopt(curl, CURLOPT_HTTPAUTH, CURLAUTH_BEARER);
     curl_easy_setopt(curl, CURLOPT_XOAUTH2_BEARER, request.token.c_str());
   }
-  if (request.offset > 0) {
-    curl_easy_setopt(curl, CURLOPT_RANGE, fmt::format("{}-", request.offset).c_str());
+  if (request.offset > 0 || request.length > 0) {
+    const std::string last =
+        request.length > 0 ? fmt::to_string(request.offset + request.length - 1) : "";
+    curl_easy_setopt(curl, CURLOPT_RANGE, fmt::format("{}-{}", request.offset, last).c_str());
   }
 }
 
@@ -86,7 +94,8 @@ HttpResponse http_get(const HttpRequest& request, const ByteSink& sink) {
   CURL* curl = handle.get();
   if (curl == nullptr) fail("cannot start libcurl");
   configure(curl, request);
-  Transfer transfer{curl, &sink, request.offset};
+  Transfer transfer{curl, &sink, request.offset,
+                    request.length > 0 ? request.length : std::numeric_limits<std::int64_t>::max()};
   curl_easy_setopt(curl, CURLOPT_WRITEFUNCTION, receive);
   curl_easy_setopt(curl, CURLOPT_WRITEDATA, &transfer);
   curl_easy_setopt(curl, CURLOPT_ERRORBUFFER, detail.data());

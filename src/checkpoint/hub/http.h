@@ -14,6 +14,7 @@ struct HttpRequest {
   std::string ca_bundle;    ///< empty for libcurl's own
   long patience = 0;        ///< seconds to wait for a connection, or on one that has stalled
   std::int64_t offset = 0;  ///< the first byte wanted
+  std::int64_t length = 0;  ///< the bytes wanted; 0 for all that follow
 };
 
 struct HttpResponse {

@@ -56,7 +56,7 @@ class CompressedWriter final : public FolderWriter {
   // Each tensor's new bytes follow those that the rows above would take by themselves.
   void write_packed(const Place& place, std::int64_t first_row, const Quantized& rows) override {
     const auto append = [&](const TensorLayout& above, std::span<const std::byte> bytes) {
-      file().write(above.name, tensor_bytes(above.dtype, above.shape).value_or(0), bytes);
+      write_bytes(above.name, tensor_bytes(above.dtype, above.shape).value_or(0), bytes);
     };
     const ModuleLayout above = layout(place, rows.codec, first_row);
     const auto tensors = pack_compressed(rows);
@@ -65,7 +65,7 @@ class CompressedWriter final : public FolderWriter {
     if (above.zero_points) append(*above.zero_points, tensors.zero_points);
     if (above.shape) {
       const std::array shape{place.shape.rows, place.shape.cols};
-      file().write(above.shape->name, 0, std::as_bytes(std::span(shape)));
+      write_bytes(above.shape->name, 0, std::as_bytes(std::span(shape)));
     }
     if (above.global_scale) write_global_scale(place, above.global_scale->name, rows.global_scale);
   }

@@ -209,10 +209,6 @@ Part open_part(const fs::path& path) {
   return {.file = std::move(file), .index = index, .count = count};
 }
 
-std::string part_suffix(std::uint64_t index, std::uint64_t count) {
-  return fmt::format("-{:05}-of-{:05}.gguf", index + 1, count);
-}
-
 // The parts find one another by name alone.
 File open_parts(const fs::path& path, std::uint64_t index, std::uint64_t count) {
   std::string stem = path.string();
@@ -231,6 +227,10 @@ File open_parts(const fs::path& path, std::uint64_t index, std::uint64_t count) 
 }
 
 }  // namespace
+
+std::string part_suffix(std::uint64_t index, std::uint64_t count) {
+  return fmt::format("-{:05}-of-{:05}.gguf", index + 1, count);
+}
 
 std::int64_t File::bytes() const {
   std::int64_t total = 0;

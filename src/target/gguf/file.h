@@ -37,6 +37,9 @@ struct File {
   [[nodiscard]] std::int64_t bytes() const;
 };
 
+/// How the name of a part of a split model ends: "-00001-of-00003.gguf" for index 0.
+std::string part_suffix(std::uint64_t index, std::uint64_t count);
+
 /// Throws InputError, naming the file and the fault, unless every tensor has bytes of its own.
 File open_file(const fs::path& path);
 

@@ -84,6 +84,15 @@ void Metadata::add_flags(std::string_view key, const std::vector<bool>& values) 
   for (const bool value : values) put<std::uint8_t>(encoded_, value);
 }
 
+void Metadata::add_split(std::size_t part, std::size_t parts, std::size_t all_tensors) {
+  start("split.no", ValueType::U16);
+  put<std::uint16_t>(encoded_, part);
+  start("split.count", ValueType::U16);
+  put<std::uint16_t>(encoded_, parts);
+  start("split.tensors.count", ValueType::I32);
+  put<std::int32_t>(encoded_, all_tensors);
+}
+
 std::string Metadata::header(std::span<const TensorRecord> tensors) const {
   std::string out(kMagic);
   put<std::uint32_t>(out, kVersion);

@@ -61,6 +61,9 @@ class Metadata {
   void add_list(std::string_view key, std::span<const float> values);
   void add_flags(std::string_view key, const std::vector<bool>& values);
 
+  /// The keys of one part of a split model.
+  void add_split(std::size_t part, std::size_t parts, std::size_t all_tensors);
+
   /// Everything before the first tensor, with its padding. Its size depends on neither the types
   /// nor the offsets of the tensors.
   [[nodiscard]] std::string header(std::span<const TensorRecord> tensors) const;

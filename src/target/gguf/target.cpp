@@ -19,6 +19,8 @@ namespace bitwright {
 namespace gguf {
 namespace {
 
+constexpr std::int64_t kUsualShardBytes = 48'000'000'000;  // the Hub takes files of 50 GB
+
 // The types with blocks of 32 are for rows that 256 does not divide.
 constexpr auto kMenu = std::to_array<std::string_view>(
     {"Q2_K", "Q3_K", "IQ4_XS", "Q4_K", "IQ4_NL", "Q4_1", "Q5_K", "Q5_0", "Q5_1", "Q6_K", "Q8_0"});
@@ -35,6 +37,7 @@ class GgufTarget : public Target {
       : source_(source),
         graph_(choose_graph(source, progress)),
         file_name_(options.file_name.empty() ? "model.gguf" : options.file_name),
+        shard_bytes_(options.shard_bytes.value_or(kUsualShardBytes)),
         metadata_(model_metadata(graph_, source, options.model_name, progress)) {
     const Tokenizer tokenizer(source.folder());
     add_vocabulary(metadata_, graph_, tokenizer.vocabulary(), source.shape(kEmbedding).rows,
@@ -95,7 +98,13 @@ class GgufTarget : public Target {
   }
 
   [[nodiscard]] std::int64_t file_bytes(const Assignment& assignment) const final {
-    return other_bytes_ + all_matrix_bytes(assignment) + tower().bytes;
+    std::int64_t bytes = other_bytes_ + all_matrix_bytes(assignment);
+    if (bytes > shard_bytes_) {
+      bytes = 0;
+      for (const Shard& shard : shards_of(labelled(assignment), lay_out(assignment), shard_bytes_))
+        bytes += shard.bytes();
+    }
+    return bytes + tower().bytes;
   }
 
   [[nodiscard]] Json plain_config() const final { return nullptr; }
@@ -114,10 +123,10 @@ class GgufTarget : public Target {
   [[nodiscard]] std::unique_ptr<Writer> create(const fs::path& folder,
                                                const Assignment& assignment) const final {
     Layout layout = lay_out(assignment);
-    return make_writer(folder / file_name_, labelled(assignment), std::move(layout),
-                       [this, folder] {
-                         if (projector_) projector_->write(projector_path(folder / file_name_));
-                       });
+    std::vector<Shard> shards = shards_of(labelled(assignment), layout, shard_bytes_);
+    return make_writer(folder / file_name_, std::move(shards), std::move(layout), [this, folder] {
+      if (projector_) projector_->write(projector_path(folder / file_name_));
+    });
   }
 
  private:
@@ -173,6 +182,7 @@ class GgufTarget : public Target {
   const Source& source_;
   const Graph& graph_;
   std::string file_name_;
+  std::int64_t shard_bytes_;
   Metadata metadata_;
   std::optional<Projector> projector_;
   std::int64_t other_bytes_ = 0;

@@ -5,18 +5,22 @@
 #include <utility>
 
 #include "base/error.h"
+#include "target/gguf/file.h"
 
 namespace bitwright::gguf {
 namespace {
 
 class FileWriter : public Writer {
  public:
-  FileWriter(const fs::path& path, const Metadata& metadata, Layout layout,
+  FileWriter(const fs::path& path, std::vector<Shard> shards, Layout layout,
              std::function<void()> afterwards)
-      : afterwards_(std::move(afterwards)),
-        layout_(std::move(layout)),
-        header_(metadata.header(layout_.tensors)),
-        file_(path, std::ssize(header_) + layout_.data_bytes()) {
+      : afterwards_(std::move(afterwards)), layout_(std::move(layout)), shards_(std::move(shards)) {
+    for (const Shard& shard : shards_) {
+      fs::path own = path;
+      if (shards_.size() > 1) own.replace_extension() += part_suffix(files_.size(), shards_.size());
+      files_.push_back(
+          std::make_unique<RandomAccessFile>(own, shard.bytes(), RandomAccessFile::Old::Keep));
+    }
     for (const TensorRecord& tensor : layout_.tensors) written_.emplace_back(tensor.rows());
     for (const auto& [tensor, values] : layout_.constants) {
       write_whole({.tensor = tensor}, values);
@@ -48,14 +52,24 @@ class FileWriter : public Writer {
     write_whole(placement(role), rates);
   }
 
+  void adopt(Role role) override {
+    const Placement& place = placement(role);
+    std::fill_n(written_[place.tensor].begin() + place.first_row, place.rows, true);
+  }
+
+  void sync() override {
+    for (const auto& file : files_) file->sync();
+  }
+
   void finish() override {
     for (std::size_t i = 0; i < written_.size(); ++i) {
       if (std::ranges::count(written_[i], false) > 0) {
         fail("{} was not written in full", layout_.tensors[i].name);
       }
     }
-    file_.write(0, std::as_bytes(std::span(header_)));
-    file_.sync();
+    for (std::size_t i = 0; i < files_.size(); ++i)
+      files_[i]->write(0, std::as_bytes(std::span(shards_[i].header)));
+    sync();
     afterwards_();
   }
 
@@ -82,14 +96,17 @@ class FileWriter : public Writer {
   // Writes whole rows.
   void store(std::size_t index, std::int64_t row, std::span<const std::byte> bytes) {
     const TensorRecord& tensor = layout_.tensors[index];
-    file_.write(std::ssize(header_) + tensor.offset + row * tensor.row_bytes(), bytes);
+    const auto shard = std::ranges::upper_bound(shards_, index, {}, &Shard::first) - 1;
+    const std::int64_t start =
+        std::ssize(shard->header) + tensor.offset - layout_.tensors[shard->first].offset;
+    files_[shard - shards_.begin()]->write(start + row * tensor.row_bytes(), bytes);
     std::fill_n(written_[index].begin() + row, std::ssize(bytes) / tensor.row_bytes(), true);
   }
 
   std::function<void()> afterwards_;
   Layout layout_;
-  std::string header_;
-  RandomAccessFile file_;
+  std::vector<Shard> shards_;
+  std::vector<std::unique_ptr<RandomAccessFile>> files_;
   std::vector<std::vector<bool>> written_;  // by tensor and row
 };
 
@@ -106,9 +123,30 @@ std::int64_t Layout::data_bytes() const {
   return tensors.empty() ? 0 : tensors.back().offset + padded(tensors.back().bytes());
 }
 
-std::unique_ptr<Writer> make_writer(const fs::path& path, const Metadata& metadata, Layout layout,
+std::vector<Shard> shards_of(const Metadata& metadata, const Layout& layout,
+                             std::int64_t shard_bytes) {
+  std::vector<Layout> parts(1);
+  for (const TensorRecord& tensor : layout.tensors) {
+    const std::int64_t used = parts.back().data_bytes();
+    if (used > 0 && used + tensor.bytes() > shard_bytes) parts.emplace_back();
+    parts.back().append(tensor.name, tensor.shape, tensor.type);
+  }
+  std::vector<Shard> shards;
+  std::size_t first = 0;
+  for (const Layout& part : parts) {
+    Metadata own = shards.empty() ? metadata : Metadata();
+    if (parts.size() > 1) own.add_split(shards.size(), parts.size(), layout.tensors.size());
+    shards.push_back(
+        {.first = first, .header = own.header(part.tensors), .data_bytes = part.data_bytes()});
+    first += part.tensors.size();
+  }
+  return shards;
+}
+
+std::unique_ptr<Writer> make_writer(const fs::path& path, std::vector<Shard> shards, Layout layout,
                                     std::function<void()> afterwards) {
-  return std::make_unique<FileWriter>(path, metadata, std::move(layout), std::move(afterwards));
+  return std::make_unique<FileWriter>(path, std::move(shards), std::move(layout),
+                                      std::move(afterwards));
 }
 
 }  // namespace bitwright::gguf

@@ -31,9 +31,22 @@ struct Layout {
   [[nodiscard]] std::int64_t data_bytes() const;
 };
 
-/// The header is written last, so that an unfinished file is not a GGUF file. `finish` ends by
-/// calling `afterwards`.
-std::unique_ptr<Writer> make_writer(const fs::path& path, const Metadata& metadata, Layout layout,
+/// One file of a model, with the tensors from `first` on.
+struct Shard {
+  std::size_t first = 0;
+  std::string header;
+  std::int64_t data_bytes = 0;
+
+  [[nodiscard]] std::int64_t bytes() const { return std::ssize(header) + data_bytes; }
+};
+
+/// Cuts a model into files of at most `shard_bytes` of tensors. A larger tensor has one to itself.
+std::vector<Shard> shards_of(const Metadata& metadata, const Layout& layout,
+                             std::int64_t shard_bytes);
+
+/// Several shards are numbered after `path`. Headers are written last, so that an unfinished file
+/// is not a GGUF file. `finish` ends by calling `afterwards`.
+std::unique_ptr<Writer> make_writer(const fs::path& path, std::vector<Shard> shards, Layout layout,
                                     std::function<void()> afterwards);
 
 }  // namespace bitwright::gguf

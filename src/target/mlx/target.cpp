@@ -53,7 +53,7 @@ class MlxWriter final : public FolderWriter {
  private:
   void write_packed(const Place& place, std::int64_t first_row, const Quantized& rows) override {
     const auto write = [&](const char* suffix, std::span<const std::byte> bytes) {
-      file().write(place.module() + suffix, std::ssize(bytes) / rows.rows * first_row, bytes);
+      write_bytes(place.module() + suffix, std::ssize(bytes) / rows.rows * first_row, bytes);
     };
     const auto tensors = pack_mlx_affine(rows);
     write(".weight", tensors.weight);

@@ -65,9 +65,11 @@ void expect_damage_near_kl(const TinyOptions& options, const Codec& codec) {
   }
   const Windows scoring = random_windows(192, 2);
   Progress silent;
-  const Damage damage = measure_fisher(
-      source, menus, random_windows(4, 1), scoring,
-      {.rounding = Rounding::Nearest, .sampled_rows = 128, .row_block = 64}, folder.path(), silent);
+  Savepoints none;
+  const Damage damage =
+      measure_fisher(source, menus, random_windows(4, 1), scoring,
+                     {.rounding = Rounding::Nearest, .sampled_rows = 128, .row_block = 64},
+                     folder.path(), none, silent);
   Tap untapped;
   const Tensor p = log_probabilities({source.architecture(), source}, scoring, untapped);
   ASSERT_EQ(damage.size(), menus.size());

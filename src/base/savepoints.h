@@ -1,0 +1,49 @@
+#pragma once
+
+#include <chrono>
+#include <functional>
+#include <optional>
+
+#include "base/json.h"
+
+namespace bitwright {
+
+/// The latest point from which a long stage can go on: some values, and a folder of files. One is
+/// replaced by the next in a single step, and outlasts a loss of power.
+class Savepoints {
+ public:
+  /// Adds to the values, and may write files into the folder.
+  using Fill = std::function<void(Json& values, const fs::path& folder)>;
+
+  struct Saved {
+    Json values;
+    fs::path folder;
+  };
+
+  /// Keeps nothing.
+  Savepoints() = default;
+
+  /// Finds only what was saved in `folder` under the same `key`. `owner` adds to every savepoint,
+  /// and must flush all else that it relies on.
+  Savepoints(fs::path folder, std::uint64_t key, Fill owner);
+
+  [[nodiscard]] const std::optional<Saved>& found() const { return found_; }
+
+  /// Saves, unless saving has already taken a twentieth of the time. False if it did not, so that
+  /// the savepoint before is still needed.
+  bool offer(const Fill& fill);
+  void save(const Fill& fill);
+  void clear();
+
+ private:
+  using Clock = std::chrono::steady_clock;
+
+  fs::path folder_;
+  std::uint64_t key_ = 0;
+  Fill owner_;
+  std::optional<Saved> found_;
+  int side_ = 0;  // of two subfolders, the one that the latest savepoint uses
+  Clock::time_point due_;
+};
+
+}  // namespace bitwright

@@ -1,0 +1,32 @@
+#include "model/machine.h"
+
+#include <algorithm>
+
+#include "base/progress.h"
+#include "model/matmul.h"
+
+namespace bitwright {
+namespace {
+
+double product_rate(at::ScalarType type) {
+  constexpr std::int64_t kSide = 512;
+  const Tensor operand = at::ones({kSide, kSide}, type);
+  const Tensor out = at::empty({kSide, kSide});
+  return 2.0 * kSide * kSide * kSide /
+         best_seconds([&] { set_product(out, operand, operand.t()); });
+}
+
+}  // namespace
+
+int fast_type_bytes() { return static_cast<int>(c10::elementSize(fast_type())); }
+
+std::int64_t logit_tokens_at_once(std::int64_t vocabulary, bool frugal) {
+  const std::int64_t logits = std::int64_t{1} << (frugal ? 24 : 26);
+  return 128 * std::max<std::int64_t>(1, logits / vocabulary / 128);
+}
+
+ProductRates measure_product_rates() {
+  return {.fast = product_rate(fast_type()), .float32 = product_rate(at::kFloat)};
+}
+
+}  // namespace bitwright

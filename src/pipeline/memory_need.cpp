@@ -1,0 +1,191 @@
+#include "pipeline/memory_need.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "base/error.h"
+#include "base/parallel.h"
+#include "model/machine.h"
+#include "plan/budget.h"
+
+// Each term counts the tensors that are alive at a stage's worst moment, so it must follow the code
+// of that stage. tests/oracle/test_memory.py holds the sum against measured peaks.
+namespace bitwright {
+namespace {
+
+constexpr double kMegabyte = 1e6;
+constexpr double kProgram = 170 * kMegabyte;  // with its libraries loaded
+constexpr double kPassCode =
+    130 * kMegabyte;  // their pages that passes touch, and compiled products
+constexpr double kExpertCode = 60 * kMegabyte;    // products for each size of an expert's batch
+constexpr double kKeptHeap = 260 * kMegabyte;     // see keep_freed_memory
+constexpr double kMappedAround = 64 * kMegabyte;  // of files, beside the pages that are read
+constexpr double kSlab = 4 << 20;                 // weights of a table that are read at once
+constexpr double kMargin = 1.06;
+
+class Footprint {
+ public:
+  Footprint(const Source& source, const Workload& load, bool frugal)
+      : source_(source), load_(load), frugal_(frugal), branches_(branch_sizes(source)) {}
+
+  [[nodiscard]] double peak() const {
+    double most = load_.roundings > 0 ? std::max(data_free(), tower()) : 0;
+    const double resident = frugal_ ? 0 : 1;
+    if (load_.statistics > 0) most = std::max(most, measuring() + resident * measured_tokens());
+    if (load_.calibrates) most = std::max(most, rounding() + resident * rounded_tokens());
+    const auto checked = static_cast<double>(std::max(load_.check, load_.replay));
+    if (checked > 0) most = std::max(most, checking(checked));
+    return kMargin * (fixed() + most);
+  }
+
+  [[nodiscard]] double spilled() const {
+    return frugal_ ? std::max(measured_tokens(), load_.calibrates ? rounded_tokens() : 0) : 0;
+  }
+
+ private:
+  [[nodiscard]] double fixed() const {
+    constexpr double kForEachTensor = 2200;  // names, roles, places and the record
+    constexpr double kForEachWord = 500;     // the tokenizer, while its JSON is parsed
+    constexpr double kForEachToken = 900;    // labels, ids and weights, which are never spilled
+    const bool runs = load_.statistics + load_.check > 0;
+    const double passes =
+        kPassCode + (model_.experts.count > 0 ? kExpertCode : 0) + (frugal_ ? 0 : kKeptHeap);
+    return kProgram + kMappedAround + (runs ? passes : 0) +
+           kForEachTensor * static_cast<double>(source_.tensors().size()) +
+           (runs ? kForEachWord * vocabulary_ : 0) +
+           kForEachToken * static_cast<double>(load_.statistics + load_.scoring);
+  }
+
+  // Two waves of pieces as codes, and a piece of floats twice over for each thread.
+  [[nodiscard]] double data_free() const {
+    double widest = hidden_;
+    for (const BranchSize& branch : branches_) widest = std::max(widest, branch.stages.back().cols);
+    return load_.calibrates ? 0 : threads_ * std::max(128 * widest, 0x1p18) * (2 * 16 * 1.25 + 8);
+  }
+
+  [[nodiscard]] double tower() const {
+    std::int64_t most = 0;
+    for (const TowerTensor& tensor : source_.tower())
+      most = std::max(most, tensor.stored->elements());
+    return 12 * static_cast<double>(most);
+  }
+
+  // A branch's weights in float32, and again in the type of products if that is narrower.
+  [[nodiscard]] double loaded(const BranchSize& branch) const {
+    return branch.weights() * (fast_ == 4 ? 4 : 6);
+  }
+
+  // One copy of a batch's inputs and outputs in every stage.
+  [[nodiscard]] double batch(const BranchSize& branch, double value_bytes) const {
+    double width = 0;
+    for (const StageSize& stage : branch.stages) width += stage.rows + stage.cols;
+    return std::max(1024.0, static_cast<double>(load_.window)) * width * value_bytes;
+  }
+
+  [[nodiscard]] double pooled(const BranchSize& branch) const {
+    return branch.routed ? 8 * hidden_ * hidden_ : 0;
+  }
+
+  [[nodiscard]] double measuring() const {
+    const double table_width = std::max(hidden_, layer_inputs_);
+    const double sampled =
+        std::min(vocabulary_, 16 * static_cast<double>(load_.method.sampled_rows));
+    double most = 12 * table_width * table_width +
+                  4 * sampled * table_width * (static_cast<double>(load_.menu) + 3) + 16 * kSlab;
+    for (const BranchSize& branch : branches_) {
+      double sums = pooled(branch);  // H and the blocks of G, of every stage
+      double factoring = 0;          // a copy of one H, its factor, and a matrix's squares
+      for (const StageSize& stage : branch.stages) {
+        sums += 4 * stage.cols * stage.cols +
+                4 * stage.rows * static_cast<double>(load_.method.row_block);
+        factoring =
+            std::max(factoring, 8 * stage.cols * stage.cols + 4 * stage.most_rows * stage.cols);
+      }
+      most = std::max(most, loaded(branch) + sums + std::max(factoring, 3 * batch(branch, fast_)));
+    }
+    return most;
+  }
+
+  [[nodiscard]] double rounding() const {
+    const double table_width = std::max(hidden_, layer_inputs_);
+    double most = 16 * table_width * table_width + 32 * kSlab;
+    for (const BranchSize& branch : branches_) {
+      double held = loaded(branch) + pooled(branch);
+      for (const StageSize& stage : branch.stages) {
+        const bool writes = &stage == &branch.stages.back();
+        const double cross = 4 * stage.cols * (writes && !branch.routed ? stage.rows : stage.cols);
+        const double matrix = stage.most_rows * stage.cols;
+        // The targets; one matrix as codes, decoded, and twice with its fold undone; tiles' errors.
+        const double encoding =
+            4 * stage.weights() + (writes ? 13 : 17) * matrix +
+            4 * threads_ * stage.cols * static_cast<double>(load_.method.row_block);
+        most = std::max(most, held + 8 * stage.cols * stage.cols + cross +
+                                  std::max({encoding, 2 * cross, 2 * batch(branch, fast_)}));
+        held += fast_ * stage.weights();
+      }
+    }
+    return most;
+  }
+
+  [[nodiscard]] double checking(double tokens) const {
+    const double at_once =
+        std::min(tokens, static_cast<double>(logit_tokens_at_once(model_.vocabulary, frugal_)));
+    double most = 8 * at_once * vocabulary_ + 8 * kSlab;
+    for (const BranchSize& branch : branches_)
+      most = std::max(most, 4 * branch.weights() + 2 * batch(branch, 4));
+    const double streams = load_.checked_models + 1;
+    return most +
+           4 * tokens * ((streams + 2 + post_norm_sums_) * hidden_ + (streams + 1) * layer_inputs_);
+  }
+
+  // The stream, its gradient, and the normed stream with its gradient, at the head or in a block.
+  [[nodiscard]] double measured_tokens() const {
+    const double each =
+        (12 + fast_ + 4 * post_norm_sums_) * hidden_ + (4 + 2 * fast_) * layer_inputs_;
+    return each * static_cast<double>(load_.statistics + load_.scoring);
+  }
+
+  // Two streams, plain and normed, and the input of a branch's last matrix.
+  [[nodiscard]] double rounded_tokens() const {
+    double mixed = 0;
+    for (const BranchSize& branch : branches_)
+      mixed = std::max(mixed, branch.share * branch.stages.back().cols);
+    const double each = (8 + 2 * fast_ + 8 * post_norm_sums_) * hidden_ + fast_ * mixed +
+                        (4 + 2 * fast_) * layer_inputs_;
+    return each * static_cast<double>(load_.statistics + (model_.experts.count > 0 ? 2048 : 0));
+  }
+
+  const Source& source_;
+  const Workload& load_;
+  bool frugal_;
+  std::vector<BranchSize> branches_;
+  const Architecture& model_ = source_.architecture();
+  double fast_ = fast_type_bytes();
+  double threads_ = thread_count();
+  double hidden_ = static_cast<double>(model_.hidden);
+  double vocabulary_ = static_cast<double>(model_.vocabulary);
+  double layer_inputs_ = static_cast<double>(model_.layers * model_.layer_input);
+  double post_norm_sums_ =
+      (source_.has({0, Kind::MlpPostNorm}) ? 1 : 0) + (model_.experts.beside_mlp ? 1 : 0);
+};
+
+}  // namespace
+
+MemoryNeed fit_memory(const Source& source, const Workload& workload, const std::string& memory) {
+  const std::int64_t cap = memory.empty() ? available_memory() : parse_size(memory);
+  MemoryNeed need;
+  for (const bool frugal : {false, true}) {
+    const Footprint footprint(source, workload, frugal);
+    need = {std::llround(std::min(footprint.peak(), 1e18)), frugal,
+            std::llround(footprint.spilled())};
+    if (need.bytes <= cap) return need;
+  }
+  const auto megabytes = [](std::int64_t bytes) {
+    return std::ceil(static_cast<double>(bytes) / kMegabyte);
+  };
+  refuse("this run needs {}MB of memory, but {} {}MB{}", megabytes(need.bytes),
+         memory.empty() ? "the machine has only" : "--memory allows", megabytes(cap),
+         workload.statistics > 0 ? "; --bits, which uses no text, needs far less" : "");
+}
+
+}  // namespace bitwright

@@ -1,0 +1,93 @@
+"""--memory is kept, and --dry-run foresees size and memory."""
+
+import json
+import re
+import sys
+
+import pytest
+from programs import BUILD, ROOT, bitwright, bitwright_json, quantize, run
+from sparse_models import write_sparse_glm, write_sparse_llama
+
+# A child's peak starts at its parent's, so a small process has to start it.
+LAUNCHER = """
+import resource, subprocess, sys
+subprocess.run(sys.argv[1:], check=True, stdout=sys.stderr)
+print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * (1 if sys.platform == "darwin" else 1024))
+"""
+
+
+def peak_of(*arguments):
+    return int(run(sys.executable, "-c", LAUNCHER, BUILD / "bitwright", *arguments).stdout)
+
+
+def least_memory(*call):
+    message = bitwright(*call, "--memory", "1MB", status=2).stderr
+    return int(re.search(r"needs (\d+)MB of memory", message)[1]) * 10**6
+
+
+def weights(folder):
+    return (folder / "model.safetensors").read_bytes()
+
+
+def test_a_model_of_four_times_the_cap_converts_under_it(tmp_path):
+    source = write_sparse_llama(tmp_path / "model", num_hidden_layers=1, vocab_size=128256)
+    options = ("--format", "mlx", "--bits", 2, "--rounding", "nearest")
+    call = ("quantize", source, "-o", tmp_path / "out", *options)
+    cap = least_memory(*call)
+    assert (source / "model.safetensors").stat().st_size > 4 * cap
+    assert peak_of(*call, "--memory", cap) <= cap
+
+
+def test_more_tokens_than_memory_holds_are_spilled(tiny, tmp_path):
+    source = tiny("llama", hidden_size=512, num_hidden_layers=1, intermediate_size=256)
+    text = tmp_path / "long.txt"
+    text.write_text((ROOT / "corpus" / "encyclopedia.txt").read_text(encoding="utf-8") * 3)
+    options = ("--format", "mlx", "--bpw", 6, "--effort", "fast", "--calibration", text)
+    options += ("--tokens", 65536, "--seq-len", 64)
+    cap = least_memory("quantize", source, "-o", tmp_path / "out", *options)
+    assert peak_of("quantize", source, "-o", tmp_path / "roomy", *options) > 1.3 * cap
+    assert peak_of("quantize", source, "-o", tmp_path / "out", *options, "--memory", cap) <= cap
+    assert weights(tmp_path / "out") == weights(tmp_path / "roomy")
+
+
+@pytest.mark.parametrize("name", ["qwen3_5_moe", "gemma4-sharing", "gemma4-experts"])
+def test_the_least_memory_gives_the_same_weights(tiny_vision, tmp_path, name):
+    source = tiny_vision(name)
+    options = ("--format", "mlx", "--bpw", 7, "--effort", "fast", "--tokens", 2048)
+    cap = least_memory("quantize", source, "-o", tmp_path / "out", *options)
+    assert peak_of("quantize", source, "-o", tmp_path / "out", *options, "--memory", cap) <= cap
+    assert weights(tmp_path / "out") == weights(quantize(source, tmp_path / "roomy", *options))
+
+
+def test_eval_has_a_cap_too(tiny, tmp_path):
+    call = ("eval", tiny(), quantize(tiny(), tmp_path / "out.gguf", "--bits", 4))
+    cap = least_memory(*call)
+    assert peak_of(*call, "--memory", cap) <= cap
+
+
+@pytest.mark.parametrize("goal", [("--bits", 4), ("--size", "1MB", "--effort", "fast")])
+def test_a_dry_run_writes_nothing_and_foresees_the_size(tiny, tmp_path, goal):
+    call = ("quantize", tiny(), "-o", tmp_path / "out.gguf", *goal, "--work", tmp_path / "work")
+    forecast = bitwright_json(*call, "--dry-run")
+    assert not list(tmp_path.iterdir())
+    done = bitwright(*call, "--json")
+    assert "expect about" in done.stderr
+    assert 0.99 * forecast["bytes"] < json.loads(done.stdout)["bytes"] <= forecast["bytes"]
+    assert forecast["disk_bytes"] >= forecast["bytes"]
+
+
+def test_a_dry_run_of_750_billion_weights(tmp_path):
+    source = write_sparse_glm(tmp_path / "model")
+    options = ("--format", "mlx", "--recipe", "by-role", "--bits", 4, "--dry-run")
+    call = ("quantize", source, "-o", tmp_path / "out", *options)
+    forecast = bitwright_json(*call)
+    assert forecast["matrices"] == 58_224
+    assert forecast["bytes"] == pytest.approx(459e9, rel=0.02)
+    assert peak_of(*call) < 500e6
+
+
+def test_a_disk_that_is_too_small_is_refused_at_the_start(tmp_path):
+    source = write_sparse_llama(tmp_path / "model", num_hidden_layers=4096, intermediate_size=65536)
+    call = ("quantize", source, "-o", tmp_path / "out", "--format", "gguf", "--bits", 8)
+    assert "more bytes on the disk" in bitwright(*call, "--pin", "*=f32", status=2).stderr
+    assert list(tmp_path.iterdir()) == [source]
