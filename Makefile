@@ -44,7 +44,8 @@ demo: build
 test: configure oracles-env vllm-env .env/mlx-vlm
 	$(IN_BUILD_ENV) cmake --build "$(BITWRIGHT_BUILD)" --parallel $(JOBS)
 	$(IN_BUILD_ENV) ctest --test-dir "$(BITWRIGHT_BUILD)" --parallel $(JOBS) \
-	  --output-on-failure --no-tests=error; unit=$$?; $(PYTHON) -m pytest && exit $$unit
+	  --output-on-failure --no-tests=error; unit=$$?; OMP_WAIT_POLICY=passive \
+	  $(PYTHON) -m pytest --numprocesses $(JOBS) --maxprocesses 4 --dist loadfile && exit $$unit
 
 lint: configure lint-env
 	@$(LINT)/clang-format --dry-run --Werror $(CXX_FILES)

@@ -35,8 +35,8 @@ void set_allocator([[maybe_unused]] int largest_on_heap, [[maybe_unused]] int ke
 #ifdef __GLIBC__
   mallopt(M_MMAP_THRESHOLD, largest_on_heap);
   mallopt(M_TRIM_THRESHOLD, kept);
-  malloc_trim(0);
-#endif
+  #endif
+  release_freed_memory();
 }
 
 // A line of /proc/self/cgroup is "ID:CONTROLLERS:PATH", with no controllers in version 2. A limit
@@ -63,6 +63,12 @@ std::int64_t within_control_groups(const fs::path& root, std::int64_t bytes) {
 }  // namespace
 
 void keep_freed_memory() { set_allocator(32 << 20, 256 << 20); }
+
+void release_freed_memory() {
+#ifdef __GLIBC__
+  malloc_trim(0);
+#endif
+}
 
 std::int64_t available_memory(const fs::path& root) {
   std::int64_t bytes = sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);

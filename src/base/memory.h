@@ -12,6 +12,9 @@ namespace bitwright {
 /// kernel, and faults them in again for the next.
 void keep_freed_memory();
 
+/// Hands back what was kept, between stages whose temporaries differ in size.
+void release_freed_memory();
+
 /// What this process could take without swapping, within its control groups' limits.
 /// `root` stands for "/".
 std::int64_t available_memory(const fs::path& root = "/");

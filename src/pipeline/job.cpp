@@ -15,6 +15,7 @@
 #include "plan/names.h"
 #include "plan/recipe.h"
 #include "report/experts.h"
+#include "base/memory.h"
 
 namespace bitwright {
 namespace {
@@ -258,6 +259,7 @@ void Job::write(const Output& output) {
     journal_.warn("this run uses no text; add --rounding gptq to calibrate");
   }
 
+  release_freed_memory();
   std::optional<WriterSink> sink;
   savepoints_ = Savepoints(scratch_.path() / "rounding", rounding_key(plan.codecs),
                            [&](Json& values, const fs::path&) {
@@ -297,6 +299,7 @@ void Job::verify(const Output& output) {
   if (written != record_.bytes)
     fail("wrote {} bytes of weights, but planned {}", written, record_.bytes);
   if (text_) {
+    release_freed_memory();
     record_.evaluation = evaluate_stored(source_, models, text_->check, journal_).front();
     record_.tokens.check = text_->check.tokens();
   }

@@ -26,6 +26,18 @@ Registry& registry() {
   return instance;
 }
 
+[[noreturn]] void refuse_folder(const fs::path& folder) {
+  const std::string cause = std::generic_category().message(errno);
+  refuse("cannot write in {}: {}", folder.string(), cause);
+}
+
+bool is_open_as(const fs::path& path, int descriptor) {
+  struct stat named{};
+  struct stat opened{};
+  return stat(path.c_str(), &named) == 0 && fstat(descriptor, &opened) == 0 &&
+         named.st_ino == opened.st_ino;
+}
+
 }  // namespace
 
 std::unique_lock<std::mutex> hold_scratch_folders() { return std::unique_lock(registry().mutex); }
@@ -33,9 +45,7 @@ std::unique_lock<std::mutex> hold_scratch_folders() { return std::unique_lock(re
 ScratchFolder::ScratchFolder(const fs::path& parent) {
   std::string pattern = (fs::absolute(parent) / ".bitwright-XXXXXX").string();
   const auto lock = hold_scratch_folders();
-  if (mkdtemp(pattern.data()) == nullptr) {
-    refuse("cannot write in {}: {}", parent.string(), std::generic_category().message(errno));
-  }
+  if (mkdtemp(pattern.data()) == nullptr) refuse_folder(parent);
   path_ = pattern;
   registry().folders.insert(path_);
 }
@@ -48,20 +58,20 @@ ScratchFolder::ScratchFolder(fs::path path, int lock, bool was_left)
 // The lock goes with its process, however that ends.
 std::unique_ptr<ScratchFolder> ScratchFolder::claim(const fs::path& path) {
   const auto held = hold_scratch_folders();
-  const bool was_left = mkdir(path.c_str(), S_IRWXU) != 0;
-  const int lock = !was_left || errno == EEXIST
-                       ? open(path.c_str(), O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC)
-                       : -1;
-  if (lock < 0) {
-    refuse("cannot write in {}: {}", path.parent_path().string(),
-           std::generic_category().message(errno));
-  }
-  // A file system with no locks gives another error.
-  if (flock(lock, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
+  while (true) {  // until the folder that was locked is still the one at `path`
+    const bool was_left = mkdir(path.c_str(), S_IRWXU) != 0;
+    if (was_left && errno != EEXIST) refuse_folder(path.parent_path());
+    const int lock = open(path.c_str(), O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+    if (lock < 0 && errno == ENOENT) continue;
+    if (lock < 0) refuse_folder(path);
+    // A file system with no locks gives another error.
+    const bool busy = flock(lock, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK;
+    if (!busy && is_open_as(path, lock)) {
+      return std::unique_ptr<ScratchFolder>(new ScratchFolder(fs::absolute(path), lock, was_left));
+    }
     close(lock);
-    return nullptr;
+    if (busy) return nullptr;
   }
-  return std::unique_ptr<ScratchFolder>(new ScratchFolder(fs::absolute(path), lock, was_left));
 }
 
 ScratchFolder::~ScratchFolder() {

@@ -101,10 +101,11 @@ Ordered layer_entry(const Parts& parts, int bits) {
 }
 
 Ordered tower_entry(const TowerMatrix& matrix) {
+  const std::int64_t parts = module_name(matrix.name).ends_with(".qkv") ? 3 : 1;
   return {{"bits", 8},
           {"group_size", matrix.group},
           {"source_names", Ordered::array({matrix.name})},
-          {"output_splits", Ordered::array({matrix.rows})},
+          {"output_splits", std::vector(parts, matrix.rows / parts)},
           {"in_features", matrix.cols},
           {"out_features", matrix.rows},
           {"candidate", fmt::format("int8g{}", matrix.group)}};

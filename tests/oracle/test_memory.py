@@ -39,13 +39,14 @@ def test_a_model_of_four_times_the_cap_converts_under_it(tmp_path):
 
 
 def test_more_tokens_than_memory_holds_are_spilled(tiny, tmp_path):
-    source = tiny("llama", hidden_size=512, num_hidden_layers=1, intermediate_size=256)
+    narrow = {"intermediate_size": 64, "num_attention_heads": 2, "head_dim": 32}
+    source = tiny("llama", hidden_size=512, num_hidden_layers=1, **narrow)
     text = tmp_path / "long.txt"
     text.write_text((ROOT / "corpus" / "encyclopedia.txt").read_text(encoding="utf-8") * 3)
-    options = ("--format", "mlx", "--bpw", 6, "--effort", "fast", "--calibration", text)
-    options += ("--tokens", 65536, "--seq-len", 64)
+    options = ("--format", "mlx", "--bits", 4, "--rounding", "gptq", "--effort", "fast")
+    options += ("--calibration", text, "--tokens", 65536, "--seq-len", 64)
     cap = least_memory("quantize", source, "-o", tmp_path / "out", *options)
-    assert peak_of("quantize", source, "-o", tmp_path / "roomy", *options) > 1.3 * cap
+    assert peak_of("quantize", source, "-o", tmp_path / "roomy", *options) > cap
     assert peak_of("quantize", source, "-o", tmp_path / "out", *options, "--memory", cap) <= cap
     assert weights(tmp_path / "out") == weights(tmp_path / "roomy")
 

@@ -72,6 +72,7 @@ def test_a_manifest_of_the_4b_shape(tmp_path):
     assert all(entries[name].items() <= entry.items() for name, entry in ours.items())
     first = ours["model.language_model.layers.0.linear_attn.in_proj_qkvz"]
     assert first["output_splits"] == [2048, 2048, 4096, 4096]
+    assert result["layer_meta"]["model.visual.blocks.0.attn.qkv"]["output_splits"] == [1024] * 3
     assert result["deployment"]["rate_denominator_parameters"] == 4_205_751_296
     bits = sum(
         shape.numel()

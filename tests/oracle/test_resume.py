@@ -133,14 +133,14 @@ def test_two_runs_share_a_work_folder_but_not_an_out(tiny, tmp_path):
     source = tiny("llama", **DEEP)
     options = ("--format", "mlx", "--bpw", 6, *TEXT, "--work", tmp_path / "work")
     with start("quantize", source, "-o", tmp_path / "first", *options) as first:
-        wait_for(first, tmp_path, "work/measuring-*")
+        wait_for(first, tmp_path, "work/measuring-*/*")
         first.send_signal(signal.SIGSTOP)
         try:
             same = bitwright("quantize", source, "-o", tmp_path / "first", *options, status=2)
             quantize(source, tmp_path / "second", *options)
         finally:
             first.send_signal(signal.SIGCONT)
-        assert first.wait() == 0
+        assert first.wait() == 0, first.stderr.read()
     assert "another run is writing" in same.stderr
     assert contents(tmp_path / "first") == contents(tmp_path / "second")
     assert [path.name[:9] for path in (tmp_path / "work").iterdir()] == ["measured-"]
