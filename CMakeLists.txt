@@ -14,7 +14,8 @@ include(cmake/dependencies.cmake)
 include(cmake/modules.cmake)
 
 # A module can include only the headers of the modules that it names here, and of those below them.
-bitwright_module(base USES fmt::fmt nlohmann_json::nlohmann_json PRIVATE OpenMP::OpenMP_CXX)
+bitwright_module(base USES fmt::fmt nlohmann_json::nlohmann_json
+                 PRIVATE MPI::MPI_C OpenMP::OpenMP_CXX)
 bitwright_module(kernels USES base hwy::hwy)
 bitwright_module(codec USES kernels)
 bitwright_module(checkpoint USES base PRIVATE CURL::libcurl OpenSSL::Crypto)

@@ -19,5 +19,6 @@ dependencies:
   - pcre2 >=10.42,<11
   - libutf8proc >=2.9,<3
   - fmt >=11
+  - openmpi >=5,<6
   - gtest >=1.14,<2
   - gmock >=1.14,<2

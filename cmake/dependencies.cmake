@@ -10,6 +10,7 @@ set(unused_targets
     HWY_SVE HWY_SVE2 HWY_SVE_256 HWY_SVE2_128 HWY_RVV)
 list(JOIN unused_targets "|" unused_targets)
 target_compile_definitions(hwy::hwy INTERFACE "HWY_DISABLED_TARGETS=(${unused_targets})")
+find_package(MPI REQUIRED COMPONENTS C)
 find_package(nlohmann_json REQUIRED)
 find_package(OpenMP REQUIRED COMPONENTS CXX)
 find_package(OpenSSL REQUIRED)

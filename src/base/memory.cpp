@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "base/error.h"
+#include "base/ranks.h"
 
 #ifdef __GLIBC__
 #include <malloc.h>
@@ -35,7 +36,7 @@ void set_allocator([[maybe_unused]] int largest_on_heap, [[maybe_unused]] int ke
 #ifdef __GLIBC__
   mallopt(M_MMAP_THRESHOLD, largest_on_heap);
   mallopt(M_TRIM_THRESHOLD, kept);
-  #endif
+#endif
   release_freed_memory();
 }
 
@@ -99,7 +100,7 @@ bool is_frugal() {
 
 std::shared_ptr<std::byte> allocate_spilled(std::size_t size) {
   std::unique_lock lock(spills().mutex);
-  const fs::path path = spills().folder / fmt::format("spill-{}", getpid());
+  const fs::path path = spills().folder / fmt::format("spill-{}-{}", this_rank().index, getpid());
   RandomAccessFile file(path, 0);
   fs::remove(path);
   // A full disk is then an error here and not a signal later. Small writes also keep the kernel

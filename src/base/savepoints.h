@@ -9,7 +9,8 @@
 namespace bitwright {
 
 /// The latest point from which a long stage can go on: some values, and a folder of files. One is
-/// replaced by the next in a single step, and outlasts a loss of power.
+/// replaced by the next in a single step, and outlasts a loss of power. Each rank has its own, and
+/// drops one only once all have saved the next.
 class Savepoints {
  public:
   /// Adds to the values, and may write files into the folder.
@@ -38,11 +39,13 @@ class Savepoints {
  private:
   using Clock = std::chrono::steady_clock;
 
+  [[nodiscard]] fs::path files_of(int serial) const { return folder_ / std::to_string(serial % 2); }
+
   fs::path folder_;
   std::uint64_t key_ = 0;
   Fill owner_;
   std::optional<Saved> found_;
-  int side_ = 0;  // of two subfolders, the one that the latest savepoint uses
+  int serial_ = 0;  // of the latest; odd and even ones have a subfolder each
   Clock::time_point due_;
 };
 

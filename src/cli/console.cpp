@@ -10,6 +10,7 @@
 
 #include "base/error.h"
 #include "base/progress.h"
+#include "base/ranks.h"
 
 namespace bitwright {
 namespace {
@@ -38,7 +39,7 @@ void await_signal() {
   char number = 0;
   if (read(signal_pipe[0], &number, 1) != 1) return;
   abandon_runs();
-  show("\nstopped; the same command goes on from the last finished layer\n");
+  if (is_leader()) show("\nstopped; the same command goes on from the last finished layer\n");
   std::signal(number, SIG_DFL);
   std::raise(number);
   _exit(128 + number);  // the first process of a container survives its own signal
@@ -49,6 +50,7 @@ void await_signal() {
 Console::Console() : terminal_(isatty(STDERR_FILENO) != 0) {}
 
 Listener Console::listener() {
+  if (!is_leader()) return {};
   return {.step = [this](auto... arguments) { step(arguments...); },
           .note = [this](const std::string& message) { print(message); },
           .warning = [this](const std::string& message) { print("warning: " + message); }};

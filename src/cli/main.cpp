@@ -3,7 +3,9 @@
 #include <CLI/CLI.hpp>
 #include <cstdio>
 #include <string>
+#include <thread>
 
+#include "base/ranks.h"
 #include "cli/console.h"
 
 namespace bitwright {
@@ -171,6 +173,7 @@ void add_report(CLI::App& app, Arguments& arguments) {
 
 Outcome dispatch(const CLI::App& app, const Arguments& arguments, const Listener& listener) {
   if (app.got_subcommand("quantize")) return quantize(arguments.run, listener);
+  if (this_rank().count > 1) throw Refusal("only `quantize` runs on several ranks; drop mpirun");
   if (app.got_subcommand("plan")) return plan(arguments.run, listener);
   if (app.got_subcommand("eval")) return eval(arguments.eval, listener);
   if (app.got_subcommand("inspect")) return inspect(arguments.path);
@@ -203,13 +206,14 @@ Exit status: 0 done, 1 the run failed, 2 the call or the input is wrong.)");
   try {
     app.parse(argc, argv);
   } catch (const CLI::Success& request) {
-    app.exit(request);
+    if (is_leader()) app.exit(request);
     return;
   } catch (const CLI::ParseError& error) {
     throw Refusal(std::string(error.what()) + "; see --help");
   }
   handle_signals();
   const Outcome outcome = dispatch(app, arguments, console.listener());
+  if (!is_leader()) return;
   std::fputs((arguments.json ? outcome.json : outcome.text).c_str(), stdout);
   if (std::fflush(stdout) != 0 || std::ferror(stdout) != 0) {
     throw std::runtime_error("cannot write to standard output");
@@ -222,10 +226,18 @@ Exit status: 0 done, 1 the run failed, 2 the call or the input is wrong.)");
 int main(int argc, char** argv) {
   bitwright::Console console;
   try {
+    bitwright::join_ranks();
     bitwright::run(argc, argv, console);
+    bitwright::leave_ranks();
     return 0;
   } catch (const std::exception& error) {
-    console.print(std::string("error: ") + error.what());
+    std::string where;
+    if (!bitwright::is_leader()) {
+      // If the leader has met the same error, it says so and ends the job first.
+      std::this_thread::sleep_for(std::chrono::seconds(3));
+      where = " on rank " + std::to_string(bitwright::this_rank().index);
+    }
+    console.print("error" + where + ": " + error.what());
     const bool refused = dynamic_cast<const bitwright::Refusal*>(&error) != nullptr;
     return refused ? bitwright::kRefused : bitwright::kFailed;
   }

@@ -6,6 +6,7 @@
 
 #include "base/error.h"
 #include "base/parallel.h"
+#include "base/ranks.h"
 #include "codec/feedback.h"
 #include "codec/refit.h"
 #include "codec/tile_grid.h"
@@ -116,9 +117,17 @@ class TileEncoder {
   TileVector scratch_;
 };
 
-// Rows in their own order, in enough blocks to keep every thread busy.
-RowFeedback independent_rows(std::int64_t rows) {
-  const std::int64_t size = kTileRows * std::clamp<std::int64_t>(rows / 64 / thread_count(), 1, 16);
+void merge_rows_over_ranks(Quantized& result) {
+  merge_over_ranks(std::as_writable_bytes(std::span(result.codes)));
+  for (std::vector<float>* values :
+       {&result.scales, &result.offsets, &result.block_scales, &result.block_offsets}) {
+    merge_over_ranks(std::as_writable_bytes(std::span(*values)));
+  }
+}
+
+// Rows in their own order, in enough blocks to keep every worker busy.
+RowFeedback independent_rows(std::int64_t rows, int workers) {
+  const std::int64_t size = kTileRows * std::clamp<std::int64_t>(rows / 64 / workers, 1, 16);
   RowFeedback plain;
   for (std::int64_t first = 0; first < rows; first += size) {
     std::vector<std::int32_t> order(std::min(size, rows - first));
@@ -178,11 +187,15 @@ Quantized encode(const Codec& codec, std::span<const float> weights, std::int64_
     result.block_offsets.resize(result.block_scales.size());
   }
 
-  const RowFeedback plain = independent_rows(options.rows == nullptr ? result.rows : 0);
+  // Scales that span rows would not merge. Ranks must cut the same blocks, whatever their threads.
+  const Share share = options.among_ranks && codec.group_rows == 1 ? this_rank() : Share();
+  const RowFeedback plain = independent_rows(options.rows == nullptr ? result.rows : 0,
+                                             share.count > 1 ? 8 * share.count : thread_count());
   const auto& blocks = (options.rows == nullptr ? plain : *options.rows).blocks;
   parallel_for(std::ssize(blocks), [&](std::int64_t block) {
-    TileEncoder(weights, resolved, result).encode_block(blocks[block]);
+    if (share.has(block)) TileEncoder(weights, resolved, result).encode_block(blocks[block]);
   });
+  if (share.count > 1) merge_rows_over_ranks(result);
   return result;
 }
 

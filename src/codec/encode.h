@@ -18,6 +18,7 @@ struct EncodeOptions {
   const RowFeedback* rows = nullptr;        ///< error feedback between tiles of rows
   bool refit = false;                       ///< needs `columns`
   float largest = 0;  ///< the largest magnitude that shares a global scale; 0 for these weights'
+  bool among_ranks = false;  ///< every rank makes this call, and rounds some of the rows
 };
 
 float largest_magnitude(std::span<const float> values);

@@ -85,13 +85,13 @@ Divergence summarize(const Tensor& table, std::int64_t length) {
           .source_perplexity = perplexity(SourceSurprise)};
 }
 
-// [candidates, positions, Columns]; the first run is the source.
-Tensor compare_logits(std::span<Run> runs, const Tokens& tokens, Progress& progress) {
+// Fills [candidates, positions, Columns]; the first run is the source.
+void compare_logits(std::span<Run> runs, const Tokens& tokens, const Tensor& tables,
+                    Progress& progress) {
   const Tensor source_logits = runs.front().model.logits_buffer(tokens.size());
   const Tensor other_logits = at::empty_like(source_logits);
   const std::int64_t step = source_logits.size(0);
   const Tensor next = tokens.ids.roll(-1);
-  Tensor tables = at::empty({std::ssize(runs) - 1, tokens.size(), Columns}, at::kDouble);
   progress.step("check logits", "token", 0, tokens.size());
   for (std::int64_t first = 0; first < tokens.size(); first += step) {
     const std::int64_t count = std::min(step, tokens.size() - first);
@@ -104,15 +104,16 @@ Tensor compare_logits(std::span<Run> runs, const Tokens& tokens, Progress& progr
     }
     progress.step("check logits", "token", first + count, tokens.size());
   }
-  return tables;
 }
 
-// The two final norms may differ by a fold, which is no error.
-double hidden_error(const Run& source, const Run& other) {
+// The squared lengths of the error and of the source's states. The two final norms may differ by a
+// fold, which is no error.
+std::array<double, 2> hidden_squares(const Run& source, const Run& other) {
   const Tensor unfold =
       (source.model.read(kFinalNorm) / other.model.read(kFinalNorm)).nan_to_num(1, 1, 1);
   const Tensor seen = source.model.architecture.has_head ? other.hidden * unfold : other.hidden;
-  return ((seen - source.hidden).norm() / source.hidden.norm()).square().item<double>();
+  return {std::pow((seen - source.hidden).norm().item<double>(), 2),
+          std::pow(source.hidden.norm().item<double>(), 2)};
 }
 
 }  // namespace
@@ -120,24 +121,31 @@ double hidden_error(const Run& source, const Run& other) {
 std::vector<Fidelity> evaluate(const Source& source, std::span<const Candidate> candidates,
                                const Windows& windows, Progress& progress) {
   const Architecture& architecture = source.architecture();
-  const Tokens tokens({&windows});
-  std::vector<Run> runs;
-  runs.emplace_back(architecture, Candidate{.weights = &source}, tokens);
-  for (const Candidate& candidate : candidates) runs.emplace_back(architecture, candidate, tokens);
-  run_layers(runs, tokens, progress);
-
-  std::vector<Fidelity> results;
-  for (const Run& run : std::span(runs).subspan(1)) {
-    results.push_back({.hidden_error = hidden_error(runs.front(), run)});
-    if (!std::isfinite(results.back().hidden_error)) {
-      fail("quantized model {} computes values that are not finite", results.size());
+  const Tokens tokens({&windows}, this_rank());
+  const std::int64_t count = std::ssize(candidates);
+  const Tensor tables = at::zeros({count, windows.tokens(), Columns}, at::kDouble);
+  std::vector<std::array<double, 2>> squares(count);
+  if (tokens.size() > 0) {  // there may be more ranks than windows
+    std::vector<Run> runs;
+    runs.emplace_back(architecture, Candidate{.weights = &source}, tokens);
+    for (const Candidate& candidate : candidates)
+      runs.emplace_back(architecture, candidate, tokens);
+    run_layers(runs, tokens, progress);
+    for (std::int64_t i = 0; i < count; ++i) {
+      squares[i] = hidden_squares(runs.front(), runs[i + 1]);
+      if (!std::isfinite(squares[i][0]))
+        fail("quantized model {} computes values that are not finite", i + 1);
     }
+    const Tensor own = tables.narrow(1, tokens.places[0].item<std::int64_t>(), tokens.size());
+    if (architecture.has_head) compare_logits(runs, tokens, own, progress);
   }
-  if (architecture.has_head) {
-    const Tensor tables = compare_logits(runs, tokens, progress);
-    for (std::int64_t i = 0; i < tables.size(0); ++i) {
-      results[i].divergence = summarize(tables[i], windows.length);
-    }
+  sum_over_ranks(elements<double>(tables));
+
+  std::vector<Fidelity> results(count);
+  for (std::int64_t i = 0; i < count; ++i) {
+    sum_over_ranks(squares[i]);
+    results[i].hidden_error = squares[i][0] / squares[i][1];
+    if (architecture.has_head) results[i].divergence = summarize(tables[i], windows.length);
   }
   return results;
 }

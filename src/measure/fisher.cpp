@@ -125,12 +125,12 @@ Descent start_descent(const Measurement& measurement, Stream last, Progress& pro
                   .sides = std::move(last.sides)};
   Tensor at_hidden;
   if (model.architecture.has_head) {
-    const LogitGradient drawn =
-        draw_logit_gradient(model, hidden, measurement.method.seed, progress);
+    const LogitGradient drawn = draw_logit_gradient(model, hidden, measurement.tokens.places,
+                                                    measurement.method.seed, progress);
     at_hidden = model.mix_rows(model.head(), drawn.ids, drawn.coefficients);
     descent.head = {.hidden = hidden, .gradient = drawn};
   } else {
-    at_hidden = draw_isotropic_gradient(hidden, measurement.method.seed);
+    at_hidden = draw_isotropic_gradient(hidden, measurement.tokens.places, measurement.method.seed);
   }
   add_norm_gradient(model, measurement.tokens, last.values, norm, at_hidden,
                     descent.gradient.values);
@@ -147,8 +147,8 @@ Damage measure_fisher(const Source& source, const Menus& menus, const Windows& s
       .menus = menus,
       .method = method,
       .work = WorkFolder(work),
-      .tokens = Tokens({&statistics, &scoring}),
-      .statistics_tokens = statistics.tokens()};
+      .tokens = Tokens({&statistics, &scoring}, this_rank()),
+      .statistics_tokens = this_rank().of(statistics).tokens()};
   Descent descent;
   int done = 0;
   if (const auto& saved = savepoints.found(); saved && saved->values.contains("gradient")) {
@@ -168,6 +168,7 @@ Damage measure_fisher(const Source& source, const Menus& menus, const Windows& s
   if (tables.layer_rows.defined())
     measure_table(measurement, kLayerEmbedding, {}, tables.layer_rows);
   for (auto& [role, costs] : measurement.damage) {
+    sum_over_ranks(costs);
     for (double& cost : costs) cost /= static_cast<double>(scoring.tokens());
   }
   return std::move(measurement.damage);

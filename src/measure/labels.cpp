@@ -83,12 +83,13 @@ Tensor signed_coefficients(const Tensor& ids, double divisor) {
 
 }  // namespace
 
-LogitGradient draw_logit_gradient(const Model& model, const Tensor& hidden, std::uint64_t seed,
-                                  Progress& progress) {
+LogitGradient draw_logit_gradient(const Model& model, const Tensor& hidden, const Tensor& places,
+                                  std::uint64_t seed, Progress& progress) {
   const std::int64_t tokens = hidden.size(0);
   const double divisor = model.architecture.logits_divisor;
   const Tensor ids = at::zeros({tokens, kDraws}, at::kLong);
   const std::span draws = elements<std::int64_t>(ids);
+  const std::span place = elements<std::int64_t>(places);
   const double cap = model.architecture.logits_cap * divisor;
   const Tensor slopes = at::ones({tokens, kDraws});
   std::vector<double> log_mass(tokens, -std::numeric_limits<double>::infinity());
@@ -104,8 +105,9 @@ LogitGradient draw_logit_gradient(const Model& model, const Tensor& hidden, std:
       parallel_for(logits.size(0), [&](std::int64_t i) {
         const std::uint64_t token = first + i;
         redraw(all.subspan(i * width, width), static_cast<float>(1 / divisor), first_id,
-               keyed_bits({seed, token, static_cast<std::uint64_t>(first_id)}), log_mass[token],
-               draws.subspan(token * kDraws, kDraws));
+               keyed_bits({seed, static_cast<std::uint64_t>(place[token]),
+                           static_cast<std::uint64_t>(first_id)}),
+               log_mass[token], draws.subspan(token * kDraws, kDraws));
       });
       if (cap > 0) {
         const auto part = [&](const Tensor& x) { return x.narrow(0, first, logits.size(0)); };
@@ -117,11 +119,13 @@ LogitGradient draw_logit_gradient(const Model& model, const Tensor& hidden, std:
   return {.ids = ids, .coefficients = signed_coefficients(ids, divisor).mul_(slopes)};
 }
 
-Tensor draw_isotropic_gradient(const Tensor& hidden, std::uint64_t seed) {
+Tensor draw_isotropic_gradient(const Tensor& hidden, const Tensor& places, std::uint64_t seed) {
   Tensor signs = token_zeros(hidden.sizes());
-  std::uint64_t place = 0;
-  for_each_stretch(signs, [&](const Tensor& rows, std::int64_t) {
-    for (float& sign : elements(rows)) sign = keyed_bits({seed, place++}) % 2 == 0 ? 1 : -1;
+  for_each_stretch(signs, [&](const Tensor& rows, std::int64_t first) {
+    for (std::int64_t i = 0; i < rows.size(0); ++i) {
+      std::uint64_t place = elements<std::int64_t>(places)[first + i] * rows.size(1);
+      for (float& sign : elements(rows[i])) sign = keyed_bits({seed, place++}) % 2 == 0 ? 1 : -1;
+    }
   });
   return signs;
 }

@@ -15,10 +15,10 @@ struct LogitGradient {
 
 /// `hidden` is the normed last hidden state. A draw depends on the seed and its token's place
 /// alone.
-LogitGradient draw_logit_gradient(const Model& model, const Tensor& hidden, std::uint64_t seed,
-                                  Progress& progress);
+LogitGradient draw_logit_gradient(const Model& model, const Tensor& hidden, const Tensor& places,
+                                  std::uint64_t seed, Progress& progress);
 
 /// Random signs in `hidden`'s shape, for a model whose output is that state itself.
-Tensor draw_isotropic_gradient(const Tensor& hidden, std::uint64_t seed);
+Tensor draw_isotropic_gradient(const Tensor& hidden, const Tensor& places, std::uint64_t seed);
 
 }  // namespace bitwright

@@ -19,7 +19,7 @@ struct Measurement {
   WorkFolder work;
   Tokens tokens;                   ///< the statistics' tokens, then those for scoring
   std::int64_t statistics_tokens;  ///< where the second part starts
-  Damage damage;                   ///< summed over the scoring tokens
+  Damage damage;                   ///< summed over this rank's scoring tokens
 
   [[nodiscard]] bool folds() const { return method.fold && method.rounding == Rounding::Gptq; }
 
@@ -33,6 +33,7 @@ struct Measurement {
 
   /// Keeps the fold of the channels that `producer` makes, and takes their H into its basis.
   void keep_fold(Role producer, const Tensor& fold, const Tensor& hessian) const {
+    copy_from_leader(elements(fold));  // ranks round rows of one matrix, so no bit may differ
     work.save(Kept::Fold, producer, fold);
     hessian.div_(fold).div_(fold.unsqueeze(1));
   }

@@ -39,7 +39,9 @@ class OutputProbe {
   }
 
   // An embedding has no input, so its rows stand for its outputs.
-  void add_rows() { add(at::eye(rows_.size(1))); }
+  void add_rows() {
+    if (is_leader()) add(at::eye(rows_.size(1)));
+  }
 
   OutputError result;
 
@@ -107,7 +109,7 @@ class ProbingTap : public Tap {
 std::map<Role, OutputError> measure_output_error(const Source& source, const Menus& menus,
                                                  const Windows& windows, Progress& progress) {
   const Model model{.architecture = source.architecture(), .weights = source, .type = fast_type()};
-  const Tokens tokens({&windows});
+  const Tokens tokens({&windows}, this_rank());
   Stream stream = start_stream(model, tokens);
   ProbingTap tap(model, menus);
   walk(model, Direction::Forward, "measure", progress, [&](const Block& block) {
@@ -123,6 +125,10 @@ std::map<Role, OutputError> measure_output_error(const Source& source, const Men
   }
   if (OutputProbe* embedding = tap.probe(kLayerEmbedding)) embedding->add_rows();
   tap.finish_probes();
+  for (auto& [role, sums] : tap.results) {
+    sum_over_ranks(std::span(&sums.output, 1));
+    sum_over_ranks(sums.error);
+  }
   return std::move(tap.results);
 }
 

@@ -3,6 +3,7 @@
 #include "base/error.h"
 #include "base/parallel.h"
 #include "base/random.h"
+#include "base/ranks.h"
 #include "model/matmul.h"
 #include "round/rounded_inputs.h"
 
@@ -23,11 +24,13 @@ RowSample sample_rows(const Tensor& importance, std::int64_t count, std::uint64_
 }
 
 RoundingErrors try_codecs(const std::vector<Codec>& menu, const Tensor& rows, const Tensor& fold,
-                          const EncodeOptions& options) {
+                          const EncodeOptions& options, Share share) {
   const Tensor folded = fold.defined() ? rows * fold : rows;
   const Tensor errors = folded.unsqueeze(0).repeat({std::ssize(menu), 1, 1});
-  std::vector<char> holds(menu.size(), 1);
+  std::vector<char> holds(menu.size(), 0);
   parallel_for(std::ssize(menu), [&](std::int64_t i) {
+    if (!share.has(i)) return;
+    holds[i] = 1;
     try {
       decode(encode(menu[i], elements(folded), rows.size(1), options), elements(errors[i]));
     } catch (const InputError&) {
@@ -35,6 +38,10 @@ RoundingErrors try_codecs(const std::vector<Codec>& menu, const Tensor& rows, co
     }
   });
   errors.sub_(folded);
+  if (share.count > 1) {
+    sum_over_ranks(elements(errors));
+    merge_over_ranks(std::as_writable_bytes(std::span(holds)));
+  }
   if (fold.defined()) errors.div_(fold);
   return {.errors = errors, .holds = {holds.begin(), holds.end()}};
 }
@@ -53,7 +60,7 @@ Probe::Probe(std::vector<Codec> menu, const Tensor& weights, RowSample sample, c
              const EncodeOptions& options, float largest_input, std::int64_t sequences)
     : menu_(std::move(menu)),
       sample_(std::move(sample)),
-      tried_(try_codecs(menu_, weights.index_select(0, sample_.rows), fold, options)),
+      tried_(try_codecs(menu_, weights.index_select(0, sample_.rows), fold, options, this_rank())),
       sums_(at::zeros({sequences, std::ssize(menu_), sample_.rows.size(0)})),
       largest_input_(largest_input) {
   rule_out_overflow(menu_, weights, fold, tried_.holds);

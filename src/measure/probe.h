@@ -1,5 +1,6 @@
 #pragma once
 
+#include "base/ranks.h"
 #include "codec/encode.h"
 #include "model/torch.h"
 
@@ -14,7 +15,7 @@ struct RowSample {
 /// Systematic sampling of about `count` distinct rows; every row has some chance.
 RowSample sample_rows(const Tensor& importance, std::int64_t count, std::uint64_t key);
 
-/// What each codec does to some rows of a matrix.
+/// What each codec does to some rows of a matrix. Ranks that give their share deal out the codecs.
 struct RoundingErrors {
   Tensor errors;            ///< [codecs, rows, columns], in the source's basis
   std::vector<bool> holds;  ///< false where a codec overflows
@@ -22,7 +23,7 @@ struct RoundingErrors {
 
 /// Rounds `rows` x `fold` (if defined) to each codec, and unfolds the errors.
 RoundingErrors try_codecs(const std::vector<Codec>& menu, const Tensor& rows, const Tensor& fold,
-                          const EncodeOptions& options);
+                          const EncodeOptions& options, Share share = {});
 
 /// Marks the codecs that overflow on the loudest row of `weights`, which a sample may miss.
 void rule_out_overflow(const std::vector<Codec>& menu, const Tensor& weights, const Tensor& fold,

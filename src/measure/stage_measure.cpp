@@ -123,11 +123,13 @@ void StageMeasure::take_input_statistics(const Parameters& weights) {
 void StageMeasure::prepare(const Parameters& weights) {
   const Method& method = measurement_.method;
   measurement_.work.save(Kept::TokenWeights, stage_.readers.front(), token_weights_);
+  largest_input_ = largest_over_ranks(largest_input_);
   if (!input_.factor) take_input_statistics(weights);
   const double tokens = effective_tokens(token_weights_);
   for (std::size_t i = 0; i < stage_.readers.size(); ++i) {
     const Role role = stage_.readers[i];
     const Tensor blocks = std::move(output_blocks_[i]);
+    sum_over_ranks(elements(blocks));
     measurement_.work.save(Kept::OutputBlocks, role, blocks, at::kBFloat16);
     const auto menu = measurement_.menus.find(role);
     if (menu == measurement_.menus.end()) continue;

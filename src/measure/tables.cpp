@@ -34,6 +34,7 @@ RowSample sample_touched_rows(const Measurement& measurement, const std::vector<
     const Tensor energy = token_lengths(use.vectors).square().unsqueeze(1);
     importance.index_add_(0, use.ids.flatten(), (use.coefficients.square() * energy).flatten());
   }
+  sum_over_ranks(elements(importance));
   return sample_rows(importance, kRowsForEachOfALayer * measurement.method.sampled_rows,
                      keyed_bits({measurement.method.seed}));
 }
@@ -65,7 +66,7 @@ double input_damage(const Measurement& measurement, Role table, const Use& use, 
     const Tensor x = rows.to(at::kFloat);
     own(changes).copy_(((with_rounded_inputs(rounding, x) - x) * own(at_input)).sum(1));
   });
-  return changes.view({-1, length}).sum(1).square().sum().item<double>() / 2;
+  return changes.view({changes.size(0) / length, length}).sum(1).square().sum().item<double>() / 2;
 }
 
 std::vector<double> score(const Measurement& measurement, Role table, std::vector<Use> uses,
@@ -74,8 +75,8 @@ std::vector<double> score(const Measurement& measurement, Role table, std::vecto
   const std::vector<Codec>& menu = measurement.menus.at(table);
   const RowSample sample = sample_touched_rows(measurement, uses);
   const std::int64_t rows = sample.rows.size(0);
-  RoundingErrors tried =
-      try_codecs(menu, read_sample(measurement.model, table, sample.rows), fold, options);
+  RoundingErrors tried = try_codecs(menu, read_sample(measurement.model, table, sample.rows), fold,
+                                    options, this_rank());
   measurement.model.for_each_slab(table, [&](std::int64_t, const Tensor& slab) {
     rule_out_overflow(menu, slab, fold, tried.holds);
   });

@@ -3,6 +3,7 @@
 #include <array>
 #include <oneapi/dnnl/dnnl.hpp>
 
+#include "base/ranks.h"
 #include "kernels/integer_product.h"
 
 namespace bitwright {
@@ -149,6 +150,11 @@ const Tensor& Gram::whole() {
     upper_.slice(0, first, first + step).slice(1, 0, first).copy_(above.t());
   }
   return upper_;
+}
+
+Tensor Gram::take() {
+  sum_over_ranks(elements(whole()));
+  return std::move(upper_);
 }
 
 }  // namespace bitwright

@@ -29,14 +29,11 @@ class Gram {
 
   void add(const Tensor& x);
 
-  /// The whole symmetric matrix.
+  /// The whole symmetric matrix so far, of this rank's tokens.
   const Tensor& whole();
 
-  /// The same, which ends the sum.
-  Tensor take() {
-    whole();
-    return std::move(upper_);
-  }
+  /// Ends the sum, with the other ranks'.
+  Tensor take();
 
  private:
   Tensor upper_;

@@ -90,26 +90,35 @@ void Batch::add_output(const Tensor& stream, const Tensor& output, double factor
   });
 }
 
-Tokens::Tokens(std::initializer_list<const Windows*> parts) {
+Tokens::Tokens(std::initializer_list<const Windows*> parts, Share share) {
   std::vector<std::int64_t> all_ids;
   std::vector<std::int64_t> numbers;
+  std::vector<std::int64_t> all_places;
+  std::int64_t before = 0;
   int part = 0;
-  for (const Windows* windows : parts) {
-    const std::int64_t length = std::max<std::int64_t>(1, windows->length);
+  for (const Windows* whole : parts) {
+    const Windows own = share.of(*whole);
+    const std::int64_t length = std::max<std::int64_t>(1, own.length);
     const std::int64_t step = std::max<std::int64_t>(1, kBatchTokens / length) * length;
-    for (std::int64_t first = 0; first < windows->tokens(); first += step) {
+    for (std::int64_t first = 0; first < own.tokens(); first += step) {
       batches.push_back({.part = part,
                          .length = length,
                          .first = std::ssize(all_ids) + first,
-                         .count = std::min(step, windows->tokens() - first)});
+                         .count = std::min(step, own.tokens() - first)});
     }
     const std::int64_t next = numbers.empty() ? 0 : numbers.back() + 1;
-    for (std::int64_t t = 0; t < windows->tokens(); ++t) numbers.push_back(next + t / length);
-    all_ids.insert(all_ids.end(), windows->ids.begin(), windows->ids.end());
+    const std::int64_t start = before + share.first_of(whole->count()) * length;
+    for (std::int64_t t = 0; t < own.tokens(); ++t) {
+      numbers.push_back(next + t / length);
+      all_places.push_back(start + t);
+    }
+    all_ids.insert(all_ids.end(), own.ids.begin(), own.ids.end());
+    before += whole->tokens();
     ++part;
   }
   ids = at::tensor(all_ids, at::kLong);
   sequences = at::tensor(numbers, at::kLong);
+  places = at::tensor(all_places, at::kLong);
 }
 
 }  // namespace bitwright

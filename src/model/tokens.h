@@ -2,7 +2,7 @@
 
 #include <functional>
 
-#include "base/windows.h"
+#include "base/ranks.h"
 #include "model/torch.h"
 
 namespace bitwright {
@@ -49,12 +49,14 @@ struct Batch {
 
 /// The text of a pass: one or more parts, end to end.
 struct Tokens {
-  explicit Tokens(std::initializer_list<const Windows*> parts);
+  /// Holds only the `share` of each part.
+  explicit Tokens(std::initializer_list<const Windows*> parts, Share share = {});
 
   [[nodiscard]] std::int64_t size() const { return ids.size(0); }
 
   Tensor ids;        ///< int64 [tokens]
   Tensor sequences;  ///< int64 [tokens]: the number of each token's sequence
+  Tensor places;     ///< int64 [tokens]: where each is in the whole text
   std::vector<Batch> batches;
 };
 

@@ -5,6 +5,8 @@
 #include <cmath>
 #include <set>
 
+#include "base/memory.h"
+#include "base/ranks.h"
 #include "pipeline/checking.h"
 #include "pipeline/menus.h"
 #include "pipeline/recipes.h"
@@ -15,7 +17,6 @@
 #include "plan/names.h"
 #include "plan/recipe.h"
 #include "report/experts.h"
-#include "base/memory.h"
 
 namespace bitwright {
 namespace {
@@ -39,6 +40,10 @@ Windows first_tokens(Windows windows, std::int64_t tokens) {
   const std::int64_t count = std::clamp<std::int64_t>(tokens / windows.length, 1, windows.count());
   windows.ids.resize(count * windows.length);
   return windows;
+}
+
+std::int64_t longest_share(const Windows& windows) {
+  return Share{0, this_rank().count}.of(windows).tokens();
 }
 
 std::int64_t scoring_tokens(const Request& request) {
@@ -118,14 +123,14 @@ Workload Job::workload() {
   const Calibration& all = text();
   load.window = all.statistics.length;
   if (load.measures || (scores && request_.score == Score::RelativeMse))
-    load.statistics = all.statistics.tokens();
-  if (writes_) load.check = all.check.tokens();
+    load.statistics = longest_share(all.statistics);
+  if (writes_) load.check = longest_share(all.check);
   std::int64_t trials = 0;
   for (const CostUnit& unit : catalog_.table.units) {
     if (by_gradients) load.menu = std::max(load.menu, std::ssize(unit.options));
     trials += std::ssize(unit.options);
   }
-  if (by_gradients) load.scoring = all.scoring.tokens();
+  if (by_gradients) load.scoring = longest_share(all.scoring);
   if (scores && request_.score == Score::Kl) load.replays = trials;
   if (scores && request_.score == Score::Shapley)
     load.replays = (trials - std::ssize(catalog_.table.units)) * request_.method.orders;
@@ -157,9 +162,10 @@ Forecast Job::prepare() {
   if (memory.frugal) frugality_.emplace(work_parent_);
   forecast.matrices = quantized_matrices(catalog_, choice_);
   forecast.memory_bytes = memory.bytes;
-  forecast.work_bytes = work_bytes(source_, load) + memory.spilled_bytes;
+  const int ranks = this_rank().count;
+  forecast.work_bytes = ranks * (work_bytes(source_, load) + memory.spilled_bytes);
   forecast.disk_bytes =
-      forecast.work_bytes + (writes_ ? on_disk + savepoint_bytes(source_, load) : 0);
+      forecast.work_bytes + (writes_ ? on_disk + ranks * savepoint_bytes(source_, load) : 0);
   forecast.seconds = forecast_seconds(source_, load);
   return forecast;
 }
@@ -209,9 +215,15 @@ void Job::measure() {
     return;
   }
   const ScratchFolder scratch(work_parent_);
-  const auto score = request_.score == Score::Kl ? measure_kl : measure_shapley;
-  cost_by_trials(catalog_, score(source_, unscored_trials(catalog_), scoring, request_.method,
-                                 scratch.path(), journal_));
+  // A unit's KL stands alone, so ranks take turns. An order of Shapley's needs every unit.
+  const bool alone = request_.score == Score::Kl;
+  const auto score = alone ? measure_kl : measure_shapley;
+  cost_by_trials(catalog_,
+                 score_among_ranks(unscored_trials(catalog_), alone ? this_rank().count : 1,
+                                   [&](const std::vector<Trial>& own) {
+                                     return score(source_, own, scoring, request_.method,
+                                                  scratch.path(), journal_);
+                                   }));
 }
 
 const Calibration& Job::text() {
@@ -232,6 +244,10 @@ const Calibration& Job::text() {
                        journal_));
   for (const Windows* part : {&text.statistics, &text.scoring, &text.check}) {
     check_token_ids(source_, tokenizer, *part);
+  }
+  if (text.statistics.count() < this_rank().count) {
+    refuse("{} ranks need a window of text each, and there are {}; raise --tokens",
+           this_rank().count, text.statistics.count());
   }
   record_.tokens = {.statistics = text.statistics.tokens(), .seq_len = text.statistics.length};
   return text;
@@ -268,7 +284,8 @@ void Job::write(const Output& output) {
                              scratch_.set_kept(true);
                            });
   if (!savepoints_.found()) output.clear();
-  const std::unique_ptr<Writer> writer = target_->create(output.folder(), plan.codecs);
+  const std::unique_ptr<Writer> writer =
+      is_leader() ? target_->create(output.folder(), plan.codecs) : std::make_unique<NoWriter>();
   sink.emplace(*target_, *writer);
   if (const auto& saved = savepoints_.found()) {
     journal_.note(
@@ -282,6 +299,8 @@ void Job::write(const Output& output) {
               : RoundingReport{
                     round_data_free(source_, plan, method.rounding, *sink, savepoints_, journal_)};
   writer->finish();
+  wait_for_ranks();
+  if (!is_leader()) return;
   record_rounding(catalog_, report, journal_.layer_seconds(), record_);
   if (!record_.experts) return;
   if (const auto warning = cold_experts_warning(*record_.experts, record_.tokens.statistics)) {
@@ -303,6 +322,7 @@ void Job::verify(const Output& output) {
     record_.evaluation = evaluate_stored(source_, models, text_->check, journal_).front();
     record_.tokens.check = text_->check.tokens();
   }
+  wait_for_ranks();
   savepoints_.clear();  // the files that it speaks of are about to move
 }
 

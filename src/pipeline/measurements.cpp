@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "base/json.h"
 #include "base/parallel.h"
+#include "base/ranks.h"
 #include "model/machine.h"
 
 namespace bitwright {
@@ -74,10 +75,12 @@ Damage read_kept(const fs::path& folder, const Menus& menus) {
 
 }  // namespace
 
-// The thread count and the type of products are here because they change sums.
+// Threads, ranks and the type of products are here because they change sums.
 std::uint64_t work_key(const Source& source, const Method& method, const Json& inputs) {
   const Json all{BITWRIGHT_VERSION,
                  thread_count(),
+                 this_rank().index,
+                 this_rank().count,
                  fast_type_bytes(),
                  weight_files(source.folder()),
                  source.config(),
@@ -99,7 +102,7 @@ Damage Measurements::take(const Source& source, const Menus& menus, const Window
   key_ =
       work_key(source, method, {menu_names(menus), statistics.length, statistics.ids, scoring.ids});
   const fs::path kept = parent_ / fmt::format("measured-{:016x}", key_);
-  if (fs::exists(kept)) {
+  if (true_on_every_rank(fs::exists(kept))) {
     progress.note("using the measurement kept in " + kept.string());
     return read_kept(folder_ = kept, menus);
   }
@@ -126,6 +129,7 @@ Damage Measurements::take(const Source& source, const Menus& menus, const Window
   }
   sync_new_files(folder_, synced);
   write_index(folder_, damage);
+  wait_for_ranks();
   std::error_code another_run_was_first;
   fs::rename(folder_, kept, another_run_was_first);
   unfinished_->set_kept(!another_run_was_first);

@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "base/parallel.h"
+#include "base/ranks.h"
 #include "model/machine.h"
 #include "plan/budget.h"
 
@@ -17,7 +18,8 @@ constexpr double kMegabyte = 1e6;
 constexpr double kProgram = 170 * kMegabyte;  // with its libraries loaded
 constexpr double kPassCode =
     130 * kMegabyte;  // their pages that passes touch, and compiled products
-constexpr double kExpertCode = 60 * kMegabyte;    // products for each size of an expert's batch
+constexpr double kExpertCode = 60 * kMegabyte;  // products for each size of an expert's batch
+constexpr double kMessageBuffers = 48 * kMegabyte;
 constexpr double kKeptHeap = 260 * kMegabyte;     // see keep_freed_memory
 constexpr double kMappedAround = 64 * kMegabyte;  // of files, beside the pages that are read
 constexpr double kSlab = 4 << 20;                 // weights of a table that are read at once
@@ -172,11 +174,13 @@ class Footprint {
 }  // namespace
 
 MemoryNeed fit_memory(const Source& source, const Workload& workload, const std::string& memory) {
-  const std::int64_t cap = memory.empty() ? available_memory() : parse_size(memory);
+  const std::int64_t cap =
+      memory.empty() ? available_memory() / ranks_on_this_machine() : parse_size(memory);
+  const double for_ranks = this_rank().count > 1 ? kMessageBuffers : 0;
   MemoryNeed need;
   for (const bool frugal : {false, true}) {
     const Footprint footprint(source, workload, frugal);
-    need = {std::llround(std::min(footprint.peak(), 1e18)), frugal,
+    need = {std::llround(std::min(footprint.peak() + for_ranks, 1e18)), frugal,
             std::llround(footprint.spilled())};
     if (need.bytes <= cap) return need;
   }

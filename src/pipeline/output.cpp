@@ -5,6 +5,7 @@
 #include <system_error>
 
 #include "base/error.h"
+#include "base/ranks.h"
 #include "report/record.h"
 #include "target/target.h"
 
@@ -66,7 +67,8 @@ std::unique_ptr<ScratchFolder> claim_beside(const fs::path& out) {
   fs::path ancestor = out.parent_path();
   while (!fs::exists(fs::symlink_status(ancestor))) ancestor = ancestor.parent_path();
   const std::size_t name = std::hash<std::string>()(out.lexically_relative(ancestor).string());
-  auto folder = ScratchFolder::claim(ancestor / fmt::format(".bitwright-{:016x}", name));
+  const fs::path path = ancestor / fmt::format(".bitwright-{:016x}", name);
+  auto folder = is_leader() ? ScratchFolder::claim(path) : ScratchFolder::follow(path);
   if (!folder)
     refuse("another run is writing {}; wait for it, or choose another OUT", out.string());
   return folder;
@@ -81,6 +83,10 @@ Output::Output(const fs::path& out, bool force)
       out_(checked(out, is_file_, force)),
       scratch_(claim_beside(out_)) {
   fs::create_directory(folder());
+}
+
+fs::path Output::folder() const {
+  return (is_leader() ? scratch_->path() : scratch_->path().parent_path()) / "new";
 }
 
 void Output::protect(const fs::path& input, std::string_view what) const {
@@ -107,18 +113,21 @@ void Output::expect_projector() {
 }
 
 void Output::set_aside() const {
+  if (!is_leader()) return;
   const auto lock = hold_scratch_folders();
   fs::remove_all(scratch_->path() / "aside");
   fs::rename(folder(), scratch_->path() / "aside");
 }
 
 void Output::clear() const {
+  if (!is_leader()) return;
   const auto lock = hold_scratch_folders();
   fs::remove_all(folder());
   fs::create_directory(folder());
 }
 
 void Output::take_back() const {
+  if (!is_leader()) return;
   const auto lock = hold_scratch_folders();
   fs::rename(scratch_->path() / "aside", folder());
 }

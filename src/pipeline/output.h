@@ -20,8 +20,8 @@ class Output {
   /// On OUT's disk and outside OUT, for this run alone.
   [[nodiscard]] const ScratchFolder& scratch() const { return *scratch_; }
 
-  /// The folder to write into.
-  [[nodiscard]] fs::path folder() const { return scratch_->path() / "new"; }
+  /// The folder that the leader writes into.
+  [[nodiscard]] fs::path folder() const;
 
   /// What will become OUT: `folder()`, or the GGUF file in it.
   [[nodiscard]] fs::path staged() const;

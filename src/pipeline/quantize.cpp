@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <vector>
 
+#include "base/ranks.h"
 #include "checkpoint/hub.h"
 #include "pipeline/dry_run.h"
 #include "pipeline/job.h"
@@ -63,18 +64,20 @@ Record meet_quality(Job& job, const Quality& quality, const Output& output, Prog
 }
 
 View fill(Output& output, const Request& request, Journal& journal) {
-  const fs::path model = resolve_model(request.options.model, journal, Source::check_config);
+  const fs::path model = leader_first(
+      [&] { return resolve_model(request.options.model, journal, Source::check_config); });
   output.protect_model(model);
 
   Job job(request, model, output.scratch(), /*writes=*/true, journal);
   if (job.writes_projector()) output.expect_projector();
   const Forecast forecast = job.prepare();
-  check_disks(forecast, output.scratch().path(), job.work());
+  if (is_leader()) check_disks(forecast, output.scratch().path(), job.work());
   journal.note(forecast_note(forecast));
 
   job.choose();
   Record record = request.quality ? meet_quality(job, *request.quality, output, journal)
                                   : write_once(job, output);
+  if (!is_leader()) return {};
   record.cache = job.plan_cache(output);
   write_record(record_path(output.staged()), record);
   return summary_view(record);
@@ -86,9 +89,12 @@ Outcome quantize(const QuantizeOptions& options, const Listener& listener) {
   return run_command(listener, [&](Journal& journal) {
     const Request request = parse_request(options);
     use_resources(options.resources);
-    // Told first, so that nobody is advised to --force an OUT that is the source.
-    if (fs::is_directory(options.model)) Output(options.out, true).protect_model(options.model);
-    Output output(options.out, options.force);
+    Output output = leader_first([&] {
+      // Told first, so that nobody is advised to --force an OUT that is the source.
+      if (is_leader() && fs::is_directory(options.model))
+        Output(options.out, true).protect_model(options.model);
+      return Output(options.out, options.force);
+    });
     protect_inputs(output, options);
     if (options.dry_run) return dry_run(request, /*writes=*/true, journal);
 
@@ -105,7 +111,8 @@ Outcome quantize(const QuantizeOptions& options, const Listener& listener) {
         journal.note("the same command goes on from " + scratch.path().string());
       throw;
     }
-    output.commit();
+    wait_for_ranks();  // until none has a file open in the scratch folder
+    if (is_leader()) output.commit();
     scratch.set_kept(false);
     journal.note("wrote " + options.out.string());
     return summary;

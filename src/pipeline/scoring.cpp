@@ -5,6 +5,7 @@
 #include <functional>
 
 #include "base/error.h"
+#include "base/ranks.h"
 #include "plan/names.h"
 
 namespace bitwright {
@@ -94,6 +95,30 @@ std::vector<Trial> unscored_trials(const Catalog& catalog) {
     if (!trial.menu.empty()) trials.push_back(std::move(trial));
   }
   return trials;
+}
+
+MeasuredCosts score_among_ranks(
+    const std::vector<Trial>& trials, int workers,
+    const std::function<MeasuredCosts(const std::vector<Trial>&)>& score) {
+  std::vector<Trial> own;
+  for (std::size_t i = 0; i < trials.size(); ++i) {
+    if (Share{this_rank().index, workers}.has(static_cast<std::int64_t>(i)))
+      own.push_back(trials[i]);
+  }
+  Json sent = Json::array();
+  for (const auto& unit : own.empty() ? MeasuredCosts() : score(own)) {
+    Json& list = sent.emplace_back(Json::array());
+    for (const auto& [kl, error] : unit) list.push_back({kl, error ? Json(*error) : Json()});
+  }
+  const std::vector<Json> all = gather(sent);
+  MeasuredCosts costs(trials.size());
+  for (std::size_t i = 0; i < trials.size(); ++i) {
+    for (const Json& cost : all[i % workers].at(i / workers)) {
+      costs[i].push_back({.kl = cost[0]});
+      if (!cost[1].is_null()) costs[i].back().error = cost[1].get<double>();
+    }
+  }
+  return costs;
 }
 
 void cost_by_trials(Catalog& catalog, const MeasuredCosts& costs) {

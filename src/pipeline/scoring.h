@@ -1,5 +1,7 @@
 #pragma once
 
+#include <functional>
+
 #include "measure/measure.h"
 #include "measure/measured.h"
 #include "pipeline/catalog.h"
@@ -27,5 +29,10 @@ void cost_by_trials(Catalog& catalog, const MeasuredCosts& costs);
 /// Drops the options that cannot be chosen, for want of a finite cost. Refuses a unit that is left
 /// with none, or whose pinned type cannot hold its values.
 void drop_unusable_options(CostTable& table);
+
+/// Deals the trials to the first `workers` ranks, and gives every rank all that `score` returned.
+MeasuredCosts score_among_ranks(
+    const std::vector<Trial>& trials, int workers,
+    const std::function<MeasuredCosts(const std::vector<Trial>&)>& score);
 
 }  // namespace bitwright

@@ -12,6 +12,7 @@
 #include <system_error>
 
 #include "base/error.h"
+#include "base/ranks.h"
 
 namespace bitwright {
 namespace {
@@ -74,6 +75,18 @@ std::unique_ptr<ScratchFolder> ScratchFolder::claim(const fs::path& path) {
   }
 }
 
+std::unique_ptr<ScratchFolder> ScratchFolder::follow(const fs::path& leaders) {
+  if (!fs::is_directory(leaders)) {
+    refuse("every rank must see the same {}; put OUT on a shared file system",
+           leaders.parent_path().string());
+  }
+  const fs::path path = fs::absolute(leaders) / fmt::format("rank-{}", this_rank().index);
+  fs::create_directory(path);
+  std::unique_ptr<ScratchFolder> folder(new ScratchFolder(path, -1, /*was_left=*/true));
+  folder->follows_ = true;
+  return folder;
+}
+
 ScratchFolder::~ScratchFolder() {
   const auto held = hold_scratch_folders();
   std::error_code ignored;
@@ -88,7 +101,7 @@ bool ScratchFolder::is_kept() const {
 
 void ScratchFolder::set_kept(bool kept) const {
   const auto held = hold_scratch_folders();
-  if (kept) {
+  if (kept || follows_) {
     registry().folders.erase(path_);
   } else {
     registry().folders.insert(path_);

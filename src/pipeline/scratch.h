@@ -18,6 +18,9 @@ class ScratchFolder {
   /// out kept.
   static std::unique_ptr<ScratchFolder> claim(const fs::path& path);
 
+  /// A folder for this rank inside the one that the leader has claimed, and whose fate it shares.
+  static std::unique_ptr<ScratchFolder> follow(const fs::path& leaders);
+
   ScratchFolder(const ScratchFolder&) = delete;
   ScratchFolder& operator=(const ScratchFolder&) = delete;
   ~ScratchFolder();
@@ -33,6 +36,7 @@ class ScratchFolder {
   fs::path path_;
   int lock_ = -1;
   bool was_left_ = false;
+  bool follows_ = false;
 };
 
 /// Keeps abandon_runs waiting while it is held.

@@ -9,6 +9,16 @@
 
 namespace bitwright {
 
+/// For the ranks that leave writing to the leader.
+class NoWriter final : public Writer {
+ public:
+  void write_rows(Role /*role*/, std::int64_t /*first_row*/, const Quantized& /*rows*/) override {}
+  void write_floats(Role /*role*/, std::span<const float> /*values*/) override {}
+  void adopt(Role /*role*/) override {}
+  void sync() override {}
+  void finish() override {}
+};
+
 /// Passes rounded tensors to a Writer, and notes what a later one would have to be told.
 class WriterSink final : public TensorSink {
  public:

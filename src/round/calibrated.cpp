@@ -1,4 +1,5 @@
 #include "base/memory.h"
+#include "base/ranks.h"
 #include "model/walker.h"
 #include "round/expert_errors.h"
 #include "round/matrix_rounder.h"
@@ -157,7 +158,7 @@ class Sweep {
 
   void pool(PathWork& input, const Tensor& weights) const {
     StageSums sums = sum_normed(input.normed, weights);
-    input.pooled = sums.hessian().clone();
+    input.pooled = sums.hessian();
     if (!upstream_) return;
     sums.factor(effective_tokens(weights));
     input.correction = sums.correction();
@@ -197,8 +198,10 @@ class Sweep {
     }
 
     if (branch.expert >= 0) {
+      std::int64_t own = 0;
+      for (const Batch& batch : batches) own += batch.part == kStatistics ? batch.count : 0;
       std::int64_t& count = experts_[branch.layer].tokens.emplace_back();
-      for (const Batch& batch : batches) count += batch.part == kStatistics ? batch.count : 0;
+      for (const std::int64_t part : gather(own)) count += part;
     }
     const LoadedBranch loaded(model_, branch, weights);
     BranchWork work{.weights = std::move(weights),
@@ -210,7 +213,9 @@ class Sweep {
       round_inner_stage(work, stage, input);
     round_writer(work, input);
     if (branch.mixer == Mixer::Attention && !branch.takes) {
-      sink_.write_cache_range(branch.layer, work.tap.largest_key, work.tap.largest_value);
+      const float largest_key = largest_over_ranks(work.tap.largest_key);
+      sink_.write_cache_range(branch.layer, largest_key,
+                              largest_over_ranks(work.tap.largest_value));
     }
   }
 
@@ -287,7 +292,7 @@ class Sweep {
           rounder_.write_matrix(role, work.weights.at(role), targets, work.scalings.at(role), sums);
       work.tap.roundings[role] = rounder_.note_inputs(role, sums);
       work.quantized.set(role, decoded);
-      if (role.expert < 0) continue;
+      if (role.expert < 0 || !is_leader()) continue;
       ExpertLayerReport& report = experts_[role.layer];
       const auto side = role.kind == Kind::Down ? &ExpertText::down : &ExpertText::gate_up;
       work.sample.compare(plan_.codecs.at(role), targets.at(role), work.scalings.at(role).columns,
@@ -349,7 +354,8 @@ RoundingReport round_calibrated(const Source& source, const RoundingPlan& plan,
     carried.ids.resize(held_out.length * std::clamp<std::int64_t>(kHeldOutTokens / held_out.length,
                                                                   1, held_out.count()));
   }
-  return Sweep(source, plan, Tokens({&statistics, &carried}), method, work, sink, progress)
+  return Sweep(source, plan, Tokens({&statistics, &carried}, this_rank()), method, work, sink,
+               progress)
       .run(savepoints);
 }
 

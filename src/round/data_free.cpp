@@ -2,6 +2,7 @@
 #include <utility>
 
 #include "base/parallel.h"
+#include "base/ranks.h"
 #include "round/matrix.h"
 #include "round/report_json.h"
 
@@ -77,6 +78,7 @@ void write_pieces(std::span<const Rounded> pieces, TensorSink& sink, WeightError
 
 WeightErrors round_without_text(const Source& source, const RoundingPlan& plan,
                                 std::span<const Role> roles, Rounding rounding, TensorSink& sink) {
+  if (!is_leader()) return {};
   std::vector<Piece> pieces;
   for (const Role role : roles) {
     if (is_matrix(role)) {

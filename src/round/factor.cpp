@@ -3,6 +3,7 @@
 #include <numeric>
 
 #include "base/parallel.h"
+#include "base/ranks.h"
 #include "kernels/tile.h"
 #include "model/matmul.h"
 
@@ -133,8 +134,9 @@ double factor_block(const Tensor& g, double tokens, std::int64_t first, RowFeedb
 
 double effective_tokens(const Tensor& token_weights) {
   const Tensor d = token_weights.to(at::kDouble);
-  const auto squares = d.square().sum().item<double>();
-  return squares > 0 ? d.sum().square().item<double>() / squares : 0;
+  std::array sums{d.sum().item<double>(), d.square().sum().item<double>()};
+  sum_over_ranks(sums);
+  return sums[1] > 0 ? sums[0] * sums[0] / sums[1] : 0;
 }
 
 InputFactor::InputFactor(Tensor hessian, double tokens) : hessian_(std::move(hessian)) {

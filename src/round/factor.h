@@ -7,7 +7,8 @@
 
 namespace bitwright {
 
-/// How many equally weighted tokens these weights are worth: (sum d)^2 / sum d^2.
+/// How many equally weighted tokens these weights, with the other ranks', are worth:
+/// (sum d)^2 / sum d^2.
 double effective_tokens(const Tensor& token_weights);
 
 /// The input statistics H of a stage, damped and factored for rounding.

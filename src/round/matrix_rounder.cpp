@@ -21,7 +21,8 @@ void MatrixRounder::write_floats(Role role, const Tensor& values) {
 
 Tensor MatrixRounder::write_rows(Role role, std::int64_t first, const Tensor& weights,
                                  const Tensor& target, const Scaling& scaling,
-                                 const EncodeOptions& options) {
+                                 EncodeOptions options) {
+  options.among_ranks = true;
   const Quantized rounded =
       encode_matrix(source_, role, plan_.codecs.at(role), elements(target), options);
   sink_.write_rows(role, first, rounded);

@@ -20,7 +20,7 @@ class MatrixRounder {
   /// Rounds rows from `first` on toward `target`, and returns them decoded. Errors are counted
   /// against `weights`, with their `scaling` undone.
   Tensor write_rows(Role role, std::int64_t first, const Tensor& weights, const Tensor& target,
-                    const Scaling& scaling, const EncodeOptions& options);
+                    const Scaling& scaling, EncodeOptions options);
 
   /// Rounds one of a stage's `targets` with feedback on both sides, and returns it decoded.
   Tensor write_matrix(Role role, const Tensor& weights, const Parameters& targets,

@@ -1,5 +1,6 @@
 #include "round/stage_sums.h"
 
+#include "base/ranks.h"
 #include "model/tokens.h"
 
 namespace bitwright {
@@ -8,6 +9,19 @@ namespace {
 
 // The whole least-squares fix would also fit the noise of the calibration text.
 constexpr double kCorrectionStrength = 0.5;
+
+// Each rank solves for some of the rows.
+Tensor solve_among_ranks(const InputFactor& factor, const Tensor& rows) {
+  const auto [index, count] = this_rank();
+  if (count == 1) return factor.solve(rows);
+  const std::int64_t first = this_rank().first_of(rows.size(0));
+  const Tensor own = rows.slice(0, first, Share{index + 1, count}.first_of(rows.size(0)));
+  const Tensor solved = factor.solve(own.clone());
+  rows.zero_();
+  own.copy_(solved);
+  sum_over_ranks(elements(rows));
+  return rows;
+}
 
 }  // namespace
 
@@ -21,7 +35,7 @@ float largest_of_tokens(const Tensor& all) {
   for_each_stretch(all, [&](const Tensor& rows, std::int64_t) {
     largest = std::max(largest, largest_element(rows));
   });
-  return largest;
+  return largest_over_ranks(largest);
 }
 
 double shrink_toward(const Tensor& pooled, const Tensor& hessian, double tokens) {
@@ -49,13 +63,23 @@ void StageSums::add_for_writer(const Tensor& shortfall, const Tensor& z, const T
   accumulate(shortfall, z, weights);
 }
 
+Tensor StageSums::hessian() {
+  Tensor copy = hessian_.whole().clone();
+  sum_over_ranks(elements(copy));
+  return copy;
+}
+
 void StageSums::factor(double tokens, const Tensor& pooled) {
   tokens_ = tokens;
+  largest_ = largest_over_ranks(largest_);
   Tensor hessian = hessian_.take();
+  const std::int64_t width = hessian.size(0);
   if (pooled.defined()) tokens = shrink_toward(pooled, hessian, tokens);
   factor_ = std::make_unique<InputFactor>(std::move(hessian), tokens);
-  if (!cross_.defined()) return;
-  cross_ = factor_->solve(cross_).mul_(kCorrectionStrength);
+  if (true_on_every_rank(!cross_.defined())) return;
+  if (!cross_.defined()) cross_ = at::zeros({width, width});  // an expert that only others reached
+  sum_over_ranks(elements(cross_));
+  cross_ = solve_among_ranks(*factor_, cross_).mul_(kCorrectionStrength);
   if (!factor_->informed() || !std::isfinite(cross_.sum().item<float>())) cross_.reset();
 }
 

@@ -28,10 +28,10 @@ class StageSums {
   /// For a matrix that writes to the stream: `shortfall` is what its output lacks, drift included.
   void add_for_writer(const Tensor& shortfall, const Tensor& z, const Tensor& weights);
 
-  /// H so far, undamped.
-  const Tensor& hessian() { return hessian_.whole(); }
+  /// A copy of H so far, undamped.
+  Tensor hessian();
 
-  /// Ends the sums. An expert's H is shrunk toward `pooled`, if that is defined.
+  /// Ends the sums, with the other ranks'. An expert's H is shrunk toward `pooled`, if defined.
   void factor(double tokens, const Tensor& pooled = {});
 
   [[nodiscard]] const InputFactor& input_factor() const { return *factor_; }
@@ -59,7 +59,7 @@ inline Tensor weighted(const Tensor& x, const Tensor& weights) {
 
 float largest_element(const Tensor& x);
 
-/// The same for a tensor with a row for each token.
+/// The same for a tensor with a row for each token, over every rank.
 float largest_of_tokens(const Tensor& all);
 
 /// Mixes `pooled` into an expert's H, as if it were worth a number of tokens that is fixed by the

@@ -47,8 +47,8 @@ def stop_at(pattern, folder, call, how=signal.SIGKILL):
         assert process.wait() == -how
 
 
-MEASURING = ".bitwright-*/measuring-*/.savepoint/values.cbor"
-ROUNDING = ".bitwright-*/rounding/values.cbor"
+MEASURING = ".bitwright-*/measuring-*/.savepoint/*/values.cbor"
+ROUNDING = ".bitwright-*/rounding/*/values.cbor"
 
 
 def test_twenty_kills_at_random_moments(tiny, tmp_path):

@@ -105,7 +105,8 @@ TEST(Labels, HaveTheFisherMatrixForCovarianceAcrossSlabs) {
   const Model model{source.architecture(), source};
   const Tensor hidden = at::randn({1, 64}) * 9;
   Progress silent;
-  const LogitGradient drawn = draw_logit_gradient(model, hidden.repeat({3000, 1}), 5, silent);
+  const LogitGradient drawn = draw_logit_gradient(model, hidden.repeat({3000, 1}),
+                                                  at::arange(3000 * hidden.size(0)), 5, silent);
   const Tensor gradients = model.mix_rows(kHead, drawn.ids, drawn.coefficients);
 
   const Tensor rows = model.read(kHead) / source.architecture().logits_divisor;
