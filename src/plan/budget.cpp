@@ -154,7 +154,7 @@ void check_budget(const CostTable& table, const Budget& budget, const FileBytes&
 
 std::int64_t most_bytes(const CostTable& table, const Budget& budget) {
   constexpr double kScaleBits = 0.6;  // for each weight, in the usual types
-  double widest = static_cast<double>(table.overhead_bytes);
+  auto widest = static_cast<double>(table.overhead_bytes);
   double nominal = widest;
   for (const CostUnit& unit : table.units) {
     const auto [least, most] = std::ranges::minmax(unit.options, {}, &TypeOption::bytes);

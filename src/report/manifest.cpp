@@ -45,7 +45,7 @@ std::string own_name(const MatrixRecord& tensor) {
 
 std::string fused_name(const MatrixRecord& tensor) {
   const auto fusion = std::ranges::find(kFusions, kind_of(tensor), &Fusion::kind);
-  const std::string name = own_name(tensor);
+  std::string name = own_name(tensor);
   if (fusion == kFusions.end()) return name;
   return name.substr(0, name.find_last_of(".:") + 1) + std::string(fusion->module);
 }
