@@ -1,13 +1,23 @@
 # Needs only make and a conda client (micromamba, mamba or conda). The rest is installed into .env/.
 #
 #   make build    build/bitwright, which runs with no environment active
+#                 CUDA=1 builds build-cuda/bitwright for GPUs; TORCH=.../site-packages/torch names
+#                 an installed PyTorch to take LibTorch from
 #   make demo     quantize a small model, and print its size and KL
 #   make test     the unit tests, then the tests against the stock runtimes
+#   make test-gpu compare a GPU with the CPU, and time a model of 8 billion parameters on it
 #   make lint     formatting, clang-tidy, ruff and mypy; FILES="a.cpp b.cpp" narrows clang-tidy
 #   make format   format the C++ and the Python
 #   make bench    compare with other quantizers; ARGS="--help" lists the options
 #   make clean    remove the build tree
 
+ifeq ($(CUDA),1)
+BITWRIGHT_BUILD ?= build-cuda
+OWN_TORCH := $(CURDIR)/.env/torch-cuda/lib/python3.12/site-packages/torch
+TORCH ?= $(OWN_TORCH)
+FOR_CUDA := -DBITWRIGHT_CUDA_TORCH="$(TORCH)"
+CUDA_ENVS := nvcc-env $(if $(filter $(OWN_TORCH),$(TORCH)),torch-cuda-env)
+endif
 BITWRIGHT_BUILD ?= build
 JOBS ?= $(shell getconf _NPROCESSORS_ONLN)
 export BITWRIGHT_BUILD
@@ -29,9 +39,10 @@ export PYTHONNOUSERSITE := 1
 IN_BUILD_ENV := CONDA_PREFIX="$(CURDIR)/.env/build" PATH="$(CURDIR)/.env/build/bin:$$PATH"
 LINT := .env/lint/bin
 PYTHON := .env/oracles/bin/python
-CXX_FILES = $(shell find include src tests -name '*.cpp' -o -name '*.h')
+CXX_FILES = $(shell find include src tests -name '*.cpp' -o -name '*.h' -o -name '*.cu')
 
-.PHONY: build demo test lint format bench clean configure build-env lint-env oracles-env vllm-env
+.PHONY: build demo test test-gpu lint format bench clean configure
+.PHONY: build-env lint-env oracles-env vllm-env nvcc-env torch-cuda-env
 .NOTPARALLEL:
 
 build: configure
@@ -41,11 +52,19 @@ demo: build
 	"$(BITWRIGHT_BUILD)/bitwright" quantize HuggingFaceTB/SmolLM2-135M-Instruct -o out-demo \
 	  --format gguf --bpw 5.5 --effort fast --force
 
-test: configure oracles-env vllm-env .env/mlx-vlm
+test: nvcc-env configure oracles-env vllm-env .env/mlx-vlm
 	$(IN_BUILD_ENV) cmake --build "$(BITWRIGHT_BUILD)" --parallel $(JOBS)
 	$(IN_BUILD_ENV) ctest --test-dir "$(BITWRIGHT_BUILD)" --parallel $(JOBS) \
 	  --output-on-failure --no-tests=error; unit=$$?; OMP_WAIT_POLICY=passive \
 	  $(PYTHON) -m pytest --numprocesses $(JOBS) --maxprocesses 4 --dist loadfile && exit $$unit
+
+test-gpu: oracles-env
+	$(MAKE) configure CUDA=1 BITWRIGHT_BUILD=build-cuda
+	$(IN_BUILD_ENV) cmake --build build-cuda --parallel $(JOBS) --target bitwright round_test
+	build-cuda/round_test --gtest_filter='*Gpu*'
+	BITWRIGHT_BUILD=build-cuda BITWRIGHT_GPU_PROGRAM=bitwright $(PYTHON) -m pytest \
+	  tests/oracle/test_gpu.py -k 'not without_a_gpu'
+	$(PYTHON) bench/scale.py gpu --program build-cuda/bitwright
 
 lint: configure lint-env
 	@$(LINT)/clang-format --dry-run --Werror $(CXX_FILES)
@@ -63,10 +82,10 @@ bench: build oracles-env
 	$(PYTHON) bench/compare.py $(ARGS)
 
 clean:
-	rm -rf build
+	rm -rf build build-cuda
 
-configure: build-env
-	$(IN_BUILD_ENV) cmake --preset release -B "$(BITWRIGHT_BUILD)" --log-level=WARNING
+configure: build-env $(CUDA_ENVS)
+	$(IN_BUILD_ENV) cmake --preset release -B "$(BITWRIGHT_BUILD)" --log-level=WARNING $(FOR_CUDA)
 
 build-env:
 	@scripts/install-env.sh build .
@@ -76,6 +95,14 @@ lint-env:
 
 oracles-env:
 	@scripts/install-env.sh oracles tests/oracle
+
+nvcc-env:
+ifeq ($(shell uname),Linux)
+	@scripts/install-env.sh nvcc scripts/nvcc
+endif
+
+torch-cuda-env:
+	@scripts/install-env.sh torch-cuda scripts/torch-cuda
 
 vllm-env: oracles-env
 	@tests/oracle/vllm_env/install.sh

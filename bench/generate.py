@@ -1,4 +1,4 @@
-"""Writes a checkpoint of random BF16 weights, a layer at a time."""
+"""Writes a checkpoint of random BF16 weights, a layer at a time, whose tokens are bytes."""
 
 import argparse
 import json
@@ -6,19 +6,22 @@ from pathlib import Path
 
 import torch
 from safetensors.torch import save_file
-from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
+from tokenizers import Tokenizer, models, pre_tokenizers
+from transformers import AutoConfig, AutoModelForCausalLM
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("out", type=Path)
     parser.add_argument("config", type=json.loads, help="JSON, over the model_type's defaults")
-    parser.add_argument("tokenizer", help="a model's folder, or its name on the Hub")
     args = parser.parse_args()
 
     config = AutoConfig.for_model(**args.config)
     config.save_pretrained(args.out)
-    AutoTokenizer.from_pretrained(args.tokenizer).save_pretrained(args.out)
+    alphabet = sorted(pre_tokenizers.ByteLevel.alphabet())
+    tokenizer = Tokenizer(models.BPE({letter: i for i, letter in enumerate(alphabet)}, []))
+    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    tokenizer.save(str(args.out / "tokenizer.json"))
     with torch.device("meta"):
         shapes = AutoModelForCausalLM.from_config(config).state_dict()
     files = {name: f"{'-'.join(name.split('.')[:3])}.safetensors" for name in shapes}

@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import os
 import subprocess
 import sys
 import tempfile
@@ -51,15 +52,16 @@ CASES = {
     "layers": [Case(SMALL | {"num_hidden_layers": n}, FAST) for n in (2, 20)],
     "tokens": [Case(SMALL, f"{CAPPED} --tokens {n}") for n in (4096, 40960)],
     "experts": [Case(EXPERTS | {"num_local_experts": n}, CAPPED) for n in (8, 80)],
+    "gpu": [Case(LLAMA_8B, "--format mlx --bpw 4.5 --device cuda", threads=os.cpu_count() or 1)],
     "ranks": [Case(SMOL, FAST, ranks=n, threads=1) for n in (1, 2)],
 }
 
 
-def measure(case: Case, program: Path, tokenizer: str, folder: Path, log: Path) -> str:
+def measure(case: Case, program: Path, folder: Path, log: Path) -> str:
     model = case.model
     if not isinstance(model, str):
         generate = (sys.executable, ROOT / "bench/generate.py", folder / "model")
-        timed((*generate, json.dumps(model), tokenizer), case.threads, log)
+        timed((*generate, json.dumps(model)), case.threads, log)
         model = str(folder / "model")
     call: Command = (program, "quantize", model, "-o", folder / "out", *case.options.split())
     call += ("--threads", case.threads)
@@ -81,7 +83,6 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cases", nargs="+", choices=CASES)
     parser.add_argument("--program", type=Path, default=ROOT / "build/bitwright")
-    parser.add_argument("--tokenizer", default=SMOL, help="for the generated models")
     args = parser.parse_args()
 
     work = ROOT / "bench/work"
@@ -89,7 +90,7 @@ def main() -> None:
     for name in args.cases:
         for case in CASES[name]:
             with tempfile.TemporaryDirectory(dir=work) as folder:
-                line = measure(case, args.program, args.tokenizer, Path(folder), work / "scale.log")
+                line = measure(case, args.program, Path(folder), work / "scale.log")
             print(f"{name}: {line}", flush=True)
 
 

@@ -19,9 +19,15 @@ pkg_check_modules(pcre2 REQUIRED IMPORTED_TARGET libpcre2-8)
 pkg_check_modules(utf8proc REQUIRED IMPORTED_TARGET libutf8proc)
 
 # TorchConfig.cmake sets global flags and pulls in protobuf; two libraries are all that is needed.
-find_library(TORCH_CPU_LIBRARY torch_cpu REQUIRED)
-find_library(C10_LIBRARY c10 REQUIRED)
-find_path(TORCH_INCLUDE_DIR ATen/ATen.h REQUIRED)
+set(torch_place)
+if(BITWRIGHT_CUDA_TORCH)
+  set(torch_place PATHS ${BITWRIGHT_CUDA_TORCH} PATH_SUFFIXES lib include NO_DEFAULT_PATH)
+  # The build environment has a LibTorch under the same names, and MPI's flags point there.
+  add_link_options(-Wl,-rpath,${BITWRIGHT_CUDA_TORCH}/lib)
+endif()
+find_library(TORCH_CPU_LIBRARY torch_cpu ${torch_place} NO_CACHE REQUIRED)
+find_library(C10_LIBRARY c10 ${torch_place} NO_CACHE REQUIRED)
+find_path(TORCH_INCLUDE_DIR ATen/ATen.h ${torch_place} NO_CACHE REQUIRED)
 add_library(Torch::cpu INTERFACE IMPORTED)
 target_link_libraries(Torch::cpu INTERFACE ${TORCH_CPU_LIBRARY} ${C10_LIBRARY})
 target_include_directories(

@@ -21,6 +21,18 @@ foreach(module IN LISTS folders)
     ${module}_test DISCOVERY_MODE PRE_TEST WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR})
 endforeach()
 
+# The program on a GPU that is played by the CPU. Its objects take the place of gpu/absent.cpp.
+add_library(mock_gpu OBJECT mock_gpu/mock_gpu.cpp)
+target_link_libraries(mock_gpu PRIVATE bitwright_round)
+bitwright_use_torch(mock_gpu)
+add_executable(bitwright_on_mock_gpu)
+target_link_libraries(bitwright_on_mock_gpu PRIVATE mock_gpu bitwright_cli)
+if(BITWRIGHT_CUDA_TORCH)
+  bitwright_use_cuda(round_test)
+else()
+  target_link_libraries(round_test PRIVATE mock_gpu)
+endif()
+
 # Programs that show internal results to the Python tests: probes/MODULE_probe.cpp.
 file(GLOB probes CONFIGURE_DEPENDS probes/*_probe.cpp)
 foreach(source IN LISTS probes)

@@ -46,6 +46,7 @@ struct Resources {
   std::filesystem::path work;
   std::optional<int> threads;
   std::string memory;
+  std::string device;
 };
 
 struct QuantizeOptions {

@@ -1,6 +1,5 @@
 #include "base/float_types.h"
 
-#include <algorithm>
 #include <cstring>
 
 namespace bitwright {
@@ -25,54 +24,7 @@ void store_halves(std::span<const float> values, std::byte* bytes, Encode encode
   }
 }
 
-// The exponent and mantissa fields of a small float nearest to a finite `magnitude`.
-template <int kMantissa, int kBias>
-std::uint32_t encode_magnitude(float magnitude) {
-  constexpr int kDropped = 23 - kMantissa;
-  constexpr auto kSmallestNormal = std::bit_cast<float>(std::uint32_t{128 - kBias} << 23);
-  if (magnitude < kSmallestNormal) {
-    // Adding a number whose last place is one subnormal step leaves the code in the low bits.
-    constexpr float kShifter = kSmallestNormal * (1 << kDropped);
-    return std::bit_cast<std::uint32_t>(magnitude + kShifter) -
-           std::bit_cast<std::uint32_t>(kShifter);
-  }
-  const auto bits = std::bit_cast<std::uint32_t>(magnitude) - (std::uint32_t{127 - kBias} << 23);
-  return (bits + (1U << (kDropped - 1)) - 1 + ((bits >> kDropped) & 1)) >> kDropped;
-}
-
-template <int kMantissa, int kBias>
-float decode_magnitude(std::uint32_t fields) {
-  constexpr auto kStep = std::bit_cast<float>(std::uint32_t{128 - kBias - kMantissa} << 23);
-  if (fields < (1U << kMantissa)) return static_cast<float>(fields) * kStep;
-  return std::bit_cast<float>((fields << (23 - kMantissa)) + (std::uint32_t{127 - kBias} << 23));
-}
-
 }  // namespace
-
-float from_f16(std::uint16_t bits) {
-  const std::uint32_t fields = bits & 0x7FFFU;
-  float magnitude = decode_magnitude<10, 15>(fields);
-  if (fields >= 0x7C00) magnitude = fields == 0x7C00 ? INFINITY : NAN;
-  return (bits & 0x8000) != 0 ? -magnitude : magnitude;
-}
-
-std::uint16_t to_f16(float value) {
-  if (std::isnan(value)) return 0x7E00;
-  const std::uint32_t fields = encode_magnitude<10, 15>(std::min(std::abs(value), 65536.0F));
-  return static_cast<std::uint16_t>(fields | (std::signbit(value) ? 0x8000U : 0U));
-}
-
-float from_e4m3(std::uint8_t bits) {
-  const std::uint32_t fields = bits & 0x7FU;
-  const float magnitude = fields == 0x7F ? NAN : decode_magnitude<3, 7>(fields);
-  return (bits & 0x80) != 0 ? -magnitude : magnitude;
-}
-
-std::uint8_t to_e4m3(float value) {
-  if (std::isnan(value)) return 0x7F;
-  const std::uint32_t fields = encode_magnitude<3, 7>(std::min(std::abs(value), kE4m3Max));
-  return static_cast<std::uint8_t>(fields | (std::signbit(value) ? 0x80U : 0U));
-}
 
 float round_to(FloatType type, float value) {
   switch (type) {

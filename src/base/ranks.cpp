@@ -15,7 +15,7 @@ constexpr std::size_t kBytesAtOnce = 1 << 22;
 struct World {
   bool joined = false;
   Share rank;
-  int on_this_machine = 1;
+  Share on_this_machine;
 };
 
 World& world() {
@@ -45,7 +45,8 @@ void join_ranks() {
   MPI_Comm_size(MPI_COMM_WORLD, &world().rank.count);
   MPI_Comm machine = nullptr;
   MPI_Comm_split_type(MPI_COMM_WORLD, MPI_COMM_TYPE_SHARED, 0, MPI_INFO_NULL, &machine);
-  MPI_Comm_size(machine, &world().on_this_machine);
+  MPI_Comm_rank(machine, &world().on_this_machine.index);
+  MPI_Comm_size(machine, &world().on_this_machine.count);
   MPI_Comm_free(&machine);
 }
 
@@ -63,7 +64,7 @@ Windows Share::of(const Windows& all) const {
 
 Share this_rank() { return world().rank; }
 
-int ranks_on_this_machine() { return world().on_this_machine; }
+Share rank_on_this_machine() { return world().on_this_machine; }
 
 std::vector<Json> gather(const Json& own) {
   const int ranks = this_rank().count;

@@ -35,7 +35,7 @@ struct Share {
 };
 
 Share this_rank();
-int ranks_on_this_machine();
+Share rank_on_this_machine();
 
 /// The leader alone writes the output and speaks to the user.
 inline bool is_leader() { return this_rank().index == 0; }

@@ -101,6 +101,8 @@ void add_resources(CLI::App& command, Resources& resources) {
       "Where to keep scratch files, and measurements for other sizes");
   add("--memory", resources.memory, "SIZE",
       "The most resident memory; what is available by default");
+  add("--device", resources.device, "cpu|cuda",
+      "A GPU by default, in a build for CUDA that finds one");
   add("--threads", resources.threads, "N", "All cores by default");
 }
 

@@ -147,13 +147,12 @@ std::vector<float> round_floats(const Codec& codec, FloatType type,
   return values;
 }
 
-float global_scale_for(const Codec& codec, std::span<const float> weights, float largest) {
-  if (codec.scale != ScaleKind::E4m3) return 1;
-  if (largest == 0) largest = largest_magnitude(weights);
-  return largest > 1e-30F ? kE4m3Max * codec.levels.high / largest : 1;
-}
-
 }  // namespace
+
+float global_scale_for(const Codec& codec, float largest) {
+  const bool has_one = codec.scale == ScaleKind::E4m3 && largest > 1e-30F;
+  return has_one ? kE4m3Max * codec.levels.high / largest : 1;
+}
 
 float largest_magnitude(std::span<const float> values) {
   std::int32_t largest = 0;  // magnitudes order as their bits do, and integer maxima vectorize
@@ -175,7 +174,9 @@ Quantized encode(const Codec& codec, std::span<const float> weights, std::int64_
   const std::vector<float> equal(cols, 1);
   EncodeOptions resolved = options;
   if (resolved.importance.empty()) resolved.importance = equal;
-  result.global_scale = global_scale_for(codec, weights, options.largest);
+  if (codec.scale == ScaleKind::E4m3 && options.largest == 0)
+    resolved.largest = largest_magnitude(weights);
+  result.global_scale = global_scale_for(codec, resolved.largest);
   result.codes.resize(weights.size());
   if (codec.group_rows > 1) {
     result.scales = fit_shared_scales(codec, weights, resolved.importance, options.search);

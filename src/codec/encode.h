@@ -23,6 +23,9 @@ struct EncodeOptions {
 
 float largest_magnitude(std::span<const float> values);
 
+/// Quantized::global_scale, for weights that reach `largest`.
+float global_scale_for(const Codec& codec, float largest);
+
 /// Rounds a row-major matrix on all threads. The result does not depend on their number.
 /// Throws InputError if a scale overflows its stored type.
 Quantized encode(const Codec& codec, std::span<const float> weights, std::int64_t cols,

@@ -1,16 +1,14 @@
 #pragma once
 
-#include <cstdint>
-#include <span>
-
-#include "codec/codec.h"
+#include "codec/encode.h"
 
 namespace bitwright {
 
 /// The rounding that a runtime would apply to inputs whose largest magnitude is `largest`.
 InputRounding input_rounding_for(InputKind kind, float largest);
 
-/// Rounds inputs [tokens, width] in place, as the runtime does before it multiplies.
-void round_inputs(const InputRounding& rounding, std::span<float> inputs, std::int64_t width);
+/// Inputs are rounded like weights, with one token for a row. Neither is for InputKind::Float.
+Codec input_codec(InputKind kind);
+EncodeOptions input_options(const InputRounding& rounding);
 
 }  // namespace bitwright

@@ -5,25 +5,13 @@
 #include <numeric>
 #include <utility>
 
+#include "codec/best_grid.h"
+
 namespace bitwright {
 namespace {
 
 using kernels::kTileRows;
 using Lanes = std::array<float, kTileRows>;
-
-// Moving a group's scale by s and its offset by b, with its levels q fixed, changes the error by
-// s^2 q.Hq + 2 s b 1.Hq + b^2 1.H1 - 2 s q.He - 2 b 1.He.
-struct Quadratic {
-  float qq;
-  float q1;
-  float ones;
-  float pull_q;
-  float pull_1;
-
-  [[nodiscard]] float change(float s, float b) const {
-    return s * (s * qq + 2 * b * q1 - 2 * pull_q) + b * (b * ones - 2 * pull_1);
-  }
-};
 
 Lanes dot(std::span<const float> a, std::span<const float> b) {
   Lanes sums{};
@@ -33,41 +21,9 @@ Lanes dot(std::span<const float> a, std::span<const float> b) {
   return sums;
 }
 
-struct Move {
-  float scale;
-  float offset;
-};
-
-// The best storable grid for entry `at`; the present one if none is better.
-Move best_grid(const Codec& codec, const TileGrid& grid, std::int64_t at, const Quadratic& error) {
-  const Move now{.scale = grid.scales[at], .offset = grid.offsets[at]};
-  // How far the offset moves with the scale: to its own optimum, with its zero point, or not at
-  // all.
-  const bool free_offset = codec.offset == OffsetKind::Float || codec.offset == OffsetKind::Nested;
-  const float tied = now.scale == 0 ? 0 : now.offset / now.scale;
-  const float slope = free_offset ? -error.q1 / error.ones : tied;
-  const float curvature = error.qq + slope * (2 * error.q1 + slope * error.ones);
-  if (!(curvature > 1e-4F * error.qq)) return now;
-  const float ideal = now.scale + (error.pull_q + slope * error.pull_1) / curvature;
-
-  Move best = now;
-  float least = 0;
-  for (const float scale : {now.scale, grid.stored_scale(at, ideal, 0)}) {
-    const float s = scale - now.scale;
-    const float b = slope * s + (free_offset ? error.pull_1 / error.ones : 0);
-    const float offset = grid.stored_offset(at, scale, now.offset + b, 0);
-    if (const float change = error.change(s, offset - now.offset); change < least) {
-      least = change;
-      best = {.scale = scale, .offset = offset};
-    }
-  }
-  return best;
-}
-
 // Refits the group whose grid starts at `at`, and keeps `pull` equal to H e.
-void refit_group(const Codec& codec, const kernels::MatrixView& block,
-                 std::span<const float> levels, std::int64_t at, TileGrid& grid,
-                 std::span<float> pull) {
+void refit_group(const kernels::MatrixView& block, std::span<const float> levels, std::int64_t at,
+                 TileGrid& grid, std::span<float> pull) {
   thread_local TileVector h_q;
   thread_local TileVector h_1;
   thread_local TileVector ones;
@@ -88,7 +44,8 @@ void refit_group(const Codec& codec, const kernels::MatrixView& block,
   Lanes s{};
   Lanes b{};
   for (std::int64_t lane = 0; lane < kTileRows; ++lane) {
-    const Move best = best_grid(codec, grid, at + lane,
+    const Grid best = best_grid(grid.storage, grid.units(at + lane),
+                                {grid.scales[at + lane], grid.offsets[at + lane]},
                                 {.qq = qq[lane],
                                  .q1 = q1[lane],
                                  .ones = total[lane],
@@ -122,7 +79,7 @@ void refit_tile(const Codec& codec, const float* hessian, std::span<const float>
     pull.assign(width * kTileRows, 0);
     kernels::multiply_add({.data = rows, .rows = width, .cols = cols, .stride = cols},
                           errors.data(), pull.data());
-    if (codec.group_rows == 1) refit_group(codec, block, part(levels), at, grid, pull);
+    if (codec.group_rows == 1) refit_group(block, part(levels), at, grid, pull);
 
     kernels::TileGrids own = grid.view();
     own.scales = own.scales.subspan(at, kTileRows);

@@ -14,68 +14,24 @@ namespace {
 
 using kernels::kTileRows;
 
-// Places to try around the nearest storable value, that value first.
-constexpr std::array kNeighbours{0, -1, 1, 2, 3};
-
-// Without a library call, which the baseline x86-64 target would make.
-float nearest_integer(float value, float low, float high) {
-  constexpr float kShifter = 0x1.8p23F;
-  return (std::clamp(value, low, high) + kShifter) - kShifter;
-}
-
-float stored_multiple(float value, float unit, int away, int low, int high) {
-  if (unit == 0) return 0;
-  return unit * nearest_integer(value / unit + static_cast<float>(away), low, high);
-}
-
-// Moves a sign-and-magnitude code `away` places, without crossing zero or passing `largest`.
-template <class Code>
-Code step_code(Code code, int away, Code largest) {
-  constexpr Code kSign = Code{1} << (8 * sizeof(Code) - 1);
-  const std::int64_t magnitude = code & (kSign - 1);
-  return (code & kSign) | static_cast<Code>(std::clamp<std::int64_t>(magnitude + away, 0, largest));
-}
-
-float stored_float(FloatType type, float value, int away) {
-  if (type == FloatType::F32) return value;
-  if (type == FloatType::BF16)
-    return from_bf16(step_code<std::uint16_t>(to_bf16(value), away, 0x7F7F));
-  return from_f16(step_code<std::uint16_t>(to_f16(value), away, 0x7BFF));
-}
-
 void require_storable(const Codec& codec, std::span<const float> values) {
-  const float limit = codec.scale_type == FloatType::F16 ? kF16Max : 3e38F;
-  if (!std::ranges::all_of(values, [&](float value) { return std::abs(value) <= limit; })) {
-    refuse("its weights are too large for the scales of {}", codec.name);
-  }
-}
-
-// MLX's own rule: start from the end that is farther from zero, and stretch to put zero on a level.
-void anchor_like_mlx(const Levels& levels, float& scale, float& offset) {
-  if (const float top = offset + scale * levels.high; std::abs(top) >= std::abs(offset)) {
-    offset = top;
-    scale = -scale;
-  }
-  const float steps = scale == 0 ? 0 : nearest_integer(offset / scale, -1e6F, 1e6F);
-  if (steps != 0) scale = offset / steps;
-}
-
-kernels::GridFreedom freedom_of(const Codec& codec) {
-  const bool zero_point = codec.offset == OffsetKind::ZeroPoint;
-  return {.offset = codec.offset != OffsetKind::None,
-          .negative_scale = codec.negative_scales,
-          .reach_zero_from_above = zero_point || codec.offset == OffsetKind::Nested,
-          .reach_zero_from_below = zero_point};
+  const GridStorage storage(codec, 1);
+  if (!std::ranges::all_of(values, [&](float value) { return storage.holds(value); }))
+    refuse_scales(codec);
 }
 
 }  // namespace
 
+void refuse_scales(const Codec& codec) {
+  refuse("its weights are too large for the scales of {}", codec.name);
+}
+
 TileGrid::TileGrid(const Codec& codec, std::int64_t cols, float global_scale)
-    : scales(codec.groups_in_row(cols) * kTileRows),
+    : storage(codec, global_scale),
+      scales(codec.groups_in_row(cols) * kTileRows),
       offsets(scales.size()),
       codec_(codec),
       group_(codec.group_width(cols)),
-      global_scale_(global_scale),
       errors_(scales.size()) {
   if (codec.scale == ScaleKind::Nested) {
     block_shift_ = std::countr_zero(static_cast<unsigned>(codec.block / codec.group));
@@ -88,53 +44,13 @@ kernels::TileGrids TileGrid::view() const {
   return {.levels = codec_.levels, .group = group_, .scales = scales, .offsets = offsets};
 }
 
-std::int64_t TileGrid::block_of(std::int64_t at) const {
-  return ((at / kTileRows) >> block_shift_) * kTileRows + at % kTileRows;
-}
-
-float TileGrid::stored_scale(std::int64_t at, float value, int away) const {
-  if (!codec_.negative_scales) value = std::abs(value);
-  switch (codec_.scale) {
-    case ScaleKind::Nested:
-      return stored_multiple(value, block_scales[block_of(at)], away, codec_.step_low,
-                             codec_.step_high);
-    case ScaleKind::E4m3:
-      return from_e4m3(step_code<std::uint8_t>(to_e4m3(value * global_scale_), away, 0x7E)) /
-             global_scale_;
-    case ScaleKind::Float: break;
-  }
-  return stored_float(codec_.scale_type, value, away);
-}
-
-float TileGrid::zero_point(float scale, float offset, int away) const {
-  if (scale == 0) return 0;
-  return nearest_integer(-offset / scale + static_cast<float>(away), codec_.levels.low,
-                         codec_.levels.high);
-}
-
-float TileGrid::stored_offset(std::int64_t at, float scale, float value, int away) const {
-  switch (codec_.offset) {
-    case OffsetKind::Float: return stored_float(codec_.scale_type, value, away);
-    case OffsetKind::Nested:
-      return -stored_multiple(-value, block_offsets[block_of(at)], away, 0, codec_.step_high);
-    case OffsetKind::ZeroPoint: return -scale * zero_point(scale, value, away);
-    case OffsetKind::None: break;
-  }
-  return 0;
-}
-
-// A block's largest scale takes the integer of largest magnitude, and so does its lowest offset.
 void TileGrid::fit_blocks() {
   std::ranges::fill(block_scales, 0);
   std::ranges::fill(block_offsets, 0);
-  const auto per_scale = 1.0F / (codec_.step_low < 0 ? codec_.step_low : codec_.step_high);
-  const auto per_offset = -1.0F / codec_.step_high;
   for (std::int64_t at = 0; at < std::ssize(scales); ++at) {
-    const std::int64_t block = block_of(at);
-    const float unit = scales[at] * per_scale;
-    block_scales[block] =
-        std::abs(unit) > std::abs(block_scales[block]) ? unit : block_scales[block];
-    block_offsets[block] = std::max(block_offsets[block], offsets[at] * per_offset);
+    const Grid wider = storage.units_reaching(units(at), {scales[at], offsets[at]});
+    block_scales[block_of(at)] = wider.scale;
+    block_offsets[block_of(at)] = wider.offset;
   }
   for (TileVector* units : {&block_scales, &block_offsets}) {
     require_storable(codec_, *units);
@@ -144,46 +60,39 @@ void TileGrid::fit_blocks() {
 
 void TileGrid::choose_stored(const kernels::GridProblem& problem) {
   const std::int64_t size = std::ssize(scales);
-  const bool has_offset = codec_.offset != OffsetKind::None;
-  const bool integer_offset = codec_.offset == OffsetKind::ZeroPoint;
-  // With many levels, each stored neighbour is a fresh draw of the errors, so more are worth
-  // trying.
-  const bool fine = codec_.bits >= 6 && codec_.offset == OffsetKind::Float;
-  const std::int64_t scale_tries = has_offset && !fine ? 3 : std::ssize(kNeighbours);
-  const std::int64_t offset_tries = has_offset ? scale_tries : 1;
+  const int scale_tries = storage.scale_tries;
+  const int offset_tries = storage.offset_tries;
   scale_candidates_.resize(scale_tries * size);
   offset_candidates_.resize(offset_tries * size);
-  for (std::int64_t k = 0; k < scale_tries; ++k) {
+  for (int k = 0; k < scale_tries; ++k) {
     for (std::int64_t at = 0; at < size; ++at) {
-      scale_candidates_[k * size + at] = stored_scale(at, scales[at], kNeighbours[k]);
+      scale_candidates_[k * size + at] =
+          storage.scale(units(at), scales[at], GridStorage::neighbour(k));
     }
   }
-  for (std::int64_t k = 0; has_offset && k < offset_tries; ++k) {
+  for (int k = 0; storage.freedom.offset && k < offset_tries; ++k) {
     for (std::int64_t at = 0; at < size; ++at) {
       offset_candidates_[k * size + at] =
-          integer_offset ? -zero_point(scales[at], offsets[at], kNeighbours[k])
-                         : stored_offset(at, scales[at], offsets[at], kNeighbours[k]);
+          storage.offset_to_try(units(at), {scales[at], offsets[at]}, k);
     }
   }
   kernels::choose_grids(problem,
                         {.scales = scale_candidates_,
                          .offsets = offset_candidates_,
-                         .offsets_in_scales = integer_offset},
+                         .offsets_in_scales = codec_.offset == OffsetKind::ZeroPoint},
                         scales, offsets, errors_);
 }
 
 void TileGrid::fit(const kernels::GridProblem& problem, bool search) {
-  (search ? kernels::search_grids : kernels::span_grids)(problem, freedom_of(codec_), scales,
-                                                         offsets);
+  (search ? kernels::search_grids : kernels::span_grids)(problem, storage.freedom, scales, offsets);
   if (codec_.scale == ScaleKind::Nested) fit_blocks();
   if (codec_.scale == ScaleKind::Float) require_storable(codec_, scales);
   if (codec_.offset == OffsetKind::Float) require_storable(codec_, offsets);
   if (search) return choose_stored(problem);
-  const bool like_mlx = codec_.offset == OffsetKind::Float && codec_.negative_scales;
   for (std::int64_t at = 0; at < std::ssize(scales); ++at) {
-    if (like_mlx) anchor_like_mlx(codec_.levels, scales[at], offsets[at]);
-    scales[at] = stored_scale(at, scales[at], 0);
-    offsets[at] = stored_offset(at, scales[at], offsets[at], 0);
+    const Grid stored = storage.nearest(units(at), {scales[at], offsets[at]});
+    scales[at] = stored.scale;
+    offsets[at] = stored.offset;
   }
 }
 

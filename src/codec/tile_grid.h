@@ -2,8 +2,7 @@
 
 #include <hwy/aligned_allocator.h>
 
-#include "codec/codec.h"
-#include "kernels/grid_search.h"
+#include "codec/grid_storage.h"
 #include "kernels/sweep.h"
 
 namespace bitwright {
@@ -19,33 +18,38 @@ class TileGrid {
   /// Spans each group's range, or searches for the grid with the least error as stored.
   void fit(const kernels::GridProblem& problem, bool search);
 
-  /// The storable scale `away` places from the one nearest to `value`, for entry `at` of `scales`.
-  [[nodiscard]] float stored_scale(std::int64_t at, float value, int away) const;
-
-  /// The same for an offset that goes with `scale`.
-  [[nodiscard]] float stored_offset(std::int64_t at, float scale, float value, int away) const;
+  /// Those of the block that holds entry `at` of `scales`; zeros if the format has no blocks.
+  [[nodiscard]] Grid units(std::int64_t at) const {
+    if (block_scales.empty()) return {};
+    return {.scale = block_scales[block_of(at)], .offset = block_offsets[block_of(at)]};
+  }
 
   [[nodiscard]] kernels::TileGrids view() const;
 
+  GridStorage storage;
   TileVector scales;         ///< [groups][16]
   TileVector offsets;        ///< [groups][16]
   TileVector block_scales;   ///< [blocks][16]; nested formats only
   TileVector block_offsets;  ///< [blocks][16]
 
  private:
-  [[nodiscard]] std::int64_t block_of(std::int64_t at) const;
-  [[nodiscard]] float zero_point(float scale, float offset, int away) const;
+  [[nodiscard]] std::int64_t block_of(std::int64_t at) const {
+    return ((at / kernels::kTileRows) >> block_shift_) * kernels::kTileRows +
+           at % kernels::kTileRows;
+  }
   void fit_blocks();
   void choose_stored(const kernels::GridProblem& problem);
 
   const Codec& codec_;
   std::int64_t group_;
-  float global_scale_;
   int block_shift_ = 0;  // log2 of the groups in a block
   TileVector scale_candidates_;
   TileVector offset_candidates_;
   TileVector errors_;
 };
+
+/// Throws the InputError for a scale that overflows its stored type.
+[[noreturn]] void refuse_scales(const Codec& codec);
 
 /// Scales [rows, groups] for a codec whose groups span several rows.
 std::vector<float> fit_shared_scales(const Codec& codec, std::span<const float> weights,

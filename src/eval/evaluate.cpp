@@ -91,16 +91,18 @@ void compare_logits(std::span<Run> runs, const Tokens& tokens, const Tensor& tab
   const Tensor source_logits = runs.front().model.logits_buffer(tokens.size());
   const Tensor other_logits = at::empty_like(source_logits);
   const std::int64_t step = source_logits.size(0);
-  const Tensor next = tokens.ids.roll(-1);
+  const Tensor next = to_host(tokens.ids).roll(-1);
   progress.step("check logits", "token", 0, tokens.size());
   for (std::int64_t first = 0; first < tokens.size(); first += step) {
     const std::int64_t count = std::min(step, tokens.size() - first);
     const Tensor p = source_logits.narrow(0, 0, count);
     const Tensor q = other_logits.narrow(0, 0, count);
     runs.front().logits(first, p);
+    const Tensor source = to_host(p);
     for (std::int64_t i = 1; i < std::ssize(runs); ++i) {
       runs[i].logits(first, q);
-      compare_positions(p, q, next.narrow(0, first, count), tables[i - 1].narrow(0, first, count));
+      compare_positions(source, to_host(q), next.narrow(0, first, count),
+                        tables[i - 1].narrow(0, first, count));
     }
     progress.step("check logits", "token", first + count, tokens.size());
   }
@@ -158,9 +160,10 @@ std::vector<float> compute_logits(const Architecture& architecture, const Candid
   run_layers({&run, 1}, tokens, silent);
   Tensor out = run.hidden;
   if (architecture.has_head) {
-    out = at::empty({tokens.size(), architecture.vocabulary});
+    out = at::empty({tokens.size(), architecture.vocabulary}, on_device());
     run.logits(0, out);
   }
+  out = to_host(out);
   const std::span values = elements(out);
   return {values.begin(), values.end()};
 }

@@ -57,6 +57,44 @@ void redraw(std::span<float> logits, float scale, std::int64_t first_id, std::ui
   }
 }
 
+// Some tokens' draws, the log of the mass that they have seen, and their places in the text.
+struct Reservoirs {
+  Tensor ids;
+  Tensor log_mass;
+  std::span<const std::int64_t> places;
+  std::uint64_t seed;
+
+  [[nodiscard]] std::uint64_t key(std::int64_t token, std::int64_t first_id) const {
+    return keyed_bits(
+        {seed, static_cast<std::uint64_t>(places[token]), static_cast<std::uint64_t>(first_id)});
+  }
+
+  void offer(const Tensor& logits, float scale, std::int64_t first_id) const {
+    if (!logits.is_cpu()) return offer_on_gpu(logits * scale, first_id);
+    const std::int64_t width = logits.size(1);
+    parallel_for(logits.size(0), [&](std::int64_t i) {
+      redraw(elements(logits).subspan(i * width, width), scale, first_id, key(i, first_id),
+             elements<double>(log_mass)[i],
+             elements<std::int64_t>(ids).subspan(i * kDraws, kDraws));
+    });
+  }
+
+  // What redraw does, with the same random numbers.
+  void offer_on_gpu(const Tensor& logits, std::int64_t first_id) const {
+    const Tensor uniforms = at::empty(ids.sizes(), at::kDouble);
+    parallel_for(ids.size(0), [&](std::int64_t i) {
+      const std::span row = elements<double>(uniforms).subspan(i * kDraws, kDraws);
+      for (std::size_t k = 0; k < row.size(); ++k) row[k] = keyed_uniform({key(i, first_id), k});
+    });
+    const Tensor log_slab = logits.logsumexp(1).to(at::kDouble);
+    log_mass.copy_(at::logaddexp(log_mass, log_slab));
+    const Tensor within = to_device(uniforms) / (log_slab - log_mass).exp().unsqueeze(1);
+    const Tensor found = at::searchsorted(logits.softmax(1).cumsum(1), within.to(at::kFloat),
+                                          /*out_int32=*/false, /*right=*/true);
+    ids.copy_(at::where(within.lt(1), found.clamp_max(logits.size(1) - 1) + first_id, ids));
+  }
+};
+
 // Caps `logits` in place, and returns the slope of each capped one.
 Tensor cap_logits(const Tensor& logits, double cap) {
   Tensor slopes = 1 - logits.div_(cap).tanh_().square();
@@ -87,12 +125,10 @@ LogitGradient draw_logit_gradient(const Model& model, const Tensor& hidden, cons
                                   std::uint64_t seed, Progress& progress) {
   const std::int64_t tokens = hidden.size(0);
   const double divisor = model.architecture.logits_divisor;
-  const Tensor ids = at::zeros({tokens, kDraws}, at::kLong);
-  const std::span draws = elements<std::int64_t>(ids);
-  const std::span place = elements<std::int64_t>(places);
+  const Tensor ids = at::zeros({tokens, kDraws}, on_device(at::kLong));
   const double cap = model.architecture.logits_cap * divisor;
-  const Tensor slopes = at::ones({tokens, kDraws});
-  std::vector<double> log_mass(tokens, -std::numeric_limits<double>::infinity());
+  const Tensor slopes = at::ones({tokens, kDraws}, on_device());
+  const Tensor log_mass = at::full(tokens, -INFINITY, on_device(at::kDouble));
   progress.step("draw labels", "row", 0, model.architecture.vocabulary);
   model.for_each_slab(model.head(), [&](std::int64_t first_id, const Tensor& slab) {
     const Tensor rows = slab.to(model.type);
@@ -101,31 +137,27 @@ LogitGradient draw_logit_gradient(const Model& model, const Tensor& hidden, cons
       release_spilled();
       const Tensor logits = product(hidden.slice(0, first, first + kTokensAtOnce), rows.t());
       const Tensor slab_slopes = cap > 0 ? cap_logits(logits, cap) : Tensor();
-      const std::span all = elements(logits);
-      parallel_for(logits.size(0), [&](std::int64_t i) {
-        const std::uint64_t token = first + i;
-        redraw(all.subspan(i * width, width), static_cast<float>(1 / divisor), first_id,
-               keyed_bits({seed, static_cast<std::uint64_t>(place[token]),
-                           static_cast<std::uint64_t>(first_id)}),
-               log_mass[token], draws.subspan(token * kDraws, kDraws));
-      });
-      if (cap > 0) {
-        const auto part = [&](const Tensor& x) { return x.narrow(0, first, logits.size(0)); };
-        keep_slopes(slab_slopes, part(ids) - first_id, part(slopes));
-      }
+      const auto part = [&](const Tensor& x) { return x.narrow(0, first, logits.size(0)); };
+      const Reservoirs reservoirs{part(ids), part(log_mass),
+                                  elements<std::int64_t>(places).subspan(first), seed};
+      reservoirs.offer(logits, static_cast<float>(1 / divisor), first_id);
+      if (cap > 0) keep_slopes(slab_slopes, part(ids) - first_id, part(slopes));
     }
     progress.step("draw labels", "row", first_id + width, model.architecture.vocabulary);
   });
-  return {.ids = ids, .coefficients = signed_coefficients(ids, divisor).mul_(slopes)};
+  return {.ids = ids,
+          .coefficients = to_device(signed_coefficients(to_host(ids), divisor)).mul_(slopes)};
 }
 
 Tensor draw_isotropic_gradient(const Tensor& hidden, const Tensor& places, std::uint64_t seed) {
   Tensor signs = token_zeros(hidden.sizes());
   for_each_stretch(signs, [&](const Tensor& rows, std::int64_t first) {
-    for (std::int64_t i = 0; i < rows.size(0); ++i) {
-      std::uint64_t place = elements<std::int64_t>(places)[first + i] * rows.size(1);
-      for (float& sign : elements(rows[i])) sign = keyed_bits({seed, place++}) % 2 == 0 ? 1 : -1;
-    }
+    edit_on_host(rows, [&](const Tensor& own) {
+      for (std::int64_t i = 0; i < own.size(0); ++i) {
+        std::uint64_t place = elements<std::int64_t>(places)[first + i] * own.size(1);
+        for (float& sign : elements(own[i])) sign = keyed_bits({seed, place++}) % 2 == 0 ? 1 : -1;
+      }
+    });
   });
   return signs;
 }

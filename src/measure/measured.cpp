@@ -4,9 +4,9 @@
 
 #include "base/error.h"
 #include "base/random.h"
-#include "codec/encode.h"
 #include "measure/replay.h"
 #include "measure/rounded_weights.h"
+#include "round/round_tensor.h"
 
 namespace bitwright {
 namespace {
@@ -162,9 +162,7 @@ struct RoundedCache : Tap {
   }
 
   [[nodiscard]] Tensor rounded(const Tensor& heads) const {
-    Tensor values = heads.clone(at::MemoryFormat::Contiguous);
-    decode(encode(codec, elements(values), values.size(3)), elements(values));
-    return values;
+    return rounded_values(codec, heads.flatten(0, 2).contiguous()).view(heads.sizes());
   }
 
   int layer;

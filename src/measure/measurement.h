@@ -33,7 +33,7 @@ struct Measurement {
 
   /// Keeps the fold of the channels that `producer` makes, and takes their H into its basis.
   void keep_fold(Role producer, const Tensor& fold, const Tensor& hessian) const {
-    copy_from_leader(elements(fold));  // ranks round rows of one matrix, so no bit may differ
+    take_from_leader(fold);  // ranks round rows of one matrix, so no bit may differ
     work.save(Kept::Fold, producer, fold);
     hessian.div_(fold).div_(fold.unsqueeze(1));
   }

@@ -16,7 +16,7 @@ class OutputProbe {
   OutputProbe(const Model& model, Role role, const std::vector<Codec>& menu) : menu_(menu) {
     sample_ = sample_rows(at::ones(model.weights.shape(role).rows), kSampledRows, 0);
     rows_ = model.mix_rows(role, sample_.rows.unsqueeze(1).contiguous(),
-                           at::ones({sample_.rows.size(0), 1}));
+                           at::ones({sample_.rows.size(0), 1}, on_device()));
     tried_ = try_codecs(menu, rows_, {}, {.search = true});
     model.for_each_slab(role, [&](std::int64_t, const Tensor& slab) {
       rule_out_overflow(menu, slab, {}, tried_.holds);
@@ -40,7 +40,7 @@ class OutputProbe {
 
   // An embedding has no input, so its rows stand for its outputs.
   void add_rows() {
-    if (is_leader()) add(at::eye(rows_.size(1)));
+    if (is_leader()) add(at::eye(rows_.size(1), on_device()));
   }
 
   OutputError result;

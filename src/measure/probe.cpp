@@ -6,13 +6,15 @@
 #include "base/ranks.h"
 #include "model/matmul.h"
 #include "round/rounded_inputs.h"
+#include "round/stage_sums.h"
 
 namespace bitwright {
 
 RowSample sample_rows(const Tensor& importance, std::int64_t count, std::uint64_t key) {
   const std::int64_t size = importance.size(0);
-  if (count >= size) return {.rows = at::arange(size), .weights = at::ones(size)};
-  const Tensor wide = importance.to(at::kDouble);
+  if (count >= size)
+    return {.rows = at::arange(size, on_device(at::kLong)), .weights = at::ones(size, on_device())};
+  const Tensor wide = to_host(importance).to(at::kDouble);
   const Tensor share = (wide / wide.sum()).nan_to_num(0, 0) * 0.9 + 0.1 / size;
   // Rows that are certain to be drawn leave more draws for the rest.
   Tensor chance = share;
@@ -20,7 +22,8 @@ RowSample sample_rows(const Tensor& importance, std::int64_t count, std::uint64_
     chance = (chance * (count / chance.sum().item<double>())).clamp_max(1);
   const Tensor after = chance.cumsum(0) + keyed_uniform({key});
   const Tensor rows = after.floor().gt((after - chance).floor()).nonzero().squeeze(1);
-  return {.rows = rows, .weights = chance.index_select(0, rows).reciprocal().to(at::kFloat)};
+  return {.rows = to_device(rows),
+          .weights = to_device(chance.index_select(0, rows).reciprocal().to(at::kFloat))};
 }
 
 RoundingErrors try_codecs(const std::vector<Codec>& menu, const Tensor& rows, const Tensor& fold,
@@ -28,18 +31,23 @@ RoundingErrors try_codecs(const std::vector<Codec>& menu, const Tensor& rows, co
   const Tensor folded = fold.defined() ? rows * fold : rows;
   const Tensor errors = folded.unsqueeze(0).repeat({std::ssize(menu), 1, 1});
   std::vector<char> holds(menu.size(), 0);
-  parallel_for(std::ssize(menu), [&](std::int64_t i) {
+  const auto try_one = [&](std::int64_t i) {
     if (!share.has(i)) return;
     holds[i] = 1;
     try {
-      decode(encode(menu[i], elements(folded), rows.size(1), options), elements(errors[i]));
+      errors[i].copy_(rounded_values(menu[i], folded, options));
     } catch (const InputError&) {
       holds[i] = 0;
     }
-  });
+  };
+  if (rows.is_cpu()) {
+    parallel_for(std::ssize(menu), try_one);
+  } else {
+    for (std::int64_t i = 0; i < std::ssize(menu); ++i) try_one(i);
+  }
   errors.sub_(folded);
   if (share.count > 1) {
-    sum_over_ranks(elements(errors));
+    add_other_ranks(errors);
     merge_over_ranks(std::as_writable_bytes(std::span(holds)));
   }
   if (fold.defined()) errors.div_(fold);
@@ -50,7 +58,7 @@ void rule_out_overflow(const std::vector<Codec>& menu, const Tensor& weights, co
                        std::vector<bool>& holds) {
   // The margin covers what a fold of rows and the upstream correction may add.
   constexpr float kMargin = 32;
-  if (largest_magnitude(elements(weights)) * kMargin < kF16Max) return;
+  if (largest_element(weights) * kMargin < kF16Max) return;
   const Tensor loudest = weights.index_select(0, weights.abs().amax(1).argmax().view({1}));
   const RoundingErrors tried = try_codecs(menu, loudest * kMargin, fold, {});
   for (std::size_t i = 0; i < menu.size(); ++i) holds[i] = holds[i] && tried.holds[i];
@@ -61,12 +69,13 @@ Probe::Probe(std::vector<Codec> menu, const Tensor& weights, RowSample sample, c
     : menu_(std::move(menu)),
       sample_(std::move(sample)),
       tried_(try_codecs(menu_, weights.index_select(0, sample_.rows), fold, options, this_rank())),
-      sums_(at::zeros({sequences, std::ssize(menu_), sample_.rows.size(0)})),
+      sums_(at::zeros({sequences, std::ssize(menu_), sample_.rows.size(0)}, on_device())),
       largest_input_(largest_input) {
   rule_out_overflow(menu_, weights, fold, tried_.holds);
   tried_.errors = tried_.errors.flatten(0, 1).to(fast_type());
   for (const Codec& codec : menu_) {
-    if (codec.inputs != InputKind::Float) input_sums_[codec.inputs] = at::zeros(sequences);
+    if (codec.inputs != InputKind::Float)
+      input_sums_[codec.inputs] = at::zeros(sequences, on_device());
   }
   if (!input_sums_.empty()) weights_ = weights.to(fast_type());
 }

@@ -54,7 +54,7 @@ void Replay::run(const Weights& weights, Tap& tap, int first, bool keep,
     const Tensor part = hidden.slice(0, token, token + buffer.size(0));
     const Tensor logits = buffer.narrow(0, 0, part.size(0));
     model.logits(tap.input(model.head(), part), logits);
-    visit(token, logits);
+    visit(token, to_host(logits));
   }
 }
 

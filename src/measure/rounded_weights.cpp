@@ -20,9 +20,9 @@ void RoundedWeights::save(Role role, const Codec& codec) {
   fs::remove(path);
   RandomAccessFile file(path, 0);
   source_.for_each_slab(role, [&](std::int64_t first, const Tensor& rows) {
-    const std::span values = elements(rows);
-    decode(encode(codec, values, rows.size(1), {.search = rounding_ != Rounding::Nearest}), values);
-    file.write(first * rows.size(1) * rows.element_size(), std::as_bytes(values));
+    const Tensor values =
+        to_host(rounded_values(codec, rows, {.search = rounding_ != Rounding::Nearest}));
+    file.write(first * rows.size(1) * rows.element_size(), std::as_bytes(elements(values)));
   });
   saved_.insert(path);
 }

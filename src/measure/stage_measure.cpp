@@ -27,7 +27,10 @@ void add_output_blocks(const Tensor& blocks, const Tensor& gradient) {
 }
 
 Tensor diagonal_of(const Tensor& blocks) {
-  return blocks.gather(1, at::arange(blocks.size(0)).remainder(blocks.size(1)).unsqueeze(1))
+  return blocks
+      .gather(
+          1,
+          at::arange(blocks.size(0), on_device(at::kLong)).remainder(blocks.size(1)).unsqueeze(1))
       .squeeze(1);
 }
 
@@ -74,18 +77,21 @@ StageMeasure::StageMeasure(Measurement& measurement, const Stage& stage,
       producer_(producer),
       input_(std::move(pooled)),
       hessian_(input_.factor ? 0 : measurement.model.weights.shape(stage.readers.front()).cols),
-      token_weights_(at::zeros(measurement.statistics_tokens)) {
+      token_weights_(at::zeros(measurement.statistics_tokens, on_device())) {
   for (const Role role : stage.readers) {
     const std::int64_t rows = measurement.model.weights.shape(role).rows;
-    output_blocks_.push_back(
-        at::zeros({rows, output_block_size(rows, role.expert < 0 ? measurement.method.row_block
-                                                                 : kExpertRowBlock)}));
+    const std::int64_t wanted = role.expert < 0 ? measurement.method.row_block : kExpertRowBlock;
+    output_blocks_.push_back(at::zeros({rows, output_block_size(rows, wanted)}, on_device()));
   }
 }
 
 void StageMeasure::add_statistics(const StageTrace& trace, const Batch& batch) {
-  const Tensor weights = at::zeros(trace.input.size(0));
-  const std::int64_t uncapped = weights.size(0) - batch.count / kTokensForEachCapped;
+  const Tensor weights = at::zeros(trace.input.size(0), on_device());
+  // Ranks split an expert's tokens, so each caps one as soon as one process would.
+  const std::int64_t least =
+      batch.count > 1 && batch.count * this_rank().count >= kTokensForEachCapped ? 1 : 0;
+  const std::int64_t uncapped =
+      weights.size(0) - std::max(least, batch.count / kTokensForEachCapped);
   for (std::size_t i = 0; i < output_blocks_.size(); ++i) {
     const Tensor energy = at::linalg_vector_norm(trace.gradients[i], 2, 1).to(at::kFloat).square();
     const Tensor capped = energy.clamp_max(std::get<0>(energy.kthvalue(uncapped)));
@@ -129,7 +135,7 @@ void StageMeasure::prepare(const Parameters& weights) {
   for (std::size_t i = 0; i < stage_.readers.size(); ++i) {
     const Role role = stage_.readers[i];
     const Tensor blocks = std::move(output_blocks_[i]);
-    sum_over_ranks(elements(blocks));
+    add_other_ranks(blocks);
     measurement_.work.save(Kept::OutputBlocks, role, blocks, at::kBFloat16);
     const auto menu = measurement_.menus.find(role);
     if (menu == measurement_.menus.end()) continue;

@@ -24,17 +24,18 @@ struct Use {
 };
 
 Tensor read_sample(const Model& model, Role table, const Tensor& rows) {
-  return model.mix_rows(table, rows.unsqueeze(1).contiguous(), at::ones({rows.size(0), 1}));
+  return model.mix_rows(table, rows.unsqueeze(1).contiguous(),
+                        at::ones({rows.size(0), 1}, on_device()));
 }
 
 // Few rows are touched by the scoring text, so they are drawn by their gradients in that text.
 RowSample sample_touched_rows(const Measurement& measurement, const std::vector<Use>& uses) {
-  const Tensor importance = at::zeros(measurement.model.architecture.vocabulary);
+  const Tensor importance = at::zeros(measurement.model.architecture.vocabulary, on_device());
   for (const Use& use : uses) {
     const Tensor energy = token_lengths(use.vectors).square().unsqueeze(1);
     importance.index_add_(0, use.ids.flatten(), (use.coefficients.square() * energy).flatten());
   }
-  sum_over_ranks(elements(importance));
+  add_other_ranks(importance);
   return sample_rows(importance, kRowsForEachOfALayer * measurement.method.sampled_rows,
                      keyed_bits({measurement.method.seed}));
 }
@@ -43,9 +44,9 @@ RowSample sample_touched_rows(const Measurement& measurement, const std::vector<
 Tensor row_gradients(const std::vector<Use>& uses, const Tensor& slots, std::int64_t rows,
                      std::int64_t first, std::int64_t count) {
   release_spilled();
-  Tensor gradients = at::zeros({rows, uses.front().vectors.size(1)});
+  Tensor gradients = at::zeros({rows, uses.front().vectors.size(1)}, on_device());
   for (const Use& use : uses) {
-    const Tensor dense = at::zeros({count, rows + 1});  // the last column takes the other rows
+    const Tensor dense = gradients.new_zeros({count, rows + 1});  // the last column: other rows
     dense.scatter_add_(1, slots.take(use.ids.narrow(0, first, count)),
                        use.coefficients.narrow(0, first, count));
     add_product(gradients, dense.narrow(1, 0, rows).to(fast_type()).t(),
@@ -60,7 +61,7 @@ double input_damage(const Measurement& measurement, Role table, const Use& use, 
   if (kind == InputKind::Float) return 0;
   const InputRounding rounding = input_rounding_for(kind, largest_of_tokens(use.vectors));
   const Tensor at_input = measurement.model.mix_rows(table, use.ids, use.coefficients);
-  const Tensor changes = at::empty(at_input.size(0));
+  const Tensor changes = at_input.new_empty(at_input.size(0));
   for_each_stretch(use.vectors, [&](const Tensor& rows, std::int64_t first) {
     const auto own = [&](const Tensor& all) { return all.narrow(0, first, rows.size(0)); };
     const Tensor x = rows.to(at::kFloat);
@@ -80,8 +81,9 @@ std::vector<double> score(const Measurement& measurement, Role table, std::vecto
   measurement.model.for_each_slab(table, [&](std::int64_t, const Tensor& slab) {
     rule_out_overflow(menu, slab, fold, tried.holds);
   });
-  const Tensor slots = at::full({measurement.model.architecture.vocabulary}, rows, at::kLong)
-                           .index_copy_(0, sample.rows, at::arange(rows));
+  const Tensor slots =
+      at::full({measurement.model.architecture.vocabulary}, rows, on_device(at::kLong))
+          .index_copy_(0, sample.rows, at::arange(rows, on_device(at::kLong)));
   const std::int64_t length = measurement.tokens.batches.back().length;
   std::vector<double> damage(menu.size());
   for (std::int64_t first = 0; first < uses.front().ids.size(0); first += length) {
@@ -101,7 +103,8 @@ std::vector<double> score(const Measurement& measurement, Role table, std::vecto
 
 Tensor choose_head_fold(const Measurement& measurement, const Tensor& hessian, double tokens) {
   const std::int64_t vocabulary = measurement.model.architecture.vocabulary;
-  const Tensor rows = at::arange(0, vocabulary, std::max<std::int64_t>(1, vocabulary / 4096));
+  const Tensor rows =
+      at::arange(0, vocabulary, std::max<std::int64_t>(1, vocabulary / 4096), on_device(at::kLong));
   return choose_fold(InputFactor(hessian.clone(), tokens).pivots(),
                      {read_sample(measurement.model, kHead, rows)});
 }
@@ -114,7 +117,7 @@ void measure_table(Measurement& measurement, Role table, const std::optional<Hea
   if (head) uses.push_back({head->hidden, head->gradient.ids, head->gradient.coefficients});
   if (at_rows.defined()) {
     const Tensor ids = measurement.tokens.ids.unsqueeze(1);
-    uses.push_back({at_rows, ids, at::ones(ids.sizes())});
+    uses.push_back({at_rows, ids, at::ones(ids.sizes(), on_device())});
   }
 
   Gram gram(measurement.model.weights.shape(table).cols);

@@ -57,7 +57,8 @@ KeysAndValues LoadedBranch::keys_and_values(const Tensor& x, std::int64_t length
   // A layer with no value matrix makes both from the key's.
   const Role value = branch_.role(Kind::Value);
   Tensor values = has(value) ? by_head(project(value, x, tap)) : keys;
-  if (model_.architecture.normed_values) values = model_.normalize(values, at::ones(1));
+  if (model_.architecture.normed_values)
+    values = model_.normalize(values, at::ones(1, on_device()));
   KeysAndValues cached = tap.cache(branch_.layer, {positioned(keys, Kind::KeyNorm), values});
   if (branch_.leaves) {
     side->left = at::cat({cached.keys, cached.values}, 2).reshape({x.size(0), -1});

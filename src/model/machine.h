@@ -1,9 +1,15 @@
 #pragma once
 
 #include <cstdint>
+#include <string>
 
-// What a forecast needs to know of how passes run here. Nothing in it needs LibTorch's headers.
+// Where passes run, and what a forecast needs to know of that. Nothing in it needs LibTorch's
+// headers.
 namespace bitwright {
+
+/// Sets the device of every pass from now on, by LibTorch's name for it. It starts as "cpu".
+void use_device(const std::string& name);
+bool on_gpu();
 
 /// The bytes of a value in the type that calibration multiplies in.
 int fast_type_bytes();
@@ -11,7 +17,7 @@ int fast_type_bytes();
 /// The tokens whose logits are held together. The head is read again for each such group.
 std::int64_t logit_tokens_at_once(std::int64_t vocabulary, bool frugal);
 
-/// Operations a second in matrix products, on all threads.
+/// Operations a second in matrix products, on all the CPU's threads.
 struct ProductRates {
   double fast = 0;
   double float32 = 0;

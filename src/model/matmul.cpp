@@ -3,7 +3,6 @@
 #include <array>
 #include <oneapi/dnnl/dnnl.hpp>
 
-#include "base/ranks.h"
 #include "kernels/integer_product.h"
 
 namespace bitwright {
@@ -63,7 +62,19 @@ kernels::Bf16Lines lines_of(const Tensor& matrix, int axis) {
           .depth_stride = matrix.stride(1 - axis)};
 }
 
+void multiply_on_gpu(const Tensor& out, const Tensor& a, const Tensor& b, bool add) {
+  if (a.dtype() == out.dtype()) {
+    out.addmm_(a, b, /*beta=*/add ? 1 : 0);
+  } else if (add) {
+    out.add_(at::mm(a, b, out.scalar_type()));
+  } else {
+    out.copy_(at::mm(a, b, out.scalar_type()));
+  }
+}
+
 void multiply(const Tensor& out, const Tensor& a, const Tensor& b, bool add) {
+  TORCH_INTERNAL_ASSERT(a.device() == out.device() && b.device() == out.device());
+  if (!out.is_cpu()) return multiply_on_gpu(out, a, b, add);
   if (a.scalar_type() == at::kBFloat16 && !cpu_has(dnnl::cpu_isa::avx512_core_bf16)) {
     TORCH_INTERNAL_ASSERT(b.dtype() == a.dtype() && b.size(0) == a.size(1) &&
                           strides_of(out)[1] == 1);
@@ -115,6 +126,7 @@ std::int64_t gram_step(std::int64_t width) {
 }  // namespace
 
 at::ScalarType fast_type() {
+  if (!device().is_cpu()) return at::kBFloat16;
   using enum dnnl::cpu_isa;
   // With AVX-512 alone, float32 has twice the lanes of the integer kernel.
   const bool integers = cpu_has(avx2) && !cpu_has(avx512_core);
@@ -122,7 +134,7 @@ at::ScalarType fast_type() {
 }
 
 Tensor product(const Tensor& a, const Tensor& b, at::ScalarType type) {
-  Tensor out = at::empty({a.size(0), b.size(1)}, type);
+  Tensor out = at::empty({a.size(0), b.size(1)}, a.options().dtype(type));
   set_product(out, a, b);
   return out;
 }
@@ -153,7 +165,7 @@ const Tensor& Gram::whole() {
 }
 
 Tensor Gram::take() {
-  sum_over_ranks(elements(whole()));
+  add_other_ranks(whole());
   return std::move(upper_);
 }
 

@@ -1,13 +1,13 @@
 #pragma once
 
-#include "model/torch.h"
+#include "model/device.h"
 
 // Matrix products, summed in float32. Operands are 2-D, of one type, and may be
 // transposed or narrowed views.
 namespace bitwright {
 
-/// bfloat16 where the CPU multiplies it natively or through kernels::integer_product, and float32
-/// elsewhere.
+/// bfloat16 on a GPU, and where the CPU multiplies it natively or through kernels::integer_product;
+/// float32 elsewhere.
 at::ScalarType fast_type();
 
 /// a b, as `type`.
@@ -25,7 +25,7 @@ Tensor apply_matrix(const Tensor& x, const Tensor& weight);
 /// A running sum of x^T x that computes only the blocks on and above the diagonal.
 class Gram {
  public:
-  explicit Gram(std::int64_t width) : upper_(at::zeros({width, width})) {}
+  explicit Gram(std::int64_t width) : upper_(at::zeros({width, width}, on_device())) {}
 
   void add(const Tensor& x);
 

@@ -26,10 +26,39 @@ Tensor read_rows(const Weights& weights, Role role, std::int64_t first, std::int
   return rows;
 }
 
+// What Model::mix_rows takes from one slab, on a GPU.
+void add_rows_on_gpu(const Tensor& sums, const Tensor& slab, const Tensor& ids_in_slab,
+                     const Tensor& coefficients) {
+  constexpr std::int64_t kRowsAtOnce = 1 << 15;
+  const Tensor hits = (ids_in_slab.ge(0) & ids_in_slab.lt(slab.size(0)) & coefficients.ne(0))
+                          .flatten()
+                          .nonzero()
+                          .squeeze(1);
+  for (const Tensor& part : hits.split(kRowsAtOnce)) {
+    sums.index_add_(
+        0, at::floor_divide(part, ids_in_slab.size(1)),
+        slab.index_select(0, ids_in_slab.take(part)).mul_(coefficients.take(part).unsqueeze(1)));
+  }
+}
+
 }  // namespace
 
+void Model::read_ahead(const std::vector<Role>& roles) const {
+  const auto read_all = [&source = weights, roles, threads = thread_count()] {
+    set_thread_count(threads);
+    std::map<Role, Tensor> matrices;
+    for (const Role role : roles)
+      matrices[role] = read_rows(source, role, 0, source.shape(role).rows);
+    return matrices;
+  };
+  const std::shared_future all = std::async(std::launch::async, read_all).share();
+  for (const Role role : roles) coming[role] = all;
+}
+
 Tensor Model::read(Role role) const {
-  const Tensor rows = read_rows(weights, role, 0, weights.shape(role).rows);
+  const auto early = coming.extract(role);
+  const Tensor rows = to_device(early ? early.mapped().get().at(role)
+                                      : read_rows(weights, role, 0, weights.shape(role).rows));
   return is_vector(role) ? rows.squeeze(0) : rows;
 }
 
@@ -38,7 +67,7 @@ void Model::for_each_slab(Role role,
   const auto [rows, cols] = weights.shape(role);
   const std::int64_t step = 128 * std::clamp<std::int64_t>(kSlabWeights / cols / 128, 1, 32);
   for (std::int64_t first = 0; first < rows; first += step) {
-    body(first, read_rows(weights, role, first, std::min(step, rows - first)));
+    body(first, to_device(read_rows(weights, role, first, std::min(step, rows - first))));
   }
 }
 
@@ -51,6 +80,12 @@ Tensor Model::normalize(const Tensor& x, const Tensor& weight) const {
 Tensor Model::mix_rows(Role table, const Tensor& ids, const Tensor& coefficients) const {
   const std::int64_t cols = weights.shape(table).cols;
   Tensor mixed = token_zeros({ids.size(0), cols});
+  if (!mixed.is_cpu()) {
+    for_each_slab(table, [&](std::int64_t first, const Tensor& slab) {
+      add_rows_on_gpu(mixed, slab, ids - first, coefficients);
+    });
+    return mixed;
+  }
   const std::span sums = elements(mixed);
   const std::span id = elements<std::int64_t>(ids);
   const std::span coefficient = elements(coefficients);
@@ -73,13 +108,13 @@ Tensor Model::mix_rows(Role table, const Tensor& ids, const Tensor& coefficients
 Tensor Model::embed(const Tensor& ids) const {
   const Tensor column = ids.unsqueeze(1);
   return mix_rows(kEmbedding, column,
-                  at::full(column.sizes(), architecture.embedding_multiplier, at::kFloat));
+                  at::full(column.sizes(), architecture.embedding_multiplier, on_device()));
 }
 
 Tensor Model::logits_buffer(std::int64_t tokens) const {
   const std::int64_t vocabulary = architecture.vocabulary;
   const std::int64_t most = logit_tokens_at_once(vocabulary, is_frugal());
-  return at::empty({std::min(tokens, most), vocabulary});
+  return at::empty({std::min(tokens, most), vocabulary}, on_device());
 }
 
 void Model::logits(const Tensor& hidden, const Tensor& out) const {

@@ -1,8 +1,10 @@
 #pragma once
 
+#include <future>
+
 #include "family/architecture.h"
 #include "family/weights.h"
-#include "model/torch.h"
+#include "model/device.h"
 
 namespace bitwright {
 
@@ -11,6 +13,11 @@ struct Model {
   const Architecture& architecture;
   const Weights& weights;
   at::ScalarType type = at::kFloat;
+  /// Matrices on their way from the disk; `read` takes each one once.
+  mutable std::map<Role, std::shared_future<std::map<Role, Tensor>>> coming;
+
+  /// Starts to read `roles` into the CPU's memory, on another thread.
+  void read_ahead(const std::vector<Role>& roles) const;
 
   /// A matrix or a 1-D vector, in float32.
   [[nodiscard]] Tensor read(Role role) const;

@@ -17,7 +17,7 @@ Tensor keep_best_groups(const Tensor& scores, const Experts& experts) {
   const Tensor groups = scores.view({scores.size(0), experts.groups, -1});
   const Tensor merit = std::get<0>(groups.topk(std::min<std::int64_t>(2, groups.size(2)))).sum(2);
   const Tensor best = std::get<1>(merit.topk(experts.groups_used));
-  const Tensor hidden = at::ones(merit.sizes(), at::kBool).scatter_(1, best, false);
+  const Tensor hidden = at::ones_like(merit, at::kBool).scatter_(1, best, false);
   return groups.masked_fill(hidden.unsqueeze(2), -INFINITY).flatten(1);
 }
 
@@ -60,7 +60,8 @@ Routing::Routing(const Model& model, const Path& path, const Tokens& tokens, con
     const Choice choice = choose(batch.take(input_));
     gains.push_back(choice.gains.flatten());
     std::int64_t slot = batch.first * experts_.used;
-    for (const std::int64_t expert : elements<std::int64_t>(choice.experts)) {
+    const Tensor chosen = to_host(choice.experts);
+    for (const std::int64_t expert : elements<std::int64_t>(chosen)) {
       slots_[expert][batch.part].push_back(slot++);
     }
   }
@@ -75,9 +76,10 @@ std::vector<Batch> Routing::batches(const Branch& branch) const {
   for (const std::vector<std::int64_t>& all : slots_[branch.expert]) {
     for (std::int64_t first = 0; first < std::ssize(all); first += kBatchTokens) {
       const std::int64_t count = std::min(kBatchTokens, std::ssize(all) - first);
-      const Tensor slots =
+      Tensor slots =
           at::full({(count + kPadding - 1) / kPadding * kPadding}, all[first], at::kLong);
       std::copy_n(&all[first], count, elements<std::int64_t>(slots).begin());
+      slots = to_device(slots);
       const Tensor gains = gains_.index_select(0, slots);
       gains.slice(0, count).zero_();
       batches.push_back({.part = part,

@@ -36,7 +36,7 @@ class LayerInputs {
 };
 
 Tensor rows_of(const Model& model, Role table, const Tokens& tokens) {
-  return model.mix_rows(table, tokens.ids.unsqueeze(1), at::ones({tokens.size(), 1}));
+  return model.mix_rows(table, tokens.ids.unsqueeze(1), at::ones({tokens.size(), 1}, on_device()));
 }
 
 }  // namespace

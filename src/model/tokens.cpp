@@ -13,7 +13,7 @@ constexpr std::int64_t kBatchTokens = 1024;
 
 Tensor token_zeros(at::IntArrayRef sizes, at::ScalarType type) {
   const std::size_t bytes = c10::multiply_integers(sizes) * c10::elementSize(type);
-  if (bytes == 0 || !is_frugal()) return at::zeros(sizes, type);
+  if (bytes == 0 || !is_frugal() || !device().is_cpu()) return at::zeros(sizes, on_device(type));
   const std::shared_ptr<std::byte> memory = allocate_spilled(bytes);
   return at::from_blob(memory.get(), sizes, [memory](void* /*held*/) {}, type);
 }
@@ -31,7 +31,7 @@ void scale_tokens(const Tensor& all, const Tensor& factor) {
 }
 
 Tensor token_lengths(const Tensor& all) {
-  Tensor lengths = at::empty(all.size(0));
+  Tensor lengths = at::empty(all.size(0), on_device());
   for_each_stretch(all, [&](const Tensor& rows, std::int64_t first) {
     lengths.narrow(0, first, rows.size(0)).copy_(at::linalg_vector_norm(rows, 2, 1));
   });
@@ -71,7 +71,12 @@ void Batch::add_output(const Tensor& stream, const Tensor& output, double factor
     take(stream).add_(wide, factor);
     return;
   }
-  // index_add_ sorts or takes one row at a time; an expert's rows are distinct, so need neither.
+  if (!stream.is_cpu()) {
+    stream.index_add_(0, rows, wide * gains.unsqueeze(1), factor);
+    return;
+  }
+  // The CPU's index_add_ sorts or takes one row at a time; an expert's rows are distinct, so need
+  // neither.
   release_spilled();
   const std::int64_t width = stream.size(1);
   const std::span all = elements(stream);
@@ -116,8 +121,8 @@ Tokens::Tokens(std::initializer_list<const Windows*> parts, Share share) {
     before += whole->tokens();
     ++part;
   }
-  ids = at::tensor(all_ids, at::kLong);
-  sequences = at::tensor(numbers, at::kLong);
+  ids = to_device(at::tensor(all_ids, at::kLong));
+  sequences = to_device(at::tensor(numbers, at::kLong));
   places = at::tensor(all_places, at::kLong);
 }
 

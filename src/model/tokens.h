@@ -3,12 +3,12 @@
 #include <functional>
 
 #include "base/ranks.h"
-#include "model/torch.h"
+#include "model/device.h"
 
 namespace bitwright {
 
-/// Zeros with a row for each token. In a frugal run they lie in a file, and stay out of memory as
-/// long as they are reached through Batch or for_each_stretch alone.
+/// Zeros with a row for each token. In a frugal run on the CPU they lie in a file, and stay out of
+/// memory as long as they are reached through Batch or for_each_stretch alone.
 Tensor token_zeros(at::IntArrayRef sizes, at::ScalarType type = at::kFloat);
 
 /// Calls `body` with successive rows of such a tensor, and the number of the first.
@@ -56,7 +56,7 @@ struct Tokens {
 
   Tensor ids;        ///< int64 [tokens]
   Tensor sequences;  ///< int64 [tokens]: the number of each token's sequence
-  Tensor places;     ///< int64 [tokens]: where each is in the whole text
+  Tensor places;     ///< int64 [tokens]: where each is in the whole text; kept by the CPU
   std::vector<Batch> batches;
 };
 

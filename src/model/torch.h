@@ -16,10 +16,10 @@ namespace bitwright {
 
 using at::Tensor;
 
-/// The elements of a contiguous tensor.
+/// The elements of a contiguous tensor in the CPU's memory.
 template <class T = float>
 std::span<T> elements(const Tensor& tensor) {
-  TORCH_INTERNAL_ASSERT(tensor.is_contiguous());
+  TORCH_INTERNAL_ASSERT(tensor.is_contiguous() && tensor.is_cpu());
   return {tensor.data_ptr<T>(), static_cast<std::size_t>(tensor.numel())};
 }
 

@@ -2,6 +2,20 @@
 
 namespace bitwright {
 
+namespace {
+
+// A mixture's later experts are read when their turn comes, so that memory does not grow with them.
+std::vector<Role> first_matrices(const Block& block) {
+  std::vector<Role> roles;
+  for (const Path& path : block.paths) {
+    for (const Stage& stage : path.branches.front().stages)
+      roles.insert(roles.end(), stage.readers.begin(), stage.readers.end());
+  }
+  return roles;
+}
+
+}  // namespace
+
 void walk(const Model& model, Direction direction, std::string_view stage, Progress& progress,
           const std::function<void(const Block&)>& visit, const Milestones& milestones) {
   const Architecture& architecture = model.architecture;
@@ -14,7 +28,12 @@ void walk(const Model& model, Direction direction, std::string_view stage, Progr
   });
   progress.step(stage, "layer", done, architecture.layers);
   for (std::size_t i = 0; i < blocks.size(); ++i) {
+    // On the CPU, reading would only take threads from the products.
+    if (!device().is_cpu() && i + 1 < blocks.size())
+      model.read_ahead(first_matrices(blocks[i + 1]));
     visit(blocks[i]);
+    // An expert that got no token was never asked for.
+    for (const Role role : first_matrices(blocks[i])) model.coming.erase(role);
     if (i + 1 == blocks.size() || blocks[i + 1].layer != blocks[i].layer) {
       ++done;
       if (milestones.reached) milestones.reached(done);

@@ -129,10 +129,10 @@ double forecast_seconds(const Source& source, const Workload& workload) {
 std::int64_t work_bytes(const Source& source, const Workload& workload) {
   const Architecture& model = source.architecture();
   const std::int64_t tokens = workload.statistics + workload.scoring;
-  // A replay keeps each block's input and the logits in float32, and up to two rounded models.
+  // A replay keeps each block's input and the logits in float32.
   double bytes = 4 * static_cast<double>(workload.replay *
                                          (2 * model.layers * model.hidden + model.vocabulary));
-  if (workload.replays > 0) bytes += 8 * static_cast<double>(source.parameters());
+  bytes += 4 * static_cast<double>(workload.rounded_copies);
   if (!workload.measures) return std::llround(bytes);
   // Each block's input, and two savepoints.
   bytes += static_cast<double>(tokens * model.hidden) * (4.0 * model.layers + 12);
@@ -155,11 +155,16 @@ std::int64_t savepoint_bytes(const Source& source, const Workload& workload) {
 
 void check_disks(const Forecast& forecast, const fs::path& beside_out, const fs::path& work) {
   const std::int64_t for_out = forecast.disk_bytes - forecast.work_bytes - bytes_under(beside_out);
-  std::int64_t for_work = forecast.work_bytes;
+  // Which kept measurement is this run's is not known yet. The largest gets the benefit of the
+  // doubt, since a run that then fills the disk can be resumed.
+  std::int64_t kept = 0;
   for (const fs::directory_entry& entry : fs::directory_iterator(work)) {
-    if (work != beside_out && entry.path().filename().string().starts_with("measuring-"))
-      for_work -= bytes_under(entry);
+    const std::string name = entry.path().filename();
+    if (work != beside_out && (name.starts_with("measuring-") || name.starts_with("measured-")))
+      kept =
+          std::max(kept, name.starts_with("measured-") ? forecast.work_bytes : bytes_under(entry));
   }
+  const std::int64_t for_work = forecast.work_bytes - kept;
   const bool shared = on_one_disk(beside_out, work);
   check_room(beside_out.parent_path(), for_out + (shared ? for_work : 0));
   if (!shared) check_room(work, for_work);

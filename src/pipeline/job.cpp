@@ -134,6 +134,12 @@ Workload Job::workload() {
   if (scores && request_.score == Score::Kl) load.replays = trials;
   if (scores && request_.score == Score::Shapley)
     load.replays = (trials - std::ssize(catalog_.table.units)) * request_.method.orders;
+  if (load.replays > 0) {
+    const CostUnit& largest =
+        *std::ranges::max_element(catalog_.table.units, {}, &CostUnit::parameters);
+    load.rounded_copies =
+        request_.score == Score::Kl ? largest.parameters : 2 * source_.parameters();
+  }
   if (cache_planner_) load.replays += cache_planner_->runs();
   if (load.replays > 0) load.replay = std::max(request_.method.replay_tokens, load.window);
   return load;
@@ -280,9 +286,13 @@ void Job::write(const Output& output) {
   savepoints_ = Savepoints(scratch_.path() / "rounding", rounding_key(plan.codecs),
                            [&](Json& values, const fs::path&) {
                              values["sink"] = sink->save();
+                             values["files"] = output.sizes();
                              values["warnings"] = journal_.warnings();
                              scratch_.set_kept(true);
                            });
+  if (const auto& saved = savepoints_.found();
+      saved && !output.return_to(saved->values.at("files")))
+    savepoints_.clear();
   if (!savepoints_.found()) output.clear();
   const std::unique_ptr<Writer> writer =
       is_leader() ? target_->create(output.folder(), plan.codecs) : std::make_unique<NoWriter>();
@@ -323,7 +333,7 @@ void Job::verify(const Output& output) {
     record_.tokens.check = text_->check.tokens();
   }
   wait_for_ranks();
-  savepoints_.clear();  // the files that it speaks of are about to move
+  if (request_.quality) savepoints_.clear();  // another rounding's files may take these ones' place
 }
 
 std::optional<std::vector<CacheLayer>> Job::plan_cache(const Output& output) {

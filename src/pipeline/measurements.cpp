@@ -75,12 +75,13 @@ Damage read_kept(const fs::path& folder, const Menus& menus) {
 
 }  // namespace
 
-// Threads, ranks and the type of products are here because they change sums.
+// Threads, ranks, the device and the type of products are here because they change sums.
 std::uint64_t work_key(const Source& source, const Method& method, const Json& inputs) {
   const Json all{BITWRIGHT_VERSION,
                  thread_count(),
                  this_rank().index,
                  this_rank().count,
+                 on_gpu(),
                  fast_type_bytes(),
                  weight_files(source.folder()),
                  source.config(),

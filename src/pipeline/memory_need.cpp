@@ -18,7 +18,8 @@ constexpr double kMegabyte = 1e6;
 constexpr double kProgram = 170 * kMegabyte;  // with its libraries loaded
 constexpr double kPassCode =
     130 * kMegabyte;  // their pages that passes touch, and compiled products
-constexpr double kExpertCode = 60 * kMegabyte;  // products for each size of an expert's batch
+constexpr double kExpertCode = 60 * kMegabyte;      // products for each size of an expert's batch
+constexpr double kGpuLibraries = 3000 * kMegabyte;  // an allowance, which has not been measured
 constexpr double kMessageBuffers = 48 * kMegabyte;
 constexpr double kKeptHeap = 260 * kMegabyte;     // see keep_freed_memory
 constexpr double kMappedAround = 64 * kMegabyte;  // of files, beside the pages that are read
@@ -50,8 +51,8 @@ class Footprint {
     constexpr double kForEachWord = 500;     // the tokenizer, while its JSON is parsed
     constexpr double kForEachToken = 900;    // labels, ids and weights, which are never spilled
     const bool runs = load_.statistics + load_.check > 0;
-    const double passes =
-        kPassCode + (model_.experts.count > 0 ? kExpertCode : 0) + (frugal_ ? 0 : kKeptHeap);
+    const double passes = kPassCode + (model_.experts.count > 0 ? kExpertCode : 0) +
+                          (frugal_ ? 0 : kKeptHeap) + (on_gpu() ? kGpuLibraries : 0);
     return kProgram + kMappedAround + (runs ? passes : 0) +
            kForEachTensor * static_cast<double>(source_.tensors().size()) +
            (runs ? kForEachWord * vocabulary_ : 0) +
@@ -175,7 +176,7 @@ class Footprint {
 
 MemoryNeed fit_memory(const Source& source, const Workload& workload, const std::string& memory) {
   const std::int64_t cap =
-      memory.empty() ? available_memory() / ranks_on_this_machine() : parse_size(memory);
+      memory.empty() ? available_memory() / rank_on_this_machine().count : parse_size(memory);
   const double for_ranks = this_rank().count > 1 ? kMessageBuffers : 0;
   MemoryNeed need;
   for (const bool frugal : {false, true}) {

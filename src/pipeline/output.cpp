@@ -64,10 +64,18 @@ fs::path checked(const fs::path& given, bool is_file, bool force) {
 }
 
 std::unique_ptr<ScratchFolder> claim_beside(const fs::path& out) {
+  const auto folder_in = [&](const fs::path& ancestor) {
+    const std::size_t name = std::hash<std::string>()(out.lexically_relative(ancestor).string());
+    return ancestor / fmt::format(".bitwright-{:016x}", name);
+  };
   fs::path ancestor = out.parent_path();
   while (!fs::exists(fs::symlink_status(ancestor))) ancestor = ancestor.parent_path();
-  const std::size_t name = std::hash<std::string>()(out.lexically_relative(ancestor).string());
-  const fs::path path = ancestor / fmt::format(".bitwright-{:016x}", name);
+  fs::path path = folder_in(ancestor);
+  // An earlier run may have begun before the nearer ancestors were made.
+  while (ancestor.has_relative_path()) {
+    ancestor = ancestor.parent_path();
+    if (std::error_code hidden; fs::exists(folder_in(ancestor), hidden)) path = folder_in(ancestor);
+  }
   auto folder = is_leader() ? ScratchFolder::claim(path) : ScratchFolder::follow(path);
   if (!folder)
     refuse("another run is writing {}; wait for it, or choose another OUT", out.string());
@@ -112,6 +120,25 @@ void Output::expect_projector() {
   if (is_file_) check_replaceable(out_.parent_path() / name.filename(), name, true, force_);
 }
 
+Output::Sizes Output::sizes() const {
+  Sizes found;
+  if (!is_leader()) return found;
+  for (const fs::directory_entry& entry : fs::directory_iterator(folder())) {
+    if (entry.is_regular_file()) found[entry.path().filename()] = entry.file_size();
+  }
+  return found;
+}
+
+bool Output::return_to(const Sizes& sizes) const {
+  const Sizes now = this->sizes();
+  for (const auto& [name, size] : now) {
+    if (!sizes.contains(name)) fs::remove(folder() / name);
+  }
+  return true_on_every_rank(std::ranges::all_of(sizes, [&](const auto& file) {
+    return now.contains(file.first) && now.at(file.first) >= file.second;
+  }));
+}
+
 void Output::set_aside() const {
   if (!is_leader()) return;
   const auto lock = hold_scratch_folders();
@@ -137,10 +164,10 @@ void Output::commit() {
   check_replaceable(out_, given_, is_file_, force_);
   fs::create_directories(out_.parent_path());
   if (is_file_) {
+    // Copied, since a link may have led the model to another disk; and first, since that can fail.
+    write_text(record_path(given_), read_text(record_path(staged())));
     if (has_projector_)
       fs::rename(projector_path(staged()), out_.parent_path() / projector_path(given_).filename());
-    // Copied, since a link may have led the model to another disk.
-    write_text(record_path(given_), read_text(record_path(staged())));
     fs::rename(staged(), out_);
     return;
   }

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <map>
+
 #include "pipeline/scratch.h"
 
 namespace bitwright {
@@ -29,6 +31,13 @@ class Output {
   /// Says that an mmproj file comes with the model. Refuses at once if it could not be put in
   /// place.
   void expect_projector();
+
+  /// The size of each file in `folder()`, by name.
+  using Sizes = std::map<std::string, std::uintmax_t>;
+  [[nodiscard]] Sizes sizes() const;
+
+  /// Removes the files that came after `sizes` was taken. False if one of those is gone or shorter.
+  [[nodiscard]] bool return_to(const Sizes& sizes) const;
 
   /// For writing more than once: keeps what `folder()` holds, empties it, and puts back what was
   /// kept last.

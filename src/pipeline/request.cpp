@@ -10,6 +10,9 @@
 #include "base/error.h"
 #include "base/memory.h"
 #include "base/parallel.h"
+#include "base/ranks.h"
+#include "gpu/gpu.h"
+#include "model/machine.h"
 #include "plan/names.h"
 #include "plan/recipe.h"
 
@@ -40,6 +43,7 @@ constexpr Words<Vision, 3> kVisions{
 constexpr Words<FloatType, 2> kDtypes{{{"bfloat16", FloatType::BF16}, {"float16", FloatType::F16}}};
 constexpr Words<Recipe, 2> kRecipes{{{"uniform", Recipe::Uniform}, {"by-role", Recipe::ByRole}}};
 constexpr Words<bool, 2> kMtp{{{"keep", true}, {"strip", false}}};
+constexpr Words<bool, 2> kDevices{{{"cuda", true}, {"cpu", false}}};
 constexpr Words<bool, 1> kCaches{{{"fp8", true}}};
 
 template <class T, std::size_t N>
@@ -269,6 +273,11 @@ void use_resources(const Resources& resources) {
   if (!resources.memory.empty()) parse_size(resources.memory);
   if (resources.threads) set_thread_count(*resources.threads);
   keep_freed_memory();
+  const bool wanted = parse_word("--device", resources.device, kDevices);
+  const gpu::Opened gpu = wanted ? gpu::open(rank_on_this_machine().index) : gpu::Opened();
+  if (wanted && !resources.device.empty() && gpu.device.empty())
+    refuse("--device cuda has no GPU: {}", gpu.why_not);
+  use_device(true_on_every_rank(!gpu.device.empty()) ? gpu.device : "cpu");
 }
 
 std::string model_name(const std::string& model) {

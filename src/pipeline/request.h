@@ -45,7 +45,7 @@ std::string score_name(Score score);
 /// Checks --tokens and --seq-len.
 void check_text_counts(std::optional<std::int64_t> tokens, std::optional<std::int64_t> seq_len);
 
-/// Checks --memory, checks and applies --threads, and sets up the allocator.
+/// Checks --memory, checks and applies --threads and --device, and sets up the allocator.
 void use_resources(const Resources& resources);
 
 /// The model's name without its path or revision.

@@ -28,7 +28,10 @@ Registry& registry() {
 }
 
 [[noreturn]] void refuse_folder(const fs::path& folder) {
-  const std::string cause = std::generic_category().message(errno);
+  const int error = errno;
+  const std::string cause = std::generic_category().message(error);
+  // A full disk is no fault of the call, so the work so far is worth keeping.
+  if (error == ENOSPC || error == EDQUOT) fail("cannot write in {}: {}", folder.string(), cause);
   refuse("cannot write in {}: {}", folder.string(), cause);
 }
 

@@ -61,7 +61,9 @@ Rounded round_piece(const Source& source, const Codec& codec, const EncodeOption
                     const Piece& piece) {
   thread_local std::vector<float> decoded;
   const std::span weights = read_piece(source, piece);
-  Quantized rows = encode_matrix(source, piece.role, codec, weights, options);
+  Quantized rows = naming_matrix(source, piece.role, [&] {
+    return encode(codec, weights, source.shape(piece.role).cols, options);
+  });
   decoded.resize(weights.size());
   decode(rows, decoded);
   return {.piece = piece, .rows = std::move(rows), .error = weight_error(weights, decoded)};

@@ -2,6 +2,7 @@
 
 #include "codec/encode.h"
 #include "model/matmul.h"
+#include "round/round_tensor.h"
 
 namespace bitwright {
 namespace {
@@ -20,8 +21,7 @@ void ExpertSample::offer(const Batch& batch, const Tensor& inputs) {
 void ExpertSample::compare(const Codec& codec, const Tensor& target, const Tensor& fold,
                            const Tensor& shipped, ExpertErrors& calibration,
                            ExpertErrors& held_out) const {
-  const Tensor plain = fold.defined() ? target / fold : target.clone();
-  decode(encode(codec, elements(plain), target.size(1)), elements(plain));
+  const Tensor plain = rounded_values(codec, fold.defined() ? target / fold : target);
   if (fold.defined()) plain.mul_(fold);
   const std::array matrices{target.to(fast_type()), (shipped - target).to(fast_type()),
                             plain.sub_(target).to(fast_type())};

@@ -33,8 +33,9 @@ Damping damping_for(double least, std::int64_t channels, double tokens) {
   return {.own = own, .mean = kFloorDamping + (1 + own) * kPriorTokens / tokens};
 }
 
-// at::index_select along columns takes several times as long.
+// On the CPU, at::index_select along columns takes several times as long.
 Tensor permute_columns(const Tensor& matrix, const Tensor& rows, const Tensor& columns) {
+  if (!matrix.is_cpu()) return matrix.index_select(0, rows).index_select(1, columns);
   Tensor out = at::empty({rows.size(0), columns.size(0)});
   const std::span from = elements(matrix);
   const std::span to = elements(out);
@@ -66,7 +67,8 @@ bool factor_in_place(const Tensor& a) {
     const Tensor upper = flipped.flip({0, 1});
     corner.copy_(upper.t());
     if (first == 0) break;
-    const Tensor inverse = at::linalg_solve_triangular(upper, at::eye(end - first), true);
+    const Tensor inverse =
+        at::linalg_solve_triangular(upper, at::eye(end - first, a.options()), true);
     const Tensor left = panel.slice(1, 0, first);
     left.copy_(product(inverse.contiguous(), left));
   }
@@ -88,8 +90,8 @@ void solve_in_place(const Tensor& b, const Tensor& lower, bool transposed) {
     const Tensor columns = factor.slice(1, first, end);
     Tensor rest = b.slice(1, first, end).clone(at::MemoryFormat::Contiguous);
     if (i > 0) rest -= product(solved(b, 1), solved(columns, 0));
-    const Tensor inverse =
-        at::linalg_solve_triangular(columns.slice(0, first, end), at::eye(end - first), transposed);
+    const Tensor inverse = at::linalg_solve_triangular(
+        columns.slice(0, first, end), at::eye(end - first, b.options()), transposed);
     set_product(b.slice(1, first, end), rest, inverse.contiguous());
   }
 }
@@ -155,7 +157,7 @@ InputFactor::InputFactor(Tensor hessian, double tokens) : hessian_(std::move(hes
   informed_ = false;
   unit_ = 1;
   hessian_.zero_();
-  try_factor(at::ones(size));
+  try_factor(hessian_.new_ones(size));
 }
 
 bool InputFactor::try_factor(const Tensor& damping) {
@@ -168,14 +170,14 @@ bool InputFactor::try_factor(const Tensor& damping) {
   pivots_ = at::empty_like(roots).index_copy_(0, order_, roots.square());
   hessian_.diagonal().add_(damping);
   steps_ = order_.to(at::kInt);
-  columns_ = {.order = elements<std::int32_t>(steps_),
-              .feedback = elements(feedback_).data(),
-              .hessian = elements(hessian_).data()};
+  columns_ = {.order = {steps_.data_ptr<std::int32_t>(), static_cast<std::size_t>(steps_.numel())},
+              .feedback = feedback_.data_ptr<float>(),
+              .hessian = hessian_.data_ptr<float>()};
   return true;
 }
 
 Tensor InputFactor::solve(const Tensor& rows) const {
-  const Tensor all = at::arange(rows.size(0));
+  const Tensor all = at::arange(rows.size(0), order_.options());
   const Tensor sorted = permute_columns(rows.contiguous(), all, order_);
   solve_in_place(sorted, feedback_, false);
   sorted.div_(pivots_.index_select(0, order_) * unit_);
@@ -185,8 +187,10 @@ Tensor InputFactor::solve(const Tensor& rows) const {
 
 EncodeOptions InputFactor::options(const Method& method) const {
   if (method.rounding != Rounding::Gptq) return {.search = method.rounding == Rounding::Search};
-  return {
-      .search = true, .importance = elements(pivots_), .columns = &columns_, .refit = method.refit};
+  return {.search = true,
+          .importance = {pivots_.data_ptr<float>(), columns_.order.size()},
+          .columns = &columns_,
+          .refit = method.refit};
 }
 
 std::int64_t output_block_size(std::int64_t rows, std::int64_t wanted) {
@@ -201,8 +205,9 @@ OutputFactor factor_outputs(const Tensor& blocks, double tokens) {
   OutputFactor factor;
   factor.rows.blocks.resize(count);
   const Tensor sums = at::empty({count, 2}, at::kDouble);
+  const Tensor all = to_host(blocks);  // they are small, and the CPU factors many at once
   parallel_for(count, [&](std::int64_t i) {
-    const Tensor rows = blocks.slice(0, i * size, (i + 1) * size);
+    const Tensor rows = all.slice(0, i * size, (i + 1) * size);
     const Tensor g = rows.slice(1, 0, rows.size(0));
     elements<double>(sums)[2 * i] = factor_block(g, tokens, i * size, factor.rows.blocks[i]);
     elements<double>(sums)[2 * i + 1] = g.diagonal().sum().item<double>();

@@ -30,7 +30,7 @@ class InputFactor {
   /// rows H^-1
   [[nodiscard]] Tensor solve(const Tensor& rows) const;
 
-  /// Options that take the steps of `method`. They point into this object.
+  /// Options that take the steps of `method`. They point into this object, on H's device.
   [[nodiscard]] EncodeOptions options(const Method& method) const;
 
  private:

@@ -34,8 +34,9 @@ Tensor fold_of_rows(const Tensor& fold, Role producer, const Architecture& archi
 }
 
 FoldedNorm fold_norm(const Tensor& weight, const Tensor& fold, FloatType stored, float centre) {
-  FoldedNorm folded{.weight = weight / fold, .fold = fold.clone()};
-  const std::span before = elements(weight);
+  const FoldedNorm folded{.weight = to_host(weight / fold), .fold = at::empty(fold.sizes())};
+  const Tensor original = to_host(weight);
+  const std::span before = elements(original);
   const std::span after = elements(folded.weight);
   const std::span implied = elements(folded.fold);
   for (std::size_t i = 0; i < before.size(); ++i) {
@@ -44,7 +45,7 @@ FoldedNorm fold_norm(const Tensor& weight, const Tensor& fold, FloatType stored,
     implied[i] = representable ? before[i] / after[i] : 1;
     if (!representable) after[i] = before[i];
   }
-  return folded;
+  return {.weight = to_device(folded.weight), .fold = to_device(folded.fold)};
 }
 
 Tensor Scaling::undo(const Tensor& folded) const {

@@ -7,14 +7,9 @@
 
 namespace bitwright {
 
-Quantized encode_matrix(const Source& source, Role role, const Codec& codec,
-                        std::span<const float> weights, const EncodeOptions& options) {
-  try {
-    return encode(codec, weights, source.shape(role).cols, options);
-  } catch (const InputError& error) {
-    refuse("cannot round {}: {}; give it a wider type with --pin",
-           source.tensors().at(role).label(), error.what());
-  }
+void refuse_matrix(const Source& source, Role role, const InputError& cause) {
+  refuse("cannot round {}: {}; give it a wider type with --pin", source.tensors().at(role).label(),
+         cause.what());
 }
 
 ScaleSharers::ScaleSharers(const RoundingPlan& plan) {

@@ -1,13 +1,21 @@
 #pragma once
 
+#include "base/error.h"
 #include "codec/encode.h"
 #include "round/round_model.h"
 
 namespace bitwright {
 
-/// encode(), with the tensor's name in a refusal.
-Quantized encode_matrix(const Source& source, Role role, const Codec& codec,
-                        std::span<const float> weights, const EncodeOptions& options);
+[[noreturn]] void refuse_matrix(const Source& source, Role role, const InputError& cause);
+
+/// Calls `round`, and puts the tensor's name in a refusal.
+auto naming_matrix(const Source& source, Role role, const auto& round) {
+  try {
+    return round();
+  } catch (const InputError& error) {
+    refuse_matrix(source, role, error);
+  }
+}
 
 /// Finds the matrices that share a global scale.
 class ScaleSharers {

@@ -4,6 +4,17 @@
 
 namespace bitwright {
 
+namespace {
+
+WeightError error_between(const Tensor& source, const Tensor& decoded) {
+  if (source.is_cpu()) return weight_error(elements(source), elements(decoded));
+  const auto squares = [](const Tensor& x) { return x.square().sum(at::kDouble).item<double>(); };
+  return {
+      .source = squares(source), .decoded = squares(decoded), .error = squares(source - decoded)};
+}
+
+}  // namespace
+
 MatrixRounder::MatrixRounder(const Source& source, const RoundingPlan& plan, const Method& method,
                              const WorkFolder& work, TensorSink& sink, Progress& progress)
     : source_(source),
@@ -15,7 +26,7 @@ MatrixRounder::MatrixRounder(const Source& source, const RoundingPlan& plan, con
       sharers_(plan) {}
 
 void MatrixRounder::write_floats(Role role, const Tensor& values) {
-  sink_.write_floats(role, elements(values));
+  sink_.write_floats(role, elements(to_host(values)));
   written_.insert(role);
 }
 
@@ -23,14 +34,12 @@ Tensor MatrixRounder::write_rows(Role role, std::int64_t first, const Tensor& we
                                  const Tensor& target, const Scaling& scaling,
                                  EncodeOptions options) {
   options.among_ranks = true;
-  const Quantized rounded =
-      encode_matrix(source_, role, plan_.codecs.at(role), elements(target), options);
-  sink_.write_rows(role, first, rounded);
+  const RoundedTensor rounded = naming_matrix(
+      source_, role, [&] { return round_tensor(plan_.codecs.at(role), target, options); });
+  sink_.write_rows(role, first, rounded.quantized);
   written_.insert(role);
-  Tensor decoded = at::empty_like(target);
-  decode(rounded, elements(decoded));
-  errors_[role] += weight_error(elements(scaling.undo(weights)), elements(scaling.undo(decoded)));
-  return decoded;
+  errors_[role] += error_between(scaling.undo(weights), scaling.undo(rounded.decoded));
+  return rounded.decoded;
 }
 
 OutputFactor MatrixRounder::output_factor(Role role, const Tensor& row_fold, double tokens) const {

@@ -19,7 +19,7 @@ Tensor solve_among_ranks(const InputFactor& factor, const Tensor& rows) {
   const Tensor solved = factor.solve(own.clone());
   rows.zero_();
   own.copy_(solved);
-  sum_over_ranks(elements(rows));
+  add_other_ranks(rows);
   return rows;
 }
 
@@ -50,7 +50,7 @@ void StageSums::accumulate(const Tensor& miss, const Tensor& z, const Tensor& we
   const Tensor scaled = weighted(z, weights);
   hessian_.add(scaled);
   if (!correct_) return;
-  if (!cross_.defined()) cross_ = at::zeros({miss.size(1), z.size(1)});
+  if (!cross_.defined()) cross_ = at::zeros({miss.size(1), z.size(1)}, on_device());
   add_product(cross_, weighted(miss, weights).t(), scaled);
 }
 
@@ -65,7 +65,7 @@ void StageSums::add_for_writer(const Tensor& shortfall, const Tensor& z, const T
 
 Tensor StageSums::hessian() {
   Tensor copy = hessian_.whole().clone();
-  sum_over_ranks(elements(copy));
+  add_other_ranks(copy);
   return copy;
 }
 
@@ -77,8 +77,9 @@ void StageSums::factor(double tokens, const Tensor& pooled) {
   if (pooled.defined()) tokens = shrink_toward(pooled, hessian, tokens);
   factor_ = std::make_unique<InputFactor>(std::move(hessian), tokens);
   if (true_on_every_rank(!cross_.defined())) return;
-  if (!cross_.defined()) cross_ = at::zeros({width, width});  // an expert that only others reached
-  sum_over_ranks(elements(cross_));
+  // An expert may have had tokens on other ranks alone.
+  if (!cross_.defined()) cross_ = at::zeros({width, width}, on_device());
+  add_other_ranks(cross_);
   cross_ = solve_among_ranks(*factor_, cross_).mul_(kCorrectionStrength);
   if (!factor_->informed() || !std::isfinite(cross_.sum().item<float>())) cross_.reset();
 }

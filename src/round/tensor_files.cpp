@@ -18,7 +18,7 @@ void write_tensor(const fs::path& path, const Tensor& tensor, at::ScalarType typ
   RandomAccessFile file(path, 0);
   std::int64_t offset = 0;
   for_each_stretch(tensor, [&](const Tensor& rows, std::int64_t) {
-    const Tensor dense = rows.to(type).contiguous();
+    const Tensor dense = to_host(rows.to(type));
     file.write(offset, bytes_of(dense));
     offset += std::ssize(bytes_of(dense));
   });
@@ -30,7 +30,9 @@ void read_tensor(const fs::path& path, const Tensor& tensor) {
     fail("{} is damaged; remove its folder", path.string());
   std::span rest = file.bytes();
   for_each_stretch(tensor, [&](const Tensor& rows, std::int64_t) {
-    std::ranges::copy(rest.first(rows.nbytes()), bytes_of(rows).begin());
+    const Tensor staged = rows.is_cpu() ? rows : at::empty(rows.sizes(), rows.scalar_type());
+    std::ranges::copy(rest.first(rows.nbytes()), bytes_of(staged).begin());
+    rows.copy_(staged);
     release_pages(rest.first(rows.nbytes()));
     rest = rest.subspan(rows.nbytes());
   });

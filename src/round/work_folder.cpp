@@ -22,7 +22,7 @@ Tensor WorkFolder::load(Kept what, Role role, at::IntArrayRef shape, at::ScalarT
   const MappedFile file(path_of(what, role));
   const Tensor bytes = at::empty({std::ssize(file.bytes())}, at::kByte);
   std::ranges::copy(file.bytes(), static_cast<std::byte*>(bytes.data_ptr()));
-  return bytes.view(type).view(shape);
+  return to_device(bytes.view(type).view(shape));
 }
 
 Tensor WorkFolder::load_tokens(Kept what, Role role, at::IntArrayRef shape,

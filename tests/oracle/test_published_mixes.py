@@ -86,7 +86,7 @@ def test_a_manifest_of_the_4b_shape(tmp_path):
 @pytest.mark.parametrize("family", ["llama", "granitemoehybrid", "qwen3_moe", "deepseek_v3"])
 @pytest.mark.parametrize(("view", "form"), [("optiq", "mlx"), ("manifest", "gguf")])
 def test_a_report_rebuilds_the_mix_that_it_describes(tiny, tmp_path, family, view, form):
-    pin = "*.0.*up*=q3g32" if form == "mlx" else "*.0.*up*=Q3_K"
+    pin = "*.0.*mlp*up*=q3g32" if form == "mlx" else "*.0.*mlp*up*=Q3_K"
     options = ("--format", form, "--bits", 6, "--recipe", "by-role")
     out = quantize(tiny(family), tmp_path / "out", *options, "--pin", pin)
     report = tmp_path / "report.json"

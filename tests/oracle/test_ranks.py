@@ -73,6 +73,14 @@ def test_ranks_measure_the_costs_that_one_process_measures(tiny, tmp_path, score
     assert gaps[-1] < 0.3
 
 
+def test_a_rank_may_have_no_window_to_score(tiny, tmp_path):
+    options = ("--format", "mlx", "--bpw", 6, "--effort", "fast", "--tokens", 128, "--seq-len", 64)
+    one = record(quantize(tiny("llama"), tmp_path / "one", *options))
+    two = record(quantize_on(2, tiny("llama"), tmp_path / "two", *options))
+    assert two["tokens"]["scoring"] == 64
+    assert two["evaluation"]["kl"] == pytest.approx(one["evaluation"]["kl"], rel=0.2)
+
+
 def test_without_text_ranks_change_no_byte(tiny, tmp_path):
     source, options = tiny("llama"), ("--format", "mlx", "--bits", 4)
     one = contents(quantize(source, tmp_path / "one", *options))

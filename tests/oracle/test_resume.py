@@ -129,6 +129,43 @@ def test_a_run_that_cannot_write_goes_on_once_it_can(tiny, tmp_path):
     assert contents(tmp_path / "out") == contents(quantize(source, tmp_path / "whole", *options))
 
 
+def test_a_disk_that_fills_during_the_rounding_costs_only_the_last_layers(tiny, tmp_path):
+    source, options = tiny("llama", **DEEP), ("--format", "mlx", "--bpw", 6, *TEXT)
+    call = ("quantize", source, "-o", tmp_path / "out", *options)
+    with start(*call) as process:
+        wait_for(process, tmp_path, ROUNDING)
+        resource.prlimit(process.pid, resource.RLIMIT_FSIZE, (100_000, 100_000))
+        assert process.wait() == 1
+    assert not (tmp_path / "out").exists()
+    assert "resuming the rounding" in bitwright(*call).stderr
+    assert contents(tmp_path / "out") == contents(quantize(source, tmp_path / "whole", *options))
+
+
+@pytest.mark.parametrize("change", ["removed", "cut short", "joined by a stray"])
+def test_a_half_written_model_that_was_touched_is_never_shipped(tiny, tmp_path, change):
+    source, options = tiny("llama", num_hidden_layers=40), ("--format", "mlx", "--bits", 4)
+    call = ("quantize", source, "-o", tmp_path / "out", *options)
+    stop_at(ROUNDING, tmp_path, call)
+    (weights,) = tmp_path.glob(".bitwright-*/new/*.safetensors")
+    if change == "removed":
+        weights.unlink()
+    elif change == "cut short":
+        weights.write_bytes(weights.read_bytes()[:1000])
+    else:
+        weights.with_name("config.json.1.partial").touch()
+    assert ("resuming" in bitwright(*call).stderr) == (change == "joined by a stray")
+    assert contents(tmp_path / "out") == contents(quantize(source, tmp_path / "whole", *options))
+
+
+def test_work_is_found_after_the_folders_above_out_were_made(tiny, tmp_path):
+    out = tmp_path / "runs/first/out"
+    call = ("quantize", tiny("llama", num_hidden_layers=40), "-o", out, "--format", "mlx")
+    stop_at(ROUNDING, tmp_path, (*call, "--bits", 4))
+    out.parent.mkdir(parents=True)
+    assert "resuming" in bitwright(*call, "--bits", 4).stderr
+    assert not list(tmp_path.rglob(".bitwright-*"))
+
+
 def test_two_runs_share_a_work_folder_but_not_an_out(tiny, tmp_path):
     source = tiny("llama", **DEEP)
     options = ("--format", "mlx", "--bpw", 6, *TEXT, "--work", tmp_path / "work")

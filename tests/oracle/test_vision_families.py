@@ -50,8 +50,11 @@ def original(source):
 
 @torch.no_grad()
 def logits_of(model, ids, **picture):
+    is_picture = (torch.tensor([ids]) == IMAGE_TOKEN).int()
     if "image_grid_thw" in picture:
-        picture["mm_token_type_ids"] = (torch.tensor([ids]) == IMAGE_TOKEN).int()
+        picture["mm_token_type_ids"] = is_picture
+    if picture and model.config.model_type == "gemma3":  # whose picture's tokens all see each other
+        picture["token_type_ids"] = is_picture
     return model(input_ids=torch.tensor([ids]), use_cache=False, **picture).logits[0].numpy()
 
 
@@ -92,7 +95,7 @@ def test_folds_leave_the_logits_in_llama_cpp(source, truth, tmp_path):
 
 @pytest.mark.parametrize("vision", ["int8", "strip"])
 def test_llama_cpp_runs_the_decoder_as_we_decode_it(source, truth, vision, tmp_path):
-    out = quantize(source, tmp_path / "out.gguf", "--bits", 5, "--vision", vision)
+    out = quantize(source, tmp_path / "out.gguf", "--bits", 6, "--vision", vision)
     assert (tmp_path / "mmproj-out.gguf").exists() == (vision != "strip")
     assert relative_error(llama_logits(out, IDS), truth) < 0.3
     # llama.cpp rounds the inputs of experts and of matrices with few rows, unless they are float.

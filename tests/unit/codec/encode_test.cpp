@@ -125,7 +125,7 @@ TEST(RoundInputs, GivesEachTokenItsOwnScale) {
   Floats inputs = gaussian(2 * kCols, 8);
   for (float& x : std::span(inputs).first(kCols)) x *= 1000;
   Floats rounded = inputs;
-  round_inputs({.kind = InputKind::Fp8PerToken}, rounded, kCols);
+  decode(encode(input_codec(InputKind::Fp8PerToken), rounded, kCols), rounded);
   for (std::int64_t i = 0; i < std::ssize(inputs); ++i) {
     const float scale =
         largest_magnitude(std::span(inputs).subspan(i / kCols * kCols, kCols)) / 448;

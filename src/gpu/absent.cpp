@@ -1,0 +1,13 @@
+#include "base/error.h"
+#include "gpu/gpu.h"
+#include "gpu/steps.h"
+
+namespace bitwright::gpu {
+
+Opened open(int /*index*/) {
+  return {.why_not = "this program was built without CUDA; build it with `make build CUDA=1`"};
+}
+
+void launch(const Step& /*step*/, std::int64_t /*threads*/) { fail("no GPU is open"); }
+
+}  // namespace bitwright::gpu
