@@ -5,6 +5,7 @@
 #                 an installed PyTorch to take LibTorch from
 #   make demo     quantize a small model, and print its size and KL
 #   make test     the unit tests, then the tests against the stock runtimes
+#   make test-all the same, with the few that take a minute each
 #   make test-gpu compare a GPU with the CPU, and time a model of 8 billion parameters on it
 #   make lint     formatting, clang-tidy, ruff and mypy; FILES="a.cpp b.cpp" narrows clang-tidy
 #   make format   format the C++ and the Python
@@ -41,7 +42,7 @@ LINT := .env/lint/bin
 PYTHON := .env/oracles/bin/python
 CXX_FILES = $(shell find include src tests -name '*.cpp' -o -name '*.h' -o -name '*.cu')
 
-.PHONY: build demo test test-gpu lint format bench clean configure
+.PHONY: build demo test test-all test-gpu lint format bench clean configure
 .PHONY: build-env lint-env oracles-env vllm-env nvcc-env torch-cuda-env
 .NOTPARALLEL:
 
@@ -52,11 +53,15 @@ demo: build
 	"$(BITWRIGHT_BUILD)/bitwright" quantize HuggingFaceTB/SmolLM2-135M-Instruct -o out-demo \
 	  --format gguf --bpw 5.5 --effort fast --force
 
-test: nvcc-env configure oracles-env vllm-env .env/mlx-vlm
+# The UCX library, which comes with MPI, would take a quarter of a second at each of 2,000 starts.
+test test-all: export UCX_MEM_EVENTS := no
+test: CHOSEN := -m 'not slow'
+test test-all: nvcc-env configure oracles-env vllm-env .env/mlx-vlm
 	$(IN_BUILD_ENV) cmake --build "$(BITWRIGHT_BUILD)" --parallel $(JOBS)
 	$(IN_BUILD_ENV) ctest --test-dir "$(BITWRIGHT_BUILD)" --parallel $(JOBS) \
 	  --output-on-failure --no-tests=error; unit=$$?; OMP_WAIT_POLICY=passive \
-	  $(PYTHON) -m pytest --numprocesses $(JOBS) --maxprocesses 4 --dist loadfile && exit $$unit
+	  $(PYTHON) -m pytest --numprocesses $(JOBS) --maxprocesses 4 --dist loadfile $(CHOSEN) \
+	  && exit $$unit
 
 test-gpu: oracles-env
 	$(MAKE) configure CUDA=1 BITWRIGHT_BUILD=build-cuda

@@ -2,6 +2,7 @@
 
 #include <CLI/CLI.hpp>
 #include <cstdio>
+#include <cstdlib>
 #include <string>
 #include <thread>
 
@@ -222,25 +223,31 @@ Exit status: 0 done, 1 the run failed, 2 the call or the input is wrong.)");
   }
 }
 
+int exit_status(int argc, char** argv) {
+  Console console;
+  try {
+    join_ranks();
+    run(argc, argv, console);
+    leave_ranks();
+    return 0;
+  } catch (const std::exception& error) {
+    std::string where;
+    if (!is_leader()) {
+      // If the leader has met the same error, it says so and ends the job first.
+      std::this_thread::sleep_for(std::chrono::seconds(3));
+      where = " on rank " + std::to_string(this_rank().index);
+    }
+    console.print("error" + where + ": " + error.what());
+    const bool refused = dynamic_cast<const Refusal*>(&error) != nullptr;
+    return refused ? kRefused : kFailed;
+  }
+}
+
 }  // namespace
 }  // namespace bitwright
 
 int main(int argc, char** argv) {
-  bitwright::Console console;
-  try {
-    bitwright::join_ranks();
-    bitwright::run(argc, argv, console);
-    bitwright::leave_ranks();
-    return 0;
-  } catch (const std::exception& error) {
-    std::string where;
-    if (!bitwright::is_leader()) {
-      // If the leader has met the same error, it says so and ends the job first.
-      std::this_thread::sleep_for(std::chrono::seconds(3));
-      where = " on rank " + std::to_string(bitwright::this_rank().index);
-    }
-    console.print("error" + where + ": " + error.what());
-    const bool refused = dynamic_cast<const bitwright::Refusal*>(&error) != nullptr;
-    return refused ? bitwright::kRefused : bitwright::kFailed;
-  }
+  const int status = bitwright::exit_status(argc, argv);
+  std::fflush(nullptr);
+  std::_Exit(status);  // LibTorch would take a fifth of a second to unregister its operators
 }

@@ -10,6 +10,7 @@
 #include <cstdlib>
 #include <set>
 #include <system_error>
+#include <vector>
 
 #include "base/error.h"
 #include "base/ranks.h"
@@ -40,6 +41,17 @@ bool is_open_as(const fs::path& path, int descriptor) {
   struct stat opened{};
   return stat(path.c_str(), &named) == 0 && fstat(descriptor, &opened) == 0 &&
          named.st_ino == opened.st_ino;
+}
+
+// A later run trusts what it finds here, so each part leaves whole before it is taken apart.
+void remove_folder(const fs::path& folder) {
+  std::error_code ignored;
+  const fs::path bin = folder / "removed";
+  fs::remove_all(bin, ignored);
+  const std::vector<fs::path> parts(fs::directory_iterator(folder, ignored), {});
+  fs::create_directory(bin, ignored);
+  for (const fs::path& part : parts) fs::rename(part, bin / part.filename(), ignored);
+  fs::remove_all(folder, ignored);
 }
 
 }  // namespace
@@ -92,8 +104,7 @@ std::unique_ptr<ScratchFolder> ScratchFolder::follow(const fs::path& leaders) {
 
 ScratchFolder::~ScratchFolder() {
   const auto held = hold_scratch_folders();
-  std::error_code ignored;
-  if (registry().folders.erase(path_) > 0) fs::remove_all(path_, ignored);
+  if (registry().folders.erase(path_) > 0) remove_folder(path_);
   if (lock_ >= 0) close(lock_);
 }
 
@@ -125,7 +136,7 @@ void abandon_runs() {
   for (const fs::path& folder : registry().folders) {
     std::error_code error;
     for (int attempt = 0; attempt < kAttempts && fs::exists(folder, error); ++attempt) {
-      fs::remove_all(folder, error);
+      remove_folder(folder);
     }
   }
 }

@@ -45,11 +45,16 @@ def test_a_gpu_loses_what_the_cpu_loses(tiny, tmp_path, family, options):
     compare(tiny(family), tmp_path, *options)
 
 
+@pytest.mark.slow
 def test_so_it_does_with_experts_and_latent_attention(tiny, tmp_path):
-    compare(tiny("deepseek_v3", n_routed_experts=4, num_hidden_layers=2), tmp_path, *MLX)
+    """Every token takes every expert: in a random model, changed routes would be most of the KL."""
+    source = tiny("deepseek_v3", n_routed_experts=2, n_group=1, num_hidden_layers=2)
+    compare(source, tmp_path, *MLX)
 
 
-@pytest.mark.parametrize("name", ["qwen3_5", "gemma4-sharing"])
+@pytest.mark.parametrize(
+    "name", ["qwen3_5", pytest.param("gemma4-sharing", marks=pytest.mark.slow)]
+)
 def test_so_it_does_with_linear_attention_windows_and_shared_caches(tiny_vision, tmp_path, name):
     compare(tiny_vision(name), tmp_path, *MLX, "--vision", "strip")
 

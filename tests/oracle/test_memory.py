@@ -39,6 +39,7 @@ def test_a_model_of_four_times_the_cap_converts_under_it(tmp_path):
     assert peak_of(*call, "--memory", cap) <= cap
 
 
+@pytest.mark.slow
 def test_more_tokens_than_memory_holds_are_spilled(tiny, tmp_path):
     narrow = {"intermediate_size": 64, "num_attention_heads": 2, "head_dim": 32}
     source = tiny("llama", hidden_size=512, num_hidden_layers=1, **narrow)

@@ -38,7 +38,7 @@ def test_llama_cpp_tokenizes_and_answers(model, tmp_path):
     assert "Paris" in llama_tool("completion", "-m", out, *chat, *greedy, input="").stdout
 
 
-@pytest.mark.parametrize("model", MODELS)
+@pytest.mark.parametrize("model", [MODELS[0], pytest.param(MODELS[1], marks=pytest.mark.slow)])
 def test_mlx_lm_answers(model, tmp_path):
     out = quantize(model, tmp_path / "out", "--format", "mlx", "--bits", 5)
     network, tokenizer = mlx_lm.load(str(out))

@@ -61,7 +61,7 @@ def test_twenty_kills_at_random_moments(tiny, tmp_path):
     while kills < 20:
         with start("quantize", source, "-o", out, *options) as process:
             try:
-                assert process.wait(seconds * draws.uniform(0.1, 0.6)) == 0
+                assert process.wait(seconds * draws.uniform(0.1, 0.6)) == 0, process.stderr.read()
             except subprocess.TimeoutExpired:
                 process.kill()
                 kills += 1
@@ -72,6 +72,27 @@ def test_twenty_kills_at_random_moments(tiny, tmp_path):
     assert contents(quantize(source, out, *options)) == expected
     assert "resuming" in messages
     assert {path.name for path in tmp_path.iterdir()} == {"whole", "out"}
+
+
+def test_a_kill_while_a_run_clears_up_leaves_no_half_of_its_work(tiny, tmp_path):
+    out = tmp_path / "out"
+    call = ("quantize", tiny("llama", **DEEP), "-o", out, "--format", "gguf", "--bpw", 5, *TEXT)
+    with start(*call) as process:
+        wait_for(process, tmp_path, ROUNDING)
+        process.send_signal(signal.SIGSTOP)
+        (measured,) = tmp_path.glob(".bitwright-*/measured-*")
+        files = list(measured.iterdir())
+        for number in range(10_000):  # so that clearing up lasts
+            (measured / f"{number}.padding").touch()
+        process.send_signal(signal.SIGCONT)
+        while process.poll() is None and all(file.exists() for file in files):
+            pass
+        process.kill()
+    assert not any(file.exists() for file in files)
+    expected = contents(out)
+    bitwright(*call, "--force")
+    assert contents(out) == expected
+    assert list(tmp_path.iterdir()) == [out]
 
 
 @pytest.mark.parametrize(
