@@ -5,8 +5,11 @@ import json
 from collections import Counter
 from pathlib import Path
 
+# mlx-lm needs torch, for which the system's libstdc++, as MLX would load it, can be too old.
+import torch  # noqa: F401
+
+# isort: split
 import mlx.core as mx
-import torch
 from mlx_lm import load
 from mlx_lm.models.cache import QuantizedKVCache, make_prompt_cache
 
@@ -41,12 +44,12 @@ def main() -> None:
     if len(ids) < args.windows * WINDOW:
         parser.error(f"{args.text} has only {len(ids)} tokens")
 
-    def log_probabilities(window: list[int], widths: list[int]) -> torch.Tensor:
+    def log_probabilities(window: list[int], widths: list[int]) -> mx.array:
         cache = make_prompt_cache(model)
         for entry, bits in zip(entries, widths, strict=False):
             cache[entry["layer_idx"]] = QuantizedKVCache(entry["group_size"], bits)
         logits = model(mx.array([window]), cache=cache)[0]
-        return torch.frombuffer(logits, dtype=torch.float32).view(logits.shape).log_softmax(-1)
+        return logits - mx.logsumexp(logits, axis=-1, keepdims=True)
 
     totals = dict.fromkeys(rivals, 0.0)
     for index in range(args.windows):
@@ -54,7 +57,7 @@ def main() -> None:
         log_p = log_probabilities(window, [])
         for name, widths in rivals.items():
             log_q = log_probabilities(window, widths)
-            totals[name] += (log_p.exp() * (log_p - log_q)).sum(-1).mean().item()
+            totals[name] += float((log_p.exp() * (log_p - log_q)).sum(-1).mean())
     for name, widths in rivals.items():
         print(f"{name:14} KL {totals[name] / args.windows:.4f}  {' '.join(map(str, widths))}")
 

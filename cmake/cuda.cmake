@@ -37,6 +37,8 @@ endfunction()
 
 if(BITWRIGHT_CUDA_TORCH)
   bitwright_use_cuda(bitwright)
+  set_source_files_properties(
+    src/pipeline/memory_need.cpp PROPERTIES COMPILE_DEFINITIONS BITWRIGHT_LOADS_CUDA)
 elseif(BITWRIGHT_TESTS)
   add_executable(bitwright_with_kernels)
   target_link_libraries(bitwright_with_kernels PRIVATE bitwright_cli)

@@ -155,7 +155,8 @@ Tensor draw_isotropic_gradient(const Tensor& hidden, const Tensor& places, std::
     edit_on_host(rows, [&](const Tensor& own) {
       for (std::int64_t i = 0; i < own.size(0); ++i) {
         std::uint64_t place = elements<std::int64_t>(places)[first + i] * own.size(1);
-        for (float& sign : elements(own[i])) sign = keyed_bits({seed, place++}) % 2 == 0 ? 1 : -1;
+        const Tensor row = own[i];
+        for (float& sign : elements(row)) sign = keyed_bits({seed, place++}) % 2 == 0 ? 1 : -1;
       }
     });
   });

@@ -15,7 +15,11 @@ namespace bitwright {
 namespace {
 
 constexpr double kMegabyte = 1e6;
+#ifdef BITWRIGHT_LOADS_CUDA
+constexpr double kProgram = 400 * kMegabyte;
+#else
 constexpr double kProgram = 170 * kMegabyte;  // with its libraries loaded
+#endif
 constexpr double kPassCode =
     130 * kMegabyte;  // their pages that passes touch, and compiled products
 constexpr double kExpertCode = 60 * kMegabyte;      // products for each size of an expert's batch
