@@ -11,6 +11,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+from chart import draw
 from peers import PEERS, ROOT, Job
 from timing import Command, Usage, in_sequence, timed
 
@@ -28,8 +29,14 @@ COMPARED = {
 
 Result = dict[str, Any]
 
-# Rows of one peer share steps, such as the imatrix. These run once and count in every row.
-timed_once = functools.cache(timed)
+
+@functools.cache
+def peer_step(command: Command, threads: int, log: Path, minutes: float) -> Usage | None:
+    """None if it was stopped. A step that rows share, such as the imatrix, runs once for all."""
+    try:
+        return timed(command, threads, log, 60 * minutes)
+    except TimeoutError:
+        return None
 
 
 def parse_rows(text: str) -> list[tuple[str, str]]:
@@ -48,10 +55,17 @@ def parse_arguments() -> argparse.Namespace:
         type=parse_rows,
         default=[parse_rows(name) for name in PEERS],
         metavar="PEER[:VARIANT]",
-        help="llama.cpp:PRESET, mlx-lm:BITS or llm-compressor:GROUP_SIZE; all by default",
+        help="llama.cpp:PRESET, mlx-lm:BITS, dwq:BITS, llm-compressor:GROUP_SIZE or "
+        "auto-round:BITS; all by default",
     )
     add("--model", default="ibm-granite/granite-4.0-350m", help="a folder or a Hub name")
-    add("--effort", action="append", help=f"repeatable; {' and '.join(EFFORTS)} by default")
+    add(
+        "--effort",
+        action="append",
+        choices=("none", *EFFORTS, "max"),
+        help=f"repeatable; {' and '.join(EFFORTS)} by default, and none runs the peers alone",
+    )
+    add("--limit", type=float, default=60, metavar="MINUTES", help="for a peer's step; default 60")
     add("--data-free", action="store_true", help="for mlx-lm: its bits, and no calibration")
     add("--threads", type=int, default=os.cpu_count())
     add("--text", type=Path, help="score on this file, not the corpus's final-check part")
@@ -60,6 +74,10 @@ def parse_arguments() -> argparse.Namespace:
     args = parser.parse_args()
     if args.text and not args.text.is_file():
         parser.error(f"{args.text} is not a file")
+    if not args.limit > 0:
+        parser.error("--limit must be above zero")
+    if "none" in (args.effort or ()) and set(args.effort) != {"none"}:
+        parser.error("--effort none goes with no other effort")
     if args.data_free and any(name != "mlx-lm" for rows in args.rows for name, _ in rows):
         parser.error("--data-free needs mlx-lm rows alone")
     return args
@@ -88,13 +106,15 @@ def evaluate(job: Job, paths: list[Path], args: argparse.Namespace) -> list[Resu
 
 def goals(variant: str, size: int, args: argparse.Namespace) -> dict[str, Command]:
     """bitwright's runs for one row, by name."""
+    if "none" in (args.effort or ()):
+        return {}
     if args.data_free:
         return {way: ("--bits", variant, "--rounding", way) for way in ("nearest", "search")}
     return {effort: ("--size", size, "--effort", effort) for effort in args.effort or EFFORTS}
 
 
 def run_row(job: Job, name: str, variant: str, args: argparse.Namespace) -> list[Result]:
-    """The peer's result, then each of ours."""
+    """The peer's result, then each of ours. A peer that was stopped has no size to match."""
     peer = PEERS[name]
     suffix = ".gguf" if peer.format == "gguf" else ""
     log = job.folder / "log.txt"
@@ -102,8 +122,16 @@ def run_row(job: Job, name: str, variant: str, args: argparse.Namespace) -> list
     runs: dict[str, tuple[Path, dict[str, Usage]]] = {}
 
     print(f"{name} {variant}", file=sys.stderr)
-    steps = peer.steps(job, variant, theirs)
-    runs[name] = theirs, {step: timed_once(steps[step], job.threads, log) for step in steps}
+    row = f"{name}:{variant}"
+    usages: dict[str, Usage] = {}
+    for step, command in peer.steps(job, variant, theirs).items():
+        usage = peer_step(command, job.threads, log, args.limit)
+        if usage is None:
+            reason = f"{step} was stopped after {args.limit:g} min"
+            print(reason, file=sys.stderr)
+            return [{"row": row, "tool": name, "not_finished": reason}]
+        usages[step] = usage
+    runs[name] = theirs, usages
     for label, goal in goals(variant, weight_bytes(theirs), args).items():
         print(f"bitwright {label}", file=sys.stderr)
         ours = job.folder / f"{name}-{variant}-bitwright-{label}{suffix}"
@@ -114,7 +142,7 @@ def run_row(job: Job, name: str, variant: str, args: argparse.Namespace) -> list
     scores = evaluate(job, [path for path, _ in runs.values()], args)
     results: list[Result] = []
     for (tool, (_, usages)), score in zip(runs.items(), scores, strict=True):
-        result = {"row": f"{name}:{variant}", "tool": tool} | score
+        result = {"row": row, "tool": tool} | score
         result |= asdict(in_sequence(list(usages.values())))
         result["steps"] = {step: asdict(usage) for step, usage in usages.items()}
         results.append(result)
@@ -125,7 +153,12 @@ def run_row(job: Job, name: str, variant: str, args: argparse.Namespace) -> list
 
 def markdown_table(results: list[Result]) -> str:
     rows = [["Row", "Tool", "Bytes", *(heading for heading, _, _ in COMPARED.values())]]
+    notes = ""
     for result in results:
+        if "not_finished" in result:
+            rows.append([result["row"], result["tool"], "not finished", *[""] * len(COMPARED)])
+            notes += f"\n\n{result['row']}: {result['not_finished']}."
+            continue
         row = [result["row"], result["tool"], str(result["bytes"])]
         for key, (_, unit, spec) in COMPARED.items():
             ratio = f" ({result['ratios'][key]:.2f}x)" if "ratios" in result else ""
@@ -133,19 +166,21 @@ def markdown_table(results: list[Result]) -> str:
         rows.append(row)
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     rows.insert(1, ["-" * width for width in widths])
-    return "\n".join(f"| {' | '.join(map(str.ljust, row, widths))} |" for row in rows)
+    return "\n".join(f"| {' | '.join(map(str.ljust, row, widths))} |" for row in rows) + notes
 
 
 def main() -> None:
     args = parse_arguments()
     job = prepare(args)
-    report = job.folder / "results.json"
-    print(f"Models, log.txt and {report.name} go to {job.folder}", file=sys.stderr)
+    print(f"Models, log.txt, results.json and frontier.svg go to {job.folder}", file=sys.stderr)
     results: list[Result] = []
     setting = {"model": args.model, "threads": job.threads, "text": args.text and args.text.name}
     for name, variant in dict.fromkeys(row for rows in args.rows for row in rows):
         results += run_row(job, name, variant, args)
-        report.write_text(json.dumps(setting | {"results": results}, indent=2) + "\n")
+        report = setting | {"results": results}
+        (job.folder / "results.json").write_text(json.dumps(report, indent=2) + "\n")
+        if chart := draw([report]):
+            (job.folder / "frontier.svg").write_text(chart, encoding="utf-8")
     print(markdown_table(results))
 
 

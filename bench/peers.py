@@ -74,20 +74,35 @@ def mlx_lm(job: Job, bits: str, out: Path) -> dict[str, Command]:
     }
 
 
-def llm_compressor(job: Job, group_size: str, out: Path) -> dict[str, Command]:
-    name = "llm-compressor"
+def in_own_environment(name: str, script: str) -> Command:
+    """Installs bench/NAME's environment, and gives the command for a script of that folder."""
     subprocess.run([ROOT / "scripts" / "install-env.sh", name, f"bench/{name}"], check=True)
-    return {
-        "gptq": (
-            *(ROOT / ".env" / name / "bin" / "python", ROOT / "bench" / name / "gptq.py"),
-            *(job.model, job.calibration, out),
-            *("--group-size", group_size, "--windows", WINDOWS, "--length", LENGTH),
-        )
-    }
+    return ROOT / ".env" / name / "bin" / "python", ROOT / "bench" / name / script
+
+
+def script_arguments(job: Job, out: Path) -> Command:
+    return job.model, job.calibration, out, "--windows", WINDOWS, "--length", LENGTH
+
+
+def dwq(job: Job, bits: str, out: Path) -> dict[str, Command]:
+    program = (sys.executable, ROOT / "bench" / "dwq.py")
+    return {"distill": (*program, *script_arguments(job, out), "--bits", bits)}
+
+
+def llm_compressor(job: Job, group_size: str, out: Path) -> dict[str, Command]:
+    program = in_own_environment("llm-compressor", "gptq.py")
+    return {"gptq": (*program, *script_arguments(job, out), "--group-size", group_size)}
+
+
+def auto_round(job: Job, bits: str, out: Path) -> dict[str, Command]:
+    program = in_own_environment("auto-round", "tune.py")
+    return {"tune": (*program, *script_arguments(job, out), "--bits", bits)}
 
 
 PEERS = {
-    "llama.cpp": Peer("gguf", ("Q4_K_M", "IQ4_XS", "Q3_K_M"), llama_cpp),
-    "mlx-lm": Peer("mlx", ("4",), mlx_lm),
+    "llama.cpp": Peer("gguf", ("Q4_K_M", "IQ4_XS", "Q3_K_M", "IQ3_XXS"), llama_cpp),
+    "mlx-lm": Peer("mlx", ("3", "4"), mlx_lm),
+    "dwq": Peer("mlx", ("4",), dwq),
     "llm-compressor": Peer("compressed-tensors", ("64",), llm_compressor),
+    "auto-round": Peer("compressed-tensors", ("4",), auto_round),
 }

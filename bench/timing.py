@@ -1,9 +1,13 @@
 """Runs a program and measures what it used."""
 
+import contextlib
+import math
 import os
 import shlex
+import signal
 import subprocess
 import sys
+import threading
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -29,8 +33,17 @@ def in_sequence(steps: Sequence[Usage]) -> Usage:
     )
 
 
-def timed(command: Command, threads: int, log: Path) -> Usage:
-    """A child's peak starts at its parent's, so the caller must import nothing large."""
+def kill(pid: int) -> None:
+    """Popen.kill may collect the child, and its usage would be lost."""
+    with contextlib.suppress(ProcessLookupError):
+        os.kill(pid, signal.SIGKILL)
+
+
+def timed(command: Command, threads: int, log: Path, limit_seconds: float = math.inf) -> Usage:
+    """Stops the program at the limit, and raises TimeoutError.
+
+    A child's peak starts at its parent's, so the caller must import nothing large.
+    """
     words = [str(word) for word in command]
     limits = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS"), str(threads))
     with log.open("a") as output:
@@ -39,9 +52,16 @@ def timed(command: Command, threads: int, log: Path) -> Usage:
         child = subprocess.Popen(
             words, stdin=subprocess.DEVNULL, stdout=output, stderr=output, env=os.environ | limits
         )
-        _, status, used = os.wait4(child.pid, 0)
+        alarm = threading.Timer(min(limit_seconds, threading.TIMEOUT_MAX), kill, [child.pid])
+        alarm.start()
+        try:
+            _, status, used = os.wait4(child.pid, 0)
+        finally:
+            alarm.cancel()
         wall = time.perf_counter() - start
     child.returncode = os.waitstatus_to_exitcode(status)
+    if child.returncode == -signal.SIGKILL and wall >= limit_seconds:
+        raise TimeoutError(shlex.join(words))
     if child.returncode != 0:
         sys.exit(f"{shlex.join(words)}\nexited with {child.returncode}; see {log}")
     return Usage(wall, used.ru_utime + used.ru_stime, used.ru_maxrss * MAXRSS_UNIT)
