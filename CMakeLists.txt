@@ -18,7 +18,7 @@ include(cmake/modules.cmake)
 bitwright_module(base USES fmt::fmt nlohmann_json::nlohmann_json
                  PRIVATE MPI::MPI_C OpenMP::OpenMP_CXX)
 bitwright_module(kernels USES base hwy::hwy)
-bitwright_module(codec USES kernels)
+bitwright_module(codec USES kernels PRIVATE ggml::base)
 bitwright_module(gpu USES codec)
 bitwright_module(checkpoint USES base PRIVATE CURL::libcurl OpenSSL::Crypto)
 bitwright_module(text USES base PRIVATE PkgConfig::pcre2 PkgConfig::utf8proc)

@@ -20,5 +20,6 @@ dependencies:
   - libutf8proc >=2.9,<3
   - fmt >=11
   - openmpi >=5,<6
+  - llama.cpp 9222 cpu*  # for libggml-base, which has the codebooks and decodes GGUF
   - gtest >=1.14,<2
   - gmock >=1.14,<2

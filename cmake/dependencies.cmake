@@ -2,6 +2,12 @@ find_package(CLI11 REQUIRED)
 find_package(CURL REQUIRED)
 find_package(dnnl REQUIRED)
 find_package(fmt REQUIRED)
+# ggml's own package would also link its backends.
+find_library(GGML_BASE_LIBRARY ggml-base REQUIRED)
+find_path(GGML_INCLUDE_DIR ggml.h REQUIRED)
+add_library(ggml::base INTERFACE IMPORTED)
+target_link_libraries(ggml::base INTERFACE ${GGML_BASE_LIBRARY})
+target_include_directories(ggml::base INTERFACE ${GGML_INCLUDE_DIR})
 find_package(hwy REQUIRED)
 # The kernels keep vectors in structs, which scalable targets forbid, and gain nothing from the
 # variants of AVX-512, SSE and NEON, which would only lengthen the build.

@@ -9,6 +9,10 @@
 
 namespace bitwright {
 
+namespace kernels {
+struct Codebook;
+}
+
 /// How a group's scale is stored.
 enum class ScaleKind : std::uint8_t {
   Float,   ///< one `scale_type` value
@@ -57,6 +61,9 @@ struct Codec {
   int step_high = 0;
   OffsetKind offset = OffsetKind::None;
   InputKind inputs = InputKind::Float;
+
+  /// Set if adjacent levels must spell one of its words. The steps are then odd.
+  const kernels::Codebook* codebook = nullptr;
 
   [[nodiscard]] std::int64_t group_width(std::int64_t cols) const {
     return group == 0 ? cols : group;

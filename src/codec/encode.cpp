@@ -7,6 +7,7 @@
 #include "base/error.h"
 #include "base/parallel.h"
 #include "base/ranks.h"
+#include "codec/codebook_tile.h"
 #include "codec/feedback.h"
 #include "codec/refit.h"
 #include "codec/tile_grid.h"
@@ -69,6 +70,8 @@ class TileEncoder {
  private:
   void round_tile(const TileRows& rows) {
     const Codec& codec = result_.codec;
+    if (codec.codebook != nullptr)
+      return round_codebook_tile(codec, options_, target_, grid_, levels_);
     if (codec.group_rows > 1) {
       gather(result_.scales, rows, grid_.scales);
     } else {
@@ -170,6 +173,8 @@ Quantized encode(const Codec& codec, std::span<const float> weights, std::int64_
     return result;
   }
   if (cols % codec.block != 0) fail("{} cannot hold rows of {} weights", codec.name, cols);
+  if (codec.codebook != nullptr && options.columns != nullptr && options.groups == nullptr)
+    fail("{} needs its feedback in groups", codec.name);
 
   const std::vector<float> equal(cols, 1);
   EncodeOptions resolved = options;

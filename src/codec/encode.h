@@ -8,6 +8,7 @@
 namespace bitwright {
 
 struct ColumnFeedback;
+struct GroupFeedback;
 struct RowFeedback;
 
 /// Everything but the weights that decides how they are rounded. The default is stock rounding.
@@ -15,6 +16,7 @@ struct EncodeOptions {
   bool search = false;                ///< search each group's grid, instead of spanning its range
   std::span<const float> importance;  ///< a weight for each column's error; empty if equal
   const ColumnFeedback* columns = nullptr;  ///< error feedback along each row
+  const GroupFeedback* groups = nullptr;    ///< takes its place for a codec with a codebook
   const RowFeedback* rows = nullptr;        ///< error feedback between tiles of rows
   bool refit = false;                       ///< needs `columns`
   float largest = 0;  ///< the largest magnitude that shares a global scale; 0 for these weights'

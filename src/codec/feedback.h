@@ -14,6 +14,13 @@ struct ColumnFeedback {
   const float* hessian = nullptr;       ///< H in the matrix's own order; needed only to refit
 };
 
+/// The same in an order that keeps each 32 adjacent columns together, as codebooks need.
+struct GroupFeedback {
+  std::span<const std::int32_t> order;
+  const float* feedback = nullptr;
+  std::span<const float> pivots;  ///< D, in the matrix's own order
+};
+
 /// The same between tiles of rows, under the output statistics G. Blocks are independent.
 struct RowFeedback {
   struct Block {

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "base/error.h"
+#include "codec/ggml_codebooks.h"
 #include "codec/ggml_layout.h"
 
 namespace bitwright {
@@ -37,7 +38,7 @@ const GgmlType* find_ggml_type(std::uint32_t id) {
 
 std::span<const Codec> ggml_codecs() {
   static const std::vector<Codec> codecs = [] {
-    std::vector<Codec> all;
+    std::vector<Codec> all = ggml_codebook_codecs();
     for (const GgmlLayout& layout : ggml_layouts()) all.push_back(layout.codec);
     for (const FloatType type : {FloatType::F16, FloatType::BF16, FloatType::F32}) {
       all.push_back(float_codec(type));

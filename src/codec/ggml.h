@@ -25,7 +25,7 @@ struct GgmlType {
 /// Null for an id that ggml does not have.
 const GgmlType* find_ggml_type(std::uint32_t id);
 
-/// Every codec that we pack and decode: block types from small to large, then floats.
+/// Every codec that we pack: those with codebooks, the other block types, then floats.
 std::span<const Codec> ggml_codecs();
 
 /// By name, in any letter case. Null if there is none.
@@ -37,7 +37,10 @@ const GgmlType& ggml_type(const Codec& codec);
 /// Fills `bytes`, which has exactly the size of the blocks, on all threads.
 void pack_ggml(const Quantized& quantized, std::span<std::byte> bytes);
 
-/// Decodes whole blocks on all threads, bit for bit as ggml does. Any bytes are valid.
-void decode_ggml(const Codec& codec, std::span<const std::byte> bytes, std::span<float> weights);
+/// False for the types that hold no weights, such as integers.
+bool is_decodable(const GgmlType& type);
+
+/// Decodes whole blocks on all threads, with ggml's own decoder. Any bytes are valid.
+void decode_ggml(const GgmlType& type, std::span<const std::byte> bytes, std::span<float> weights);
 
 }  // namespace bitwright

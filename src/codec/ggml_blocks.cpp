@@ -1,11 +1,12 @@
+#include <ggml.h>
+
 #include <algorithm>
-#include <cmath>
-#include <cstring>
 #include <vector>
 
 #include "base/error.h"
 #include "base/parallel.h"
 #include "codec/ggml.h"
+#include "codec/ggml_codebooks.h"
 #include "codec/ggml_layout.h"
 
 namespace bitwright {
@@ -16,10 +17,9 @@ constexpr std::int64_t kTileWeights = 8192;
 
 // Calls body(first weight, weights, their bytes) for each tile, on all threads.
 template <class Byte, class Body>
-void for_each_tile(const Codec& codec, std::int64_t weights, std::span<Byte> bytes, Body body) {
-  const GgmlType& type = ggml_type(codec);
+void for_each_tile(const GgmlType& type, std::int64_t weights, std::span<Byte> bytes, Body body) {
   if (weights % type.block != 0 || type.bytes(weights) != std::ssize(bytes)) {
-    fail("{} weights of {} do not take {} bytes", weights, codec.name, bytes.size());
+    fail("{} weights of {} do not take {} bytes", weights, type.name, bytes.size());
   }
   parallel_for((weights + kTileWeights - 1) / kTileWeights, [&](std::int64_t tile) {
     const std::int64_t first = tile * kTileWeights;
@@ -28,10 +28,15 @@ void for_each_tile(const Codec& codec, std::int64_t weights, std::span<Byte> byt
   });
 }
 
+// Null if there is none.
+ggml_to_float_t decoder_of(const GgmlType& type) {
+  return ggml_get_type_traits(static_cast<enum ggml_type>(type.id))->to_float;
+}
+
 // A layout, and what follows from it.
-class BlockCoder {
+class BlockPacker {
  public:
-  explicit BlockCoder(const Codec& codec)
+  explicit BlockPacker(const Codec& codec)
       : layout_(find_layout(codec)),
         codec_(layout_.codec),
         groups_(codec_.block / codec_.group),
@@ -59,33 +64,6 @@ class BlockCoder {
     for (const BitField& field : layout_.steps) pack_field(field, step_block_, steps, bytes);
   }
 
-  // Every product here is exact in float32, so only the one addition rounds, as it does in ggml.
-  void decode(std::span<const std::byte> bytes, std::span<float> weights) const {
-    const std::int64_t blocks = std::ssize(bytes) / code_block_.bytes;
-    std::vector<std::uint8_t> codes(weights.size());
-    std::vector<std::uint8_t> steps(blocks * step_block_.values);
-    for (const BitField& field : layout_.codes) unpack_field(field, code_block_, bytes, codes);
-    for (const BitField& field : layout_.steps) unpack_field(field, step_block_, bytes, steps);
-    look_up_levels(codes, weights);
-
-    for (std::int64_t i = 0; i < blocks; ++i) {
-      const std::byte* in = &bytes[i * code_block_.bytes];
-      const std::uint8_t* step = &steps[i * step_block_.values];
-      const float block_scale = load_half(in + layout_.scale_at);
-      // Adding -0 changes nothing, not even the sign of a zero.
-      const float block_offset = has_offset_ ? load_half(in + layout_.offset_at) : -0.0F;
-      for (int group = 0; group < groups_; ++group) {
-        const float scale = nested_ ? block_scale * step_value(step[group]) : block_scale;
-        const float offset = codec_.offset == OffsetKind::Nested
-                                 ? -(block_offset * step_value(step[groups_ + group]))
-                                 : block_offset;
-        for (float& weight : weights.subspan((i * groups_ + group) * codec_.group, codec_.group)) {
-          weight = scale * weight + offset;
-        }
-      }
-    }
-  }
-
  private:
   static const GgmlLayout& find_layout(const Codec& codec) {
     for (const GgmlLayout& layout : ggml_layouts()) {
@@ -94,39 +72,11 @@ class BlockCoder {
     fail("{} has no ggml block layout", codec.name);
   }
 
-  static void store_half(float value, std::byte* out) {
-    const std::uint16_t bits = to_f16(value);
-    if (from_f16(bits) != value || std::isinf(value)) fail("the scale {} is not an F16", value);
-    std::memcpy(out, &bits, sizeof bits);
-  }
-
-  static float load_half(const std::byte* in) {
-    std::uint16_t bits = 0;
-    std::memcpy(&bits, in, sizeof bits);
-    return from_f16(bits);
-  }
-
   void pack_codes(std::span<const std::uint8_t> codes, std::span<std::byte> bytes) const {
     const int zero = codec_.bits == 8 ? static_cast<int>(-codec_.levels.low) : 0;
     std::vector<std::uint8_t> stored(codes.begin(), codes.end());
     for (std::uint8_t& code : stored) code = static_cast<std::uint8_t>(code - zero);
     for (const BitField& field : layout_.codes) pack_field(field, code_block_, stored, bytes);
-  }
-
-  void look_up_levels(std::span<const std::uint8_t> codes, std::span<float> levels) const {
-    const float* table = codec_.levels.table.data();
-    const float low = codec_.bits == 8 ? 0 : codec_.levels.low;
-    if (codec_.levels.kind == Levels::Kind::Table) {
-      std::ranges::transform(codes, levels.begin(), [=](std::uint8_t code) { return table[code]; });
-    } else {
-      std::ranges::transform(codes, levels.begin(), [=](std::uint8_t code) {
-        return static_cast<float>(static_cast<std::int8_t>(code)) + low;
-      });
-    }
-  }
-
-  [[nodiscard]] float step_value(std::uint8_t stored) const {
-    return static_cast<float>(static_cast<std::int8_t>(stored) - step_zero_);
   }
 
   // Fails unless `value` is a legal step times `unit`: the file would hold other weights.
@@ -166,29 +116,39 @@ void pack_ggml(const Quantized& quantized, std::span<std::byte> bytes) {
   const Codec& codec = quantized.codec;
   const std::int64_t weights = quantized.rows * quantized.cols;
   if (const auto type = codec.plain) {
-    for_each_tile(codec, weights, bytes, [&](std::int64_t first, std::int64_t count, auto tile) {
-      store_floats(*type, std::span(quantized.values).subspan(first, count), tile);
-    });
+    for_each_tile(ggml_type(codec), weights, bytes,
+                  [&](std::int64_t first, std::int64_t count, auto tile) {
+                    store_floats(*type, std::span(quantized.values).subspan(first, count), tile);
+                  });
     return;
   }
-  const BlockCoder coder(codec);
-  for_each_tile(codec, weights, bytes, [&](std::int64_t first, std::int64_t /*count*/, auto tile) {
-    coder.pack(quantized, first, tile);
-  });
+  if (codec.codebook != nullptr) {
+    for_each_tile(ggml_type(codec), weights, bytes,
+                  [&](std::int64_t first, std::int64_t /*count*/, auto tile) {
+                    pack_codebook_blocks(quantized, first, tile);
+                  });
+    return;
+  }
+  const BlockPacker packer(codec);
+  for_each_tile(ggml_type(codec), weights, bytes,
+                [&](std::int64_t first, std::int64_t /*count*/, auto tile) {
+                  packer.pack(quantized, first, tile);
+                });
 }
 
-void decode_ggml(const Codec& codec, std::span<const std::byte> bytes, std::span<float> weights) {
-  const std::int64_t total = std::ssize(weights);
-  if (const auto type = codec.plain) {
-    for_each_tile(codec, total, bytes, [&](std::int64_t first, std::int64_t count, auto tile) {
-      load_floats(*type, tile, weights.subspan(first, count));
-    });
-    return;
-  }
-  const BlockCoder coder(codec);
-  for_each_tile(codec, total, bytes, [&](std::int64_t first, std::int64_t count, auto tile) {
-    coder.decode(tile, weights.subspan(first, count));
-  });
+bool is_decodable(const GgmlType& type) {
+  return type.id == GGML_TYPE_F32 || decoder_of(type) != nullptr;
+}
+
+void decode_ggml(const GgmlType& type, std::span<const std::byte> bytes, std::span<float> weights) {
+  const auto decode_tile = [&](std::int64_t first, std::int64_t count, auto tile) {
+    if (type.id == GGML_TYPE_F32)
+      return load_floats(FloatType::F32, tile, weights.subspan(first, count));
+    // A file may place a tensor at any byte, but ggml reads its blocks as structs.
+    const std::vector<std::byte> aligned(tile.begin(), tile.end());
+    decoder_of(type)(aligned.data(), &weights[first], count);
+  };
+  for_each_tile(type, std::ssize(weights), bytes, decode_tile);
 }
 
 }  // namespace bitwright

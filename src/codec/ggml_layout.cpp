@@ -1,6 +1,10 @@
 #include "codec/ggml_layout.h"
 
 #include <array>
+#include <cmath>
+#include <cstring>
+
+#include "base/error.h"
 
 namespace bitwright {
 namespace {
@@ -101,6 +105,12 @@ std::span<const GgmlLayout> ggml_layouts() {
        .codes = {{.byte = 2, .width = 8, .run = 32, .count = 32}}},
   };
   return layouts;
+}
+
+void store_half(float value, std::byte* out) {
+  const std::uint16_t bits = to_f16(value);
+  if (from_f16(bits) != value || std::isinf(value)) fail("the scale {} is not an F16", value);
+  std::memcpy(out, &bits, sizeof bits);
 }
 
 }  // namespace bitwright

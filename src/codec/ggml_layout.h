@@ -8,7 +8,7 @@
 
 namespace bitwright {
 
-/// Where a ggml block keeps each part of scale x level[code] + offset, for packing and decoding.
+/// Where a ggml block keeps each part of scale x level[code] + offset.
 /// An integer of 8 bits is two's complement; a narrower one counts up from its lowest value.
 struct GgmlLayout {
   Codec codec;
@@ -20,7 +20,10 @@ struct GgmlLayout {
   std::vector<BitField> steps;
 };
 
-/// The block types, from small to large.
+/// The block types with no codebook, from small to large.
 std::span<const GgmlLayout> ggml_layouts();
+
+/// Fails unless `value` is a finite F16.
+void store_half(float value, std::byte* out);
 
 }  // namespace bitwright

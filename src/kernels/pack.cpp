@@ -90,17 +90,16 @@ void copy_run(Tag d, Strided<const std::uint8_t> from, Strided<std::uint8_t> to,
 }
 
 // Copies each run of a field with the widest vectors that divide it.
-void copy_field(const BitField& field, BlockSize block, std::size_t blocks, bool packing,
+void copy_field(const BitField& field, BlockSize block, std::size_t blocks,
                 const std::uint8_t* from, std::uint8_t* to) {
   struct Place {
     int offset, stride, shift;
   };
   const int runs_in_byte = 8 / field.width;
   for (int index = 0; index < field.count / field.run; ++index) {
-    Place source{field.first + index * field.run, block.values, field.shift};
-    Place target{field.byte + index / runs_in_byte * field.run, block.bytes,
-                 field.bit + index % runs_in_byte * field.width};
-    if (!packing) std::swap(source, target);
+    const Place source{field.first + index * field.run, block.values, field.shift};
+    const Place target{field.byte + index / runs_in_byte * field.run, block.bytes,
+                       field.bit + index % runs_in_byte * field.width};
     const auto copy = [&](auto d) HWY_ATTR {
       copy_run(d, {from + source.offset, static_cast<std::size_t>(source.stride), source.shift},
                {to + target.offset, static_cast<std::size_t>(target.stride), target.shift},
@@ -162,14 +161,7 @@ void pack_field(const BitField& field, BlockSize block, std::span<const std::uin
                 std::span<std::byte> bytes) {
   const std::size_t blocks = block_count(block, values.size(), bytes.size());
   auto* packed = reinterpret_cast<std::uint8_t*>(bytes.data());
-  HWY_DYNAMIC_DISPATCH(copy_field)(field, block, blocks, true, values.data(), packed);
-}
-
-void unpack_field(const BitField& field, BlockSize block, std::span<const std::byte> bytes,
-                  std::span<std::uint8_t> values) {
-  const std::size_t blocks = block_count(block, values.size(), bytes.size());
-  const auto* packed = reinterpret_cast<const std::uint8_t*>(bytes.data());
-  HWY_DYNAMIC_DISPATCH(copy_field)(field, block, blocks, false, packed, values.data());
+  HWY_DYNAMIC_DISPATCH(copy_field)(field, block, blocks, values.data(), packed);
 }
 
 }  // namespace bitwright

@@ -36,8 +36,4 @@ struct BlockSize {
 void pack_field(const BitField& field, BlockSize block, std::span<const std::uint8_t> values,
                 std::span<std::byte> bytes);
 
-/// The inverse: ORs the field into `values`.
-void unpack_field(const BitField& field, BlockSize block, std::span<const std::byte> bytes,
-                  std::span<std::uint8_t> values);
-
 }  // namespace bitwright

@@ -146,7 +146,8 @@ void StageMeasure::prepare(const Parameters& weights) {
         {.reader = i,
          .gain = method.rounding == Rounding::Gptq ? factor_outputs(blocks, tokens).gain : 1,
          .probe = Probe(menu->second, weights.at(role), sample, input_.fold,
-                        input_.factor->options(method), largest_input_, measurement_.sequences())});
+                        input_.factor->options(method, menu->second), largest_input_,
+                        measurement_.sequences())});
   }
   input_ = {};
 }

@@ -140,7 +140,8 @@ void measure_table(Measurement& measurement, Role table, const std::optional<Hea
   if (!measurement.menus.contains(table)) return;
   const InputFactor factor(std::move(hessian), tokens);
   measurement.damage[table] =
-      score(measurement, table, uses, fold, factor.options(measurement.method));
+      score(measurement, table, uses, fold,
+            factor.options(measurement.method, measurement.menus.at(table)));
 }
 
 }  // namespace bitwright

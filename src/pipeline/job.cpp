@@ -117,6 +117,12 @@ Workload Job::workload() {
   Workload load{.method = request_.method, .calibrates = writes_ && rounds_on_text()};
   load.measures = by_gradients || load.calibrates;
   load.roundings = writes_ ? 1 + (request_.quality ? 1 : 0) : 0;
+  for (const CostUnit& unit : catalog_.table.units) {
+    for (const TypeOption& option : unit.options) {
+      load.codebooks |= catalog_.codec(option).codebook != nullptr;
+      load.floats |= catalog_.codec(option).plain.has_value();
+    }
+  }
   if (!scores && !load.calibrates && !(writes_ && (request_.quality || cache_planner_)))
     return load;
 

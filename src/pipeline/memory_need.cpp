@@ -63,11 +63,13 @@ class Footprint {
            kForEachToken * static_cast<double>(load_.statistics + load_.scoring);
   }
 
-  // Two waves of pieces as codes, and a piece of floats twice over for each thread.
+  // Two waves of rounded pieces, and a piece of floats three times over for each thread.
   [[nodiscard]] double data_free() const {
     double widest = hidden_;
     for (const BranchSize& branch : branches_) widest = std::max(widest, branch.stages.back().cols);
-    return load_.calibrates ? 0 : threads_ * std::max(128 * widest, 0x1p18) * (2 * 16 * 1.25 + 8);
+    const double piece = std::max(128 * widest, 0x1p18);
+    const double waves = 2 * std::max(4 * piece, 0x1p22 + piece) * (load_.floats ? 4 : 1.5);
+    return load_.calibrates ? 0 : threads_ * (waves + 12 * piece);
   }
 
   [[nodiscard]] double tower() const {
@@ -115,7 +117,8 @@ class Footprint {
 
   [[nodiscard]] double rounding() const {
     const double table_width = std::max(hidden_, layer_inputs_);
-    double most = 16 * table_width * table_width + 32 * kSlab;
+    const double factors = load_.codebooks ? 12 : 8;  // with H
+    double most = (8 + factors) * table_width * table_width + 32 * kSlab;
     for (const BranchSize& branch : branches_) {
       double held = loaded(branch) + pooled(branch);
       for (const StageSize& stage : branch.stages) {
@@ -126,7 +129,7 @@ class Footprint {
         const double encoding =
             4 * stage.weights() + (writes ? 13 : 17) * matrix +
             4 * threads_ * stage.cols * static_cast<double>(load_.method.row_block);
-        most = std::max(most, held + 8 * stage.cols * stage.cols + cross +
+        most = std::max(most, held + factors * stage.cols * stage.cols + cross +
                                   std::max({encoding, 2 * cross, 2 * batch(branch, fast_)}));
         held += fast_ * stage.weights();
       }

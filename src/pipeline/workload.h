@@ -22,6 +22,8 @@ struct Workload {
   std::int64_t rounded_copies = 0;  ///< the weights that those runs keep on disk at once
   bool measures = false;            ///< runs the model forward and backward
   bool calibrates = false;          ///< rounds on text
+  bool codebooks = false;           ///< may round to a codebook, which takes a second factor
+  bool floats = false;              ///< may leave a matrix in floats
   int roundings = 0;
   int checked_models = 1;
 };

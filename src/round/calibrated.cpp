@@ -111,8 +111,8 @@ class Sweep {
     Tensor picked = token_zeros({tokens_.size(), width});
     progress_.step("round embedding", "row", 0, total);
     model_.for_each_slab(table, [&](std::int64_t first, const Tensor& rows) {
-      const Tensor decoded =
-          rounder_.write_rows(table, first, rows, rows, {}, factor.options(method_));
+      const Tensor decoded = rounder_.write_rows(
+          table, first, rows, rows, {}, factor.options(method_, {&plan_.codecs.at(table), 1}));
       for (const Batch& batch : tokens_.batches) {
         const Tensor local = batch.take(tokens_.ids) - first;
         const Tensor here = local.ge(0).logical_and(local.lt(rows.size(0))).nonzero().squeeze(1);
@@ -313,7 +313,7 @@ class Sweep {
         body(first, rows, sums.correction().apply(rows));
       });
     };
-    EncodeOptions options = sums.input_factor().options(method_);
+    EncodeOptions options = sums.input_factor().options(method_, {&plan_.codecs.at(kHead), 1});
     if (plan_.codecs.at(kHead).scale == ScaleKind::E4m3) {
       for_each_target([&](std::int64_t, const Tensor&, const Tensor& target) {
         options.largest = std::max(options.largest, largest_element(target));

@@ -10,7 +10,9 @@ namespace bitwright {
 namespace {
 
 constexpr std::int64_t kPieceWeights = 1 << 18;
-constexpr int kPiecesForThread = 16;
+// A wave has at least this many pieces, and this many weights, for each thread.
+constexpr std::int64_t kWavePieces = 4;
+constexpr std::int64_t kWaveWeights = 16 * kPieceWeights;
 
 // Rows of a matrix that one thread reads, rounds and compares while they are in its cache.
 struct Piece {
@@ -27,6 +29,15 @@ std::vector<Piece> pieces_of(const Source& source, Role role) {
     pieces.push_back({.role = role, .first = first, .rows = std::min(step, rows - first)});
   }
   return pieces;
+}
+
+std::size_t next_wave(const Source& source, std::span<const Piece> left) {
+  std::int64_t count = 0;
+  for (std::int64_t weights = 0; count < std::ssize(left); ++count) {
+    if (count >= kWavePieces * thread_count() && weights >= kWaveWeights * thread_count()) break;
+    weights += left[count].rows * source.shape(left[count].role).cols;
+  }
+  return count;
 }
 
 // The result lasts until this thread's next call.
@@ -92,23 +103,21 @@ WeightErrors round_without_text(const Source& source, const RoundingPlan& plan,
     }
   }
   const std::map<Role, float> maxima = shared_maxima(source, plan, pieces);
-  const std::int64_t total = std::ssize(pieces);
-  const std::int64_t wave = kPiecesForThread * thread_count();
   WeightErrors errors;
 
   // While one wave of pieces is rounded, one thread first writes the wave before it.
   std::vector<Rounded> finished;
-  for (std::int64_t first = 0; first < total || !finished.empty(); first += wave) {
-    std::vector<Rounded> results(std::clamp<std::int64_t>(total - first, 0, wave));
+  for (std::span<const Piece> left = pieces; !left.empty() || !finished.empty();) {
+    std::vector<Rounded> results(next_wave(source, left));
     parallel_for(1 + std::ssize(results), [&](std::int64_t task) {
       if (task == 0) return write_pieces(finished, sink, errors);
-      const Piece& piece = pieces[first + task - 1];
+      const Piece& piece = left[task - 1];
       const EncodeOptions options{
           .search = rounding != Rounding::Nearest,
           .largest = maxima.contains(piece.role) ? maxima.at(piece.role) : 0};
       results[task - 1] = round_piece(source, plan.codecs.at(piece.role), options, piece);
     });
-
+    left = left.subspan(results.size());
     finished = std::move(results);
   }
   return errors;

@@ -2,9 +2,10 @@
 
 #include <numeric>
 
+#include "base/error.h"
 #include "base/parallel.h"
 #include "base/ranks.h"
-#include "kernels/tile.h"
+#include "kernels/codebook.h"
 #include "model/matmul.h"
 
 namespace bitwright {
@@ -160,36 +161,63 @@ InputFactor::InputFactor(Tensor hessian, double tokens) : hessian_(std::move(hes
   try_factor(hessian_.new_ones(size));
 }
 
+InputFactor::Factors InputFactor::factor(const Tensor& order, const Tensor& damping) const {
+  const Tensor lower = permute_columns(hessian_, order, order);
+  lower.diagonal().add_(damping.index_select(0, order));
+  if (!factor_in_place(lower)) return {};
+  const Tensor roots = lower.diagonal().clone();
+  return {.order = order,
+          .steps = order.to(at::kInt),
+          .feedback = lower.div_(roots.unsqueeze(1)),
+          .pivots = at::empty_like(roots).index_copy_(0, order, roots.square())};
+}
+
 bool InputFactor::try_factor(const Tensor& damping) {
-  order_ = falling_order(hessian_.diagonal());
-  feedback_ = permute_columns(hessian_, order_, order_);
-  feedback_.diagonal().add_(damping.index_select(0, order_));
-  if (!factor_in_place(feedback_)) return false;
-  const Tensor roots = feedback_.diagonal().clone();
-  feedback_.div_(roots.unsqueeze(1));
-  pivots_ = at::empty_like(roots).index_copy_(0, order_, roots.square());
+  factors_ = factor(falling_order(hessian_.diagonal()), damping);
+  if (!factors_.feedback.defined()) return false;
   hessian_.diagonal().add_(damping);
-  steps_ = order_.to(at::kInt);
-  columns_ = {.order = {steps_.data_ptr<std::int32_t>(), static_cast<std::size_t>(steps_.numel())},
-              .feedback = feedback_.data_ptr<float>(),
+  columns_ = {.order = {factors_.steps.data_ptr<std::int32_t>(),
+                        static_cast<std::size_t>(hessian_.size(0))},
+              .feedback = factors_.feedback.data_ptr<float>(),
               .hessian = hessian_.data_ptr<float>()};
   return true;
 }
 
-Tensor InputFactor::solve(const Tensor& rows) const {
-  const Tensor all = at::arange(rows.size(0), order_.options());
-  const Tensor sorted = permute_columns(rows.contiguous(), all, order_);
-  solve_in_place(sorted, feedback_, false);
-  sorted.div_(pivots_.index_select(0, order_) * unit_);
-  solve_in_place(sorted, feedback_, true);
-  return permute_columns(sorted, all, order_.argsort());
+const GroupFeedback& InputFactor::by_groups() const {
+  if (groups_.feedback != nullptr) return groups_;
+  const Tensor loudness = hessian_.diagonal().reshape({-1, kernels::kWordGroup}).sum(1);
+  const Tensor order = at::arange(hessian_.size(0), factors_.order.options())
+                           .view({-1, kernels::kWordGroup})
+                           .index_select(0, falling_order(loudness))
+                           .flatten();
+  const Factors found = factor(order, at::zeros_like(factors_.pivots));
+  if (!found.feedback.defined())
+    fail("the damped statistics factored in one order, but not in another");
+  group_factors_ = {.steps = to_host(found.steps),
+                    .feedback = to_host(found.feedback),
+                    .pivots = to_host(found.pivots)};
+  groups_ = {.order = elements<std::int32_t>(group_factors_.steps),
+             .feedback = group_factors_.feedback.data_ptr<float>(),
+             .pivots = elements(group_factors_.pivots)};
+  return groups_;
 }
 
-EncodeOptions InputFactor::options(const Method& method) const {
+Tensor InputFactor::solve(const Tensor& rows) const {
+  const Tensor all = at::arange(rows.size(0), factors_.order.options());
+  const Tensor sorted = permute_columns(rows.contiguous(), all, factors_.order);
+  solve_in_place(sorted, factors_.feedback, false);
+  sorted.div_(factors_.pivots.index_select(0, factors_.order) * unit_);
+  solve_in_place(sorted, factors_.feedback, true);
+  return permute_columns(sorted, all, factors_.order.argsort());
+}
+
+EncodeOptions InputFactor::options(const Method& method, std::span<const Codec> codecs) const {
   if (method.rounding != Rounding::Gptq) return {.search = method.rounding == Rounding::Search};
+  const auto has_codebook = [](const Codec& codec) { return codec.codebook != nullptr; };
   return {.search = true,
-          .importance = {pivots_.data_ptr<float>(), columns_.order.size()},
+          .importance = {factors_.pivots.data_ptr<float>(), columns_.order.size()},
           .columns = &columns_,
+          .groups = std::ranges::any_of(codecs, has_codebook) ? &by_groups() : nullptr,
           .refit = method.refit};
 }
 

@@ -25,24 +25,35 @@ class InputFactor {
   [[nodiscard]] bool strained() const { return strained_; }
 
   /// The weight that is left on each column's error once later columns have made up for it.
-  [[nodiscard]] const Tensor& pivots() const { return pivots_; }
+  [[nodiscard]] const Tensor& pivots() const { return factors_.pivots; }
 
   /// rows H^-1
   [[nodiscard]] Tensor solve(const Tensor& rows) const;
 
   /// Options that take the steps of `method`. They point into this object, on H's device.
-  [[nodiscard]] EncodeOptions options(const Method& method) const;
+  /// If one of `codecs` has a codebook, H is factored a second time, and that is kept on the host.
+  [[nodiscard]] EncodeOptions options(const Method& method,
+                                      std::span<const Codec> codecs = {}) const;
 
  private:
+  /// H = (I + F)^T D (I + F), with H's axes in `order`.
+  struct Factors {
+    Tensor order;
+    Tensor steps;     // the same, in 32 bits
+    Tensor feedback;  // I + F; undefined if H would not factor
+    Tensor pivots;    // D, in H's own order
+  };
+
+  [[nodiscard]] Factors factor(const Tensor& order, const Tensor& damping) const;
   bool try_factor(const Tensor& damping);
+  [[nodiscard]] const GroupFeedback& by_groups() const;
 
   Tensor hessian_;
   double unit_ = 1;  // hessian_ is H over this, its mean diagonal
-  Tensor order_;
-  Tensor steps_;
-  Tensor feedback_;
-  Tensor pivots_;
+  Factors factors_;
   ColumnFeedback columns_;
+  mutable Factors group_factors_;
+  mutable GroupFeedback groups_;
   bool informed_ = true;
   bool strained_ = false;
 };

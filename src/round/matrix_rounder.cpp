@@ -58,7 +58,7 @@ OutputFactor MatrixRounder::output_factor(Role role, const Tensor& row_fold, dou
 Tensor MatrixRounder::write_matrix(Role role, const Tensor& weights, const Parameters& targets,
                                    const Scaling& scaling, const StageSums& sums) {
   const Codec& codec = plan_.codecs.at(role);
-  EncodeOptions options = sums.input_factor().options(method_);
+  EncodeOptions options = sums.input_factor().options(method_, {&codec, 1});
   OutputFactor outputs;
   if (options.columns != nullptr && !codec.plain) {
     outputs = output_factor(role, scaling.rows, sums.tokens());

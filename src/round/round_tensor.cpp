@@ -13,11 +13,16 @@ std::vector<T> download(const Tensor& tensor) {
   return {values.begin(), values.end()};
 }
 
+// There are no kernels for codebooks.
+bool stays_on_host(const Codec& codec, const Tensor& weights) {
+  return weights.is_cpu() || codec.plain || codec.codebook != nullptr;
+}
+
 }  // namespace
 
 RoundedTensor round_tensor(const Codec& codec, const Tensor& weights,
                            const EncodeOptions& options) {
-  if (weights.is_cpu() || codec.plain) {
+  if (stays_on_host(codec, weights)) {
     const Tensor source = weights.cpu();
     Quantized quantized = encode(codec, elements(source), weights.size(1), options);
     const Tensor decoded = at::empty_like(source);
@@ -40,7 +45,7 @@ RoundedTensor round_tensor(const Codec& codec, const Tensor& weights,
 }
 
 Tensor rounded_values(const Codec& codec, const Tensor& weights, const EncodeOptions& options) {
-  if (weights.is_cpu() || codec.plain) return round_tensor(codec, weights, options).decoded;
+  if (stays_on_host(codec, weights)) return round_tensor(codec, weights, options).decoded;
   return encode_on_gpu(codec, weights, options).decoded;
 }
 

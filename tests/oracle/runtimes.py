@@ -74,6 +74,11 @@ def relative_error(logits, truth):
     return np.linalg.norm(logits - truth) / np.linalg.norm(truth)
 
 
+def usual_error(logits, truth):
+    """The median over tokens, since rounding sends a few of them to other experts."""
+    return np.median([relative_error(*rows) for rows in zip(logits, truth, strict=False)])
+
+
 def assert_close(actual, expected, tolerance):
     """No logit is further off than `tolerance`, and none is NaN."""
     np.testing.assert_allclose(actual, expected, rtol=0, atol=tolerance, equal_nan=False)

@@ -22,6 +22,7 @@ from runtimes import (
     relative_error,
     source_tokens,
     transformers_logits,
+    usual_error,
 )
 from tiny_models import FAMILIES, token_ids
 from tiny_tokenizers import MIXED_TEXT, STYLES, VOCABULARY
@@ -161,6 +162,22 @@ def test_llama_cpp_runs_every_type_as_we_decode_it(case, source, truth, tmp_path
     logits = llama_logits(out, case.runtime_ids)
     assert_close(logits, our_logits(source, case.runtime_ids, out), 1e-3)
     assert relative_error(logits, truth) < 0.6
+
+
+@pytest.mark.parametrize("family", ["llama", "qwen3_moe"])
+def test_llama_cpp_runs_codebooks_with_error_feedback(tiny, tmp_path, family):
+    source = tiny(family)
+    truth = transformers_logits(source, IDS)
+    errors = []
+    for name in ["IQ2_XXS", "IQ2_XS", "IQ2_S", "IQ3_XXS", "IQ3_S"]:
+        pins = pin_arguments({"*_proj*": name})
+        out = quantize(source, tmp_path / f"{name}.gguf", "--bits", 8, *CALIBRATED, *pins)
+        assert name in {tensor.tensor_type.name for tensor in gguf.GGUFReader(out).tensors}
+        logits, ours = llama_logits(out, IDS), our_logits(source, IDS, out)
+        # llama.cpp always rounds the inputs of experts.
+        assert usual_error(logits, ours) < (0.03 if "moe" in family else 1e-3)
+        errors.append(relative_error(logits, truth))
+    assert errors[-1] < 0.6 * errors[0]
 
 
 def test_mlx_lm_runs_every_type_as_we_decode_it(case, source, truth, tmp_path):

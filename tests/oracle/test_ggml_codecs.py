@@ -8,7 +8,9 @@ import numpy as np
 import pytest
 from programs import BUILD, ORACLES
 
+CODEBOOKS = ["IQ2_XXS", "IQ2_XS", "IQ2_S", "IQ3_XXS", "IQ3_S"]
 BLOCK_CODECS = [
+    *CODEBOOKS,
     "Q2_K",
     "Q3_K",
     "Q4_K",
@@ -86,7 +88,7 @@ def test_every_type_has_the_name_and_size_that_ggml_gives_it(ggml):
     assert {row[1] for row in rows if row[4] == "1"} == set(CODECS)
 
 
-@pytest.mark.parametrize("codec", CODECS)
+@pytest.mark.parametrize("codec", [*CODECS, "IQ1_S", "IQ1_M", "TQ1_0", "TQ2_0"])
 def test_random_bytes_decode_bit_for_bit(ggml, codec):
     block, size = gguf.GGML_QUANT_SIZES[ggml_type(codec)]
     data = np.random.default_rng(1).bytes(size * (1001 * 256 // block))
@@ -107,3 +109,19 @@ def test_ggml_reads_back_the_weights_that_we_rounded(ggml, codec, search):
     np.testing.assert_array_equal(decoded, rounded)
     width = int(next(filter(str.isdigit, codec))) if codec in BLOCK_CODECS else 8
     assert np.linalg.norm(decoded - weights.ravel()) < 1.8 * 2**-width * np.linalg.norm(weights)
+
+
+@pytest.mark.parametrize("codec", CODEBOOKS)
+def test_our_words_are_nearer_than_those_that_ggml_finds(ggml, codec):
+    weights = np.random.default_rng(3).standard_t(6, (64, 1024)).astype(np.float32)
+    output = probe("encode", codec, weights.shape[1], 1, data=weights.tobytes())
+    ours = output[weights.nbytes :]
+    theirs = ctypes.create_string_buffer(len(ours))
+    equal = np.ones(weights.shape[1], np.float32)
+    sizes = map(ctypes.c_int64, (0, *weights.shape))
+    ggml.ggml_quantize_chunk(int(ggml_type(codec)), weights.ctypes, theirs, *sizes, equal.ctypes)
+
+    def error(blocks):
+        return np.linalg.norm(decode_with_package(codec, blocks) - weights.ravel())
+
+    assert error(ours) < error(theirs.raw) < 1.1 * error(ours)

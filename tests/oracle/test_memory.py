@@ -39,6 +39,16 @@ def test_a_model_of_four_times_the_cap_converts_under_it(tmp_path):
     assert peak_of(*call, "--memory", cap) <= cap
 
 
+@pytest.mark.parametrize("bits", [2, 16])
+def test_long_rows_stay_under_the_cap_as_codes_and_as_floats(tmp_path, bits):
+    shape = {"hidden_size": 4096, "intermediate_size": 28672, "vocab_size": 1024}
+    source = write_sparse_llama(tmp_path / "model", num_hidden_layers=1, **shape)
+    options = ("--format", "mlx", "--bits", bits, "--rounding", "nearest")
+    call = ("quantize", source, "-o", tmp_path / "out", *options)
+    cap = least_memory(*call)
+    assert peak_of(*call, "--memory", cap) <= cap
+
+
 @pytest.mark.slow
 def test_more_tokens_than_memory_holds_are_spilled(tiny, tmp_path):
     narrow = {"intermediate_size": 64, "num_attention_heads": 2, "head_dim": 32}

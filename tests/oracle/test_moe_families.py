@@ -19,6 +19,7 @@ from runtimes import (
     mlx_logits,
     our_logits,
     transformers_logits,
+    usual_error,
 )
 from safetensors import safe_open
 from safetensors.torch import load_file, save_file
@@ -94,11 +95,6 @@ class Subject:
 def subject(request, tiny):
     source = tiny(request.param.family, **request.param.options)
     return Subject(request.param, source, transformers_logits(source, IDS))
-
-
-def usual_error(logits, truth):
-    """The median over tokens, since rounding sends a few of them to other experts."""
-    return np.median([relative_error(*rows) for rows in zip(logits, truth, strict=False)])
 
 
 def gguf_tensors(out):

@@ -1,5 +1,5 @@
 // codec_probe types               prints "ID NAME BLOCK BYTES HAS_CODEC" for each ggml type
-// codec_probe decode CODEC        blocks in, float32 out
+// codec_probe decode TYPE         blocks in, float32 out
 // codec_probe encode CODEC COLS SEARCH   float32 in; the rounded weights, then their blocks, out
 
 #include <fmt/format.h>
@@ -41,15 +41,16 @@ void print_types() {
 
 void run(const std::vector<std::string>& words) {
   if (words.at(0) == "types") return print_types();
-  const Codec* codec = find_ggml_codec(words.at(1));
-  if (codec == nullptr) fail("no codec is named {}", words[1]);
-  const GgmlType& type = ggml_type(*codec);
+  const Codec named{.name = words.at(1)};
+  const GgmlType& type = ggml_type(named);
   if (words[0] == "decode") {
     const auto bytes = read_input<std::byte>();
     std::vector<float> weights(bytes.size() / type.block_bytes * type.block);
-    decode_ggml(*codec, bytes, weights);
+    decode_ggml(type, bytes, weights);
     return write_output(weights);
   }
+  const Codec* codec = find_ggml_codec(named.name);
+  if (codec == nullptr) fail("no codec is named {}", named.name);
   auto weights = read_input<float>();
   const Quantized quantized =
       encode(*codec, weights, std::stoll(words.at(2)), {.search = words.at(3) == "1"});

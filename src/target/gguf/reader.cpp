@@ -19,7 +19,6 @@ namespace {
 struct Entry {
   const StoredTensor* tensor = nullptr;
   std::span<const std::byte> bytes;  // of this role, which may be one expert of the tensor
-  const Codec* codec = nullptr;
   Shape shape;
   RowOrder order;
 };
@@ -110,17 +109,12 @@ class GgufModel : public StoredModel {
     if (const auto expected = slot.axes(role); !same_axes(record.shape, expected)) {
       mismatch(fmt::format("{} is {}, not {}", record.name, record.shape, expected));
     }
-    const Codec* codec = find_ggml_codec(record.type.name);
-    if (codec == nullptr) {
-      refuse(
-          "{} stores {} as {}, which bitwright cannot decode. Convert it first with "
-          "`llama-quantize --allow-requantize FILE COPY F32`",
-          path_, record.name, record.type.name);
-    }
+    if (!is_decodable(record.type))
+      refuse("{} stores {} as {}, which is no type for weights", path_, record.name,
+             record.type.name);
     entries_[role] = {.tensor = &tensor,
                       .bytes = tensor.bytes.subspan(slot.first_row * record.row_bytes(),
                                                     record.type.bytes(shape.size())),
-                      .codec = codec,
                       .shape = shape,
                       .order = {graph, model, role}};
     return true;
@@ -135,12 +129,12 @@ class GgufModel : public StoredModel {
       const auto stored = entry.bytes.subspan(entry.order(first_row + row) * width, run * width);
       std::ranges::copy(stored, ordered.begin() + row * width);
     }
-    decode_ggml(*entry.codec, ordered, values);
+    decode_ggml(entry.tensor->record.type, ordered, values);
   }
 
   static void read_vector(const Entry& entry, std::span<float> values) {
     std::vector<float> stored(entry.shape.size());
-    decode_ggml(*entry.codec, entry.bytes, stored);
+    decode_ggml(entry.tensor->record.type, entry.bytes, stored);
     for (std::int64_t i = 0; i < std::ssize(values); ++i) values[i] = stored[entry.order(i)];
   }
 

@@ -23,7 +23,8 @@ constexpr std::int64_t kUsualShardBytes = 48'000'000'000;  // the Hub takes file
 
 // The types with blocks of 32 are for rows that 256 does not divide.
 constexpr auto kMenu = std::to_array<std::string_view>(
-    {"Q2_K", "Q3_K", "IQ4_XS", "Q4_K", "IQ4_NL", "Q4_1", "Q5_K", "Q5_0", "Q5_1", "Q6_K", "Q8_0"});
+    {"IQ2_XXS", "IQ2_XS", "IQ2_S", "Q2_K", "IQ3_XXS", "IQ3_S", "Q3_K", "IQ4_XS", "Q4_K", "IQ4_NL",
+     "Q4_1", "Q5_K", "Q5_0", "Q5_1", "Q6_K", "Q8_0"});
 
 // What --bits chooses from, without and with --group-size.
 constexpr auto kByBits =

@@ -56,7 +56,7 @@ void expect_round_trip(const Quantized& quantized) {
   std::vector<float> expected(quantized.rows * quantized.cols);
   std::vector<float> actual(expected.size());
   decode(quantized, expected);
-  decode_ggml(quantized.codec, packed(quantized), actual);
+  decode_ggml(ggml_type(quantized.codec), packed(quantized), actual);
   EXPECT_TRUE(actual == expected) << quantized.codec.name;
 }
 

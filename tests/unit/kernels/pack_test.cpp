@@ -69,7 +69,7 @@ TEST_P(Packing, StreamsEqualTheTwinAndComeBack) {
   }
 }
 
-TEST_P(Packing, FieldsEqualTheTwinAndComeBack) {
+TEST_P(Packing, FieldsEqualTheTwin) {
   for (const int width : {1, 2, 4, 6, 8}) {
     for (const int run : {1, 3, 4, 8, 16, 32, 64}) {
       const int spare = 8 % width;
@@ -86,14 +86,6 @@ TEST_P(Packing, FieldsEqualTheTwinAndComeBack) {
       Bytes packed(expected.size());
       pack_field(field, block, values, packed);
       ASSERT_EQ(packed, expected) << "width " << width << ", run " << run;
-
-      Values back(values.size());
-      unpack_field(field, block, packed, back);
-      for (int i = 0; i < std::ssize(values); ++i) {
-        const int at = i % block.values - field.first;
-        const int mask = at >= 0 && at < field.count ? ((1 << width) - 1) << field.shift : 0;
-        ASSERT_EQ(back[i], values[i] & mask) << "width " << width << ", run " << run;
-      }
     }
   }
 }

@@ -2,6 +2,7 @@
 
 #include <gtest/gtest.h>
 
+#include "codec/ggml_codebooks.h"
 #include "round/fold.h"
 #include "round/stage_sums.h"
 #include "support/every_codec.h"
@@ -129,16 +130,32 @@ TEST(Rounding, FeedbackHelpsAndRefitNeverHurtsInEveryCodec) {
   }
 }
 
+TEST(Rounding, FeedbackBetweenWordsHelpsInEveryCodebook) {
+  at::manual_seed(8);
+  const Tensor weights = at::randn({40, 512}) * 0.02;
+  const InputFactor factor(gram_of(correlated(2000, 512)), kManyTokens);
+  const Tensor hessian = damped_hessian(factor);
+  for (const Codec& codec : ggml_codebook_codecs()) {
+    const auto damage = [&](const EncodeOptions& options) {
+      return row_damage(rounded(codec, weights, options) - weights, hessian).sum().item<double>();
+    };
+    const EncodeOptions fed = factor.options({}, {&codec, 1});
+    EXPECT_LT(damage(fed), 0.8 * damage({.search = true, .importance = fed.importance}))
+        << codec.name;
+    EXPECT_THROW(damage(factor.options({})), std::runtime_error);
+  }
+}
+
 TEST(Rounding, RefittedGridsPackWithoutLoss) {
   at::manual_seed(5);
   const Tensor weights = at::randn({20, 256}) * 0.02;
   const InputFactor factor(gram_of(correlated(500, 256)), kManyTokens);
   for (const Codec& codec : ggml_codecs()) {
-    const EncodeOptions options = factor.options({.refit = true});
+    const EncodeOptions options = factor.options({.refit = true}, {&codec, 1});
     std::vector<std::byte> bytes(ggml_type(codec).bytes(weights.numel()));
     pack_ggml(encode(codec, elements(weights), 256, options), bytes);
     const Tensor unpacked = at::empty_like(weights);
-    decode_ggml(codec, bytes, elements(unpacked));
+    decode_ggml(ggml_type(codec), bytes, elements(unpacked));
     EXPECT_TRUE(unpacked.equal(rounded(codec, weights, options))) << codec.name;
   }
 }

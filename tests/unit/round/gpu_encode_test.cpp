@@ -71,6 +71,17 @@ TEST_F(Gpu, FindsTheGridsOfTheCpu) {
   }
 }
 
+TEST_F(Gpu, LendsItsStatisticsToTheHostForCodebooks) {
+  const Codec& codec = *find_ggml_codec("IQ3_XXS");
+  const Tensor weights = at::randn({kRows, kCols});
+  const Tensor h = correlations(kCols);
+  const InputFactor here(h.clone(), kTokens);
+  const InputFactor there(to_device(h), kTokens);
+  EXPECT_GT(share_alike(on_gpu(codec, weights, there.options({}, {&codec, 1})),
+                        rounded_values(codec, weights, here.options({}, {&codec, 1}))),
+            0.9);
+}
+
 // One different code changes all that come after it, so most weights agree, and so does the damage.
 TEST_F(Gpu, FeedsErrorsBackAsTheCpuDoes) {
   const Tensor weights = at::randn({kRows, kCols});

@@ -8,11 +8,11 @@
 
 namespace bitwright {
 
-/// Every codec of every format that is not a float.
+/// Every codec of every format that rounds weights one by one.
 inline std::vector<Codec> every_codec() {
   std::vector<Codec> codecs = compressed_codecs(FloatType::BF16);
   for (const Codec& codec : ggml_codecs()) {
-    if (!codec.plain) codecs.push_back(codec);
+    if (!codec.plain && codec.codebook == nullptr) codecs.push_back(codec);
   }
   for (const int bits : kMlxWidths) {
     for (const int group : kMlxGroups)

@@ -288,10 +288,10 @@ TEST(GgufReader, NamesWhatItCannotUse) {
               AllOf(HasSubstr("blk.1.ffn_down.weight"), HasSubstr("index 8191")));
 
   const std::string name = "token_embd.weight";
-  bytes[bytes.find(name) + name.size() + 20] = 39;  // the type follows the rank and two sizes
+  bytes[bytes.find(name) + name.size() + 20] = 24;  // the type follows the rank and two sizes
   write_text(run.path, bytes);
   EXPECT_THAT(refusal([&] { open_gguf_model(run.path, run.source); }),
-              HasSubstr("token_embd.weight as MXFP4"));
+              HasSubstr("token_embd.weight as i8"));
 }
 
 }  // namespace
