@@ -10,6 +10,7 @@
 #   make lint     formatting, clang-tidy, ruff and mypy; FILES="a.cpp b.cpp" narrows clang-tidy
 #   make format   format the C++ and the Python
 #   make bench    compare with other quantizers; ARGS="--help" lists the options
+#   make bench-kernels  time each kernel beside ggml's quantizer and the machine's peak
 #   make clean    remove the build tree
 
 ifeq ($(CUDA),1)
@@ -40,9 +41,9 @@ export PYTHONNOUSERSITE := 1
 IN_BUILD_ENV := CONDA_PREFIX="$(CURDIR)/.env/build" PATH="$(CURDIR)/.env/build/bin:$$PATH"
 LINT := .env/lint/bin
 PYTHON := .env/oracles/bin/python
-CXX_FILES = $(shell find include src tests -name '*.cpp' -o -name '*.h' -o -name '*.cu')
+CXX_FILES = $(shell find include src tests -name '*.cpp' -o -name '*.h' -o -name '*.cu') bench/kernels.cpp
 
-.PHONY: build demo test test-all test-gpu lint format bench clean configure
+.PHONY: build demo test test-all test-gpu lint format bench bench-kernels clean configure
 .PHONY: build-env lint-env oracles-env vllm-env nvcc-env torch-cuda-env
 .NOTPARALLEL:
 
@@ -85,6 +86,10 @@ format: lint-env
 
 bench: build oracles-env
 	$(PYTHON) bench/compare.py $(ARGS)
+
+bench-kernels: configure
+	$(IN_BUILD_ENV) cmake --build "$(BITWRIGHT_BUILD)" --parallel $(JOBS) --target kernel_bench
+	"$(BITWRIGHT_BUILD)/kernel_bench" $(ARGS)
 
 clean:
 	rm -rf build build-cuda

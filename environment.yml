@@ -23,3 +23,4 @@ dependencies:
   - llama.cpp 9222 cpu*  # for libggml-base, which has the codebooks and decodes GGUF
   - gtest >=1.14,<2
   - gmock >=1.14,<2
+  - benchmark >=1.8,<2

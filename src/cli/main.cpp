@@ -69,7 +69,7 @@ void add_planning(CLI::App& command, QuantizeOptions& run) {
 
 void add_method(CLI::App& command, QuantizeOptions& run) {
   const Section add{.command = command, .heading = "METHOD"};
-  add("--effort", run.effort, "NAME", "standard (default) or fast");
+  add("--effort", run.effort, "NAME", "standard (default), fast or max");
   add("--rounding", run.rounding, "NAME",
       "gptq (default), search (default with --bits) or nearest");
   add("--calibration", run.calibration, "FILE", "Text, JSON or JSON Lines; repeatable");

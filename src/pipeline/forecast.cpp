@@ -11,6 +11,7 @@
 #include "base/random.h"
 #include "codec/encode.h"
 #include "codec/mlx_affine.h"
+#include "distil/distil.h"
 #include "model/machine.h"
 #include "report/table.h"
 
@@ -76,12 +77,16 @@ Work count_work(const Source& source, const Workload& load) {
     work.float32 += load.roundings * (model.tied ? 1 : 2) * table *
                     static_cast<double>(model.hidden) * (load.method.refit ? 4 : 1);
   }
+  const auto distilled = static_cast<double>(load.roundings * load.distilled);
+  work.fast += distilled * (5 * forward + 2 * table);
   const double checks = std::max(load.roundings, 1) * (load.checked_models + 1);
   work.float32 += checks * static_cast<double>(load.check) * (forward + 2 * table);
   work.float32 += static_cast<double>(load.replays * load.replay) * (forward / 2 + 2 * table);
   if (load.method.rounding != Rounding::Nearest) work.searched += load.roundings * parameters;
   work.read = parameters * (load.roundings + (load.measures ? 2 : 0) +
                             (load.check > 0 ? checks : 0) + static_cast<double>(load.replays) / 2);
+  if (load.distilled > 0)
+    work.read += (parameters - table) * distilled / static_cast<double>(lesson_tokens(load.window));
   return work;
 }
 
@@ -133,6 +138,8 @@ std::int64_t work_bytes(const Source& source, const Workload& workload) {
   double bytes = 4 * static_cast<double>(workload.replay *
                                          (2 * model.layers * model.hidden + model.vocabulary));
   bytes += 4 * static_cast<double>(workload.rounded_copies);
+  // Unpacked codes, grids, and what learning keeps for each of those.
+  if (workload.distilled > 0) bytes += 3 * static_cast<double>(source.parameters());
   if (!workload.measures) return std::llround(bytes);
   // Each block's input, and two savepoints.
   bytes += static_cast<double>(tokens * model.hidden) * (4.0 * model.layers + 12);

@@ -7,6 +7,7 @@
 
 #include "base/memory.h"
 #include "base/ranks.h"
+#include "distil/distil.h"
 #include "pipeline/checking.h"
 #include "pipeline/menus.h"
 #include "pipeline/recipes.h"
@@ -16,10 +17,13 @@
 #include "pipeline/writer_sink.h"
 #include "plan/names.h"
 #include "plan/recipe.h"
+#include "plan/rescoring.h"
 #include "report/experts.h"
 
 namespace bitwright {
 namespace {
+
+constexpr std::int64_t kQuickPassThinning = 8;
 
 /// Those of the source that will not stay float. Latent attention's up projection counts once.
 std::int64_t quantized_matrices(const Catalog& catalog, const Choice& choice) {
@@ -35,11 +39,19 @@ std::int64_t quantized_matrices(const Catalog& catalog, const Choice& choice) {
   return count;
 }
 
-/// As many whole windows as hold `tokens`, and at least one.
-Windows first_tokens(Windows windows, std::int64_t tokens) {
-  const std::int64_t count = std::clamp<std::int64_t>(tokens / windows.length, 1, windows.count());
+/// As many whole windows as hold `tokens`, and at least `least` if there are so many.
+Windows first_tokens(Windows windows, std::int64_t tokens, std::int64_t least = 1) {
+  const std::int64_t count = std::min(std::max(tokens / windows.length, least), windows.count());
   windows.ids.resize(count * windows.length);
   return windows;
+}
+
+/// All but the final check's. Scoring's come last, since rounding has not seen them.
+Windows text_to_distil(const Calibration& text) {
+  Windows all = text.statistics;
+  if (text.scoring.length == all.length)
+    all.ids.insert(all.ids.end(), text.scoring.ids.begin(), text.scoring.ids.end());
+  return all;
 }
 
 std::int64_t longest_share(const Windows& windows) {
@@ -47,7 +59,8 @@ std::int64_t longest_share(const Windows& windows) {
 }
 
 std::int64_t scoring_tokens(const Request& request) {
-  if (!request.weighs_types() || request.costs || request.score == Score::RelativeMse) return 0;
+  if (!request.weighs_types() || request.costs || request.score == Score::RelativeMse)
+    return request.method.distil ? request.method.scoring_tokens : 0;
   return request.score == Score::Fisher ? request.method.scoring_tokens
                                         : request.method.replay_tokens;
 }
@@ -131,6 +144,7 @@ Workload Job::workload() {
   if (load.measures || (scores && request_.score == Score::RelativeMse))
     load.statistics = longest_share(all.statistics);
   if (writes_) load.check = longest_share(all.check);
+  if (load.calibrates && distils()) load.distilled = text_to_distil(all).tokens();
   std::int64_t trials = 0;
   for (const CostUnit& unit : catalog_.table.units) {
     if (by_gradients) load.menu = std::max(load.menu, std::ssize(unit.options));
@@ -208,12 +222,27 @@ void Job::weigh_types() {
   drop_unusable_options(catalog_.table);
 }
 
+// Scores the options that have no cost yet, on one part in `thinning` of the text.
+void Job::score_by_gradients(std::int64_t thinning) {
+  const auto part = [&](const Windows& all) {
+    return first_tokens(all, all.tokens() / thinning, this_rank().count);
+  };
+  Method method = request_.method;
+  if (thinning > 1) {
+    const Method fast = method_for(Effort::Fast);
+    method.sampled_rows = fast.sampled_rows;
+    method.row_block = fast.row_block;
+  }
+  cost_by_damage(catalog_,
+                 measurements_.take(source_, unscored_menus(catalog_), part(text().statistics),
+                                    part(text().scoring), method, journal_));
+}
+
 void Job::measure() {
   catalog_.table.score = score_name(request_.score);
-  const Menus menus = unscored_menus(catalog_);
   if (request_.score == Score::RelativeMse) {
-    cost_by_output_error(catalog_,
-                         measure_output_error(source_, menus, text().statistics, journal_));
+    cost_by_output_error(catalog_, measure_output_error(source_, unscored_menus(catalog_),
+                                                        text().statistics, journal_));
     return;
   }
   if (!source_.architecture().has_head) {
@@ -222,9 +251,12 @@ void Job::measure() {
   const Windows& scoring = text().scoring;
   record_.tokens.scoring = scoring.tokens();
   if (request_.score == Score::Fisher) {
-    cost_by_damage(catalog_, measurements_.take(source_, menus, text().statistics, scoring,
-                                                request_.method, journal_));
-    return;
+    if (!request_.method.rescore) return score_by_gradients(1);
+    score_by_gradients(kQuickPassThinning);
+    drop_unusable_options(catalog_.table);
+    Progress unheard;  // the final plan gives the warnings
+    const Choice first = choose_by_costs(catalog_.table, request_, file_bytes(), unheard);
+    return rescore_near(catalog_.table, first, [&] { score_by_gradients(1); });
   }
   const ScratchFolder scratch(work_parent_);
   // A unit's KL stands alone, so ranks take turns. An order of Shapley's needs every unit.
@@ -269,11 +301,11 @@ std::uint64_t Job::rounding_key(const Assignment& assignment) const {
   Json types = Json::array();
   for (const auto& [role, codec] : assignment) types.push_back(codec.name);
   const TargetOptions& target = request_.target;
-  return work_key(
-      source_, request_.method,
-      {types, measurements_.key(), text_ ? Json(text_->check.ids) : Json(), record_.bytes,
-       target_->plain_config(), target.format, target.file_name, target.runtime,
-       target.tensor_parallel, target.fp8_cache, target.vision, target.shard_bytes.value_or(0)});
+  return work_key(source_, request_.method,
+                  {types, measurements_.key(), text_ ? Json(text_->check.ids) : Json(),
+                   record_.bytes, target_->plain_config(), target.format, target.file_name,
+                   target.runtime, target.tensor_parallel, target.fp8_cache, target.vision,
+                   target.shard_bytes.value_or(0), distils()});
 }
 
 void Job::write(const Output& output) {
@@ -289,8 +321,11 @@ void Job::write(const Output& output) {
 
   release_freed_memory();
   std::optional<WriterSink> sink;
+  std::optional<HeldModel> held;  // stands before the sink until it is distilled
+  const fs::path held_folder = scratch_.path() / "held";
   savepoints_ = Savepoints(scratch_.path() / "rounding", rounding_key(plan.codecs),
                            [&](Json& values, const fs::path&) {
+                             if (held) held->sync();
                              values["sink"] = sink->save();
                              values["files"] = output.sizes();
                              values["warnings"] = journal_.warnings();
@@ -299,10 +334,15 @@ void Job::write(const Output& output) {
   if (const auto& saved = savepoints_.found();
       saved && !output.return_to(saved->values.at("files")))
     savepoints_.clear();
-  if (!savepoints_.found()) output.clear();
+  if (!savepoints_.found()) {
+    output.clear();
+    fs::remove_all(held_folder);
+  }
   const std::unique_ptr<Writer> writer =
       is_leader() ? target_->create(output.folder(), plan.codecs) : std::make_unique<NoWriter>();
   sink.emplace(*target_, *writer);
+  TensorSink* first_sink = &*sink;
+  if (distils() && is_leader()) first_sink = &held.emplace(source_, plan, held_folder, *sink);
   if (const auto& saved = savepoints_.found()) {
     journal_.note(
         fmt::format("resuming the rounding after layer {}", saved->values.at("done").get<int>()));
@@ -311,13 +351,15 @@ void Job::write(const Output& output) {
   }
   const RoundingReport report =
       on_text ? round_calibrated(source_, plan, text().statistics, text().check, method,
-                                 measurements_.folder(), *sink, savepoints_, journal_)
+                                 measurements_.folder(), *first_sink, savepoints_, journal_)
               : RoundingReport{
                     round_data_free(source_, plan, method.rounding, *sink, savepoints_, journal_)};
+  const std::vector<double> layer_seconds = journal_.layer_seconds();
+  if (held) distil(*held, report.weights, text_to_distil(text()), method.seed, journal_);
   writer->finish();
   wait_for_ranks();
   if (!is_leader()) return;
-  record_rounding(catalog_, report, journal_.layer_seconds(), record_);
+  record_rounding(catalog_, report, layer_seconds, record_);
   if (!record_.experts) return;
   if (const auto warning = cold_experts_warning(*record_.experts, record_.tokens.statistics)) {
     journal_.warn(*warning);

@@ -54,6 +54,10 @@ class Job {
   void weigh_types();
   void settle(Choice choice);
   void measure();
+  void score_by_gradients(std::int64_t thinning);
+  [[nodiscard]] bool distils() const {
+    return request_.method.distil && source_.architecture().has_head;
+  }
 
   const Calibration& text();
 

@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "base/parallel.h"
 #include "base/ranks.h"
+#include "distil/distil.h"
 #include "model/machine.h"
 #include "plan/budget.h"
 
@@ -28,6 +29,7 @@ constexpr double kMessageBuffers = 48 * kMegabyte;
 constexpr double kKeptHeap = 260 * kMegabyte;     // see keep_freed_memory
 constexpr double kMappedAround = 64 * kMegabyte;  // of files, beside the pages that are read
 constexpr double kSlab = 4 << 20;                 // weights of a table that are read at once
+constexpr double kForEachToken = 900;  // labels, ids and weights, which are never spilled
 constexpr double kMargin = 1.06;
 
 class Footprint {
@@ -40,6 +42,7 @@ class Footprint {
     const double resident = frugal_ ? 0 : 1;
     if (load_.statistics > 0) most = std::max(most, measuring() + resident * measured_tokens());
     if (load_.calibrates) most = std::max(most, rounding() + resident * rounded_tokens());
+    if (load_.distilled > 0) most = std::max(most, distilling() + resident * distilled_tokens());
     const auto checked = static_cast<double>(std::max(load_.check, load_.replay));
     if (checked > 0) most = std::max(most, checking(checked));
     return kMargin * (fixed() + most);
@@ -53,7 +56,6 @@ class Footprint {
   [[nodiscard]] double fixed() const {
     constexpr double kForEachTensor = 2200;  // names, roles, places and the record
     constexpr double kForEachWord = 500;     // the tokenizer, while its JSON is parsed
-    constexpr double kForEachToken = 900;    // labels, ids and weights, which are never spilled
     const bool runs = load_.statistics + load_.check > 0;
     const double passes = kPassCode + (model_.experts.count > 0 ? kExpertCode : 0) +
                           (frugal_ ? 0 : kKeptHeap) + (on_gpu() ? kGpuLibraries : 0);
@@ -135,6 +137,24 @@ class Footprint {
       }
     }
     return most;
+  }
+
+  // The teacher's state for every token is held beside one lesson's logits, or a branch's
+  // gradients.
+  [[nodiscard]] double distilling() const {
+    const auto tokens = static_cast<double>(lesson_tokens(load_.window));
+    const double listed = std::min(vocabulary_, static_cast<double>(kShortlist));
+    double most = 20 * tokens * listed + 8 * kSlab;
+    for (const BranchSize& branch : branches_)
+      most = std::max(most, 4 * tokens * listed + loaded(branch) + 2 * branch.weights() +
+                                4 * batch(branch, fast_));
+    return most + 8 * listed * hidden_ + 32 * tokens * (hidden_ + layer_inputs_) +
+           kForEachToken * static_cast<double>(load_.distilled);
+  }
+
+  [[nodiscard]] double distilled_tokens() const {
+    return ((4 + fast_ + 4 * post_norm_sums_) * hidden_ + (4 + fast_) * layer_inputs_) *
+           static_cast<double>(load_.distilled);
   }
 
   [[nodiscard]] double checking(double tokens) const {

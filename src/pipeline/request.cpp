@@ -29,7 +29,8 @@ using Words = std::array<std::pair<std::string_view, T>, N>;
 constexpr Words<Format, 3> kFormats{{{"gguf", Format::Gguf},
                                      {"mlx", Format::Mlx},
                                      {"compressed-tensors", Format::CompressedTensors}}};
-constexpr Words<Effort, 2> kEfforts{{{"standard", Effort::Standard}, {"fast", Effort::Fast}}};
+constexpr Words<Effort, 3> kEfforts{
+    {{"standard", Effort::Standard}, {"fast", Effort::Fast}, {"max", Effort::Max}}};
 constexpr Words<Rounding, 3> kRoundings{
     {{"gptq", Rounding::Gptq}, {"search", Rounding::Search}, {"nearest", Rounding::Nearest}}};
 constexpr Words<Score, 4> kScores{{{"fisher", Score::Fisher},
@@ -195,7 +196,8 @@ void parse_method(Request& request) {
   // A target holds on the text that `eval` takes by default.
   if (request.quality) method.check_tokens = kDefaultEvalTokens;
   method.seed = options.seed;
-  if (method.rounding != Rounding::Gptq) method.fold = method.upstream = method.refit = false;
+  if (method.rounding != Rounding::Gptq)
+    method.fold = method.upstream = method.refit = method.distil = false;
   if (options.keep_basis.value_or(request.target.format == Format::CompressedTensors)) {
     method.fold = false;
   }

@@ -15,16 +15,23 @@ Method method_for(Effort effort) {
             .upstream = true,
             .refit = false};
   }
-  return {.statistics_tokens = 16384,
-          .scoring_tokens = 8192,
-          .check_tokens = 4096,
-          .replay_tokens = 1024,
-          .orders = 4,
-          .sampled_rows = 128,
-          .row_block = 512,
-          .fold = true,
-          .upstream = true,
-          .refit = true};
+  Method method{.statistics_tokens = 16384,
+                .scoring_tokens = 8192,
+                .check_tokens = 4096,
+                .replay_tokens = 1024,
+                .orders = 4,
+                .sampled_rows = 128,
+                .row_block = 512,
+                .fold = true,
+                .upstream = true,
+                .refit = true};
+  if (effort == Effort::Max) {
+    method.statistics_tokens = 49152;
+    method.scoring_tokens = 16384;
+    method.sampled_rows = 256;
+    method.rescore = method.distil = true;
+  }
+  return method;
 }
 
 }  // namespace bitwright

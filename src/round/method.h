@@ -10,7 +10,7 @@ enum class Rounding : std::uint8_t {
   Gptq,     ///< searched grids with error feedback, and the steps that Method turns on
 };
 
-enum class Effort : std::uint8_t { Fast, Standard };
+enum class Effort : std::uint8_t { Fast, Standard, Max };
 
 /// Which steps of docs/method.md a run takes.
 struct Method {
@@ -25,6 +25,8 @@ struct Method {
   bool fold = false;
   bool upstream = false;  ///< correct each matrix for the error made before it
   bool refit = false;
+  bool rescore = false;  ///< plan from a quick pass, then score the types near that plan in full
+  bool distil = false;
   std::uint64_t seed = 0;
 };
 

@@ -79,7 +79,7 @@ def test_version():
         ("--format mlx --bpw 4 --threads 0", "--threads"),
         ("--format mlx --bpw 4 --calibration absent.txt", "absent.txt"),
         ("--format mlx --bpw 4 --pin nothing=q8g64", "matches no matrix"),
-        ("--format mlx --bits 4 --effort extreme", "standard or fast"),
+        ("--format mlx --bits 4 --effort extreme", "standard or fast or max"),
         ("--format mlx --bits 4 --frobnicate", "--frobnicate"),
         ("--format mlx --bits 4 --kv-cache fp8", "compressed-tensors"),
         ("--format mlx --bits 4 --runtime vllm", "use mlx-lm"),

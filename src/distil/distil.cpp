@@ -1,0 +1,66 @@
+#include "distil/distil.h"
+
+#include "base/random.h"
+#include "distil/student.h"
+#include "model/matmul.h"
+
+namespace bitwright {
+namespace {
+
+constexpr std::int64_t kLessonsForEachHeldOut = 16;
+
+// Returns the held-out KL before and after.
+std::pair<double, double> train(TunedModel& tuned, const HeldModel& held,
+                                const WeightErrors& errors, const Windows& text, std::uint64_t seed,
+                                Progress& progress) {
+  const Architecture& architecture = held.source().architecture();
+  const Model source{.architecture = architecture, .weights = held.source(), .type = fast_type()};
+  const Teacher teacher(source, text, seed, progress);
+  Student student(architecture, tuned, errors, held.folder());
+
+  const std::int64_t size = std::min(lesson_tokens(text.length) / text.length, text.count() / 2);
+  const std::int64_t all = text.count() / size;
+  const std::int64_t lessons = all - std::max<std::int64_t>(1, all / kLessonsForEachHeldOut);
+  std::vector<std::int64_t> order = rows_from(0, text.count());
+  std::ranges::sort(order.begin(), order.begin() + lessons * size, {}, [&](std::int64_t window) {
+    return keyed_bits({seed, static_cast<std::uint64_t>(window)});
+  });
+  const auto lesson = [&](std::int64_t i) {
+    return teacher.lesson(std::span(order).subspan(i * size, size));
+  };
+  const auto held_out_kl = [&] {
+    double sum = 0;
+    for (std::int64_t i = lessons; i < all; ++i) sum += student.kl(lesson(i));
+    return sum / static_cast<double>(all - lessons);
+  };
+
+  const double before = held_out_kl();
+  progress.step("distil", "step", 0, lessons);
+  for (std::int64_t i = 0; i < lessons; ++i) {
+    student.learn(lesson(i), 1 - static_cast<double>(i) / static_cast<double>(lessons));
+    progress.step("distil", "step", i + 1, lessons);
+  }
+  return {before, held_out_kl()};
+}
+
+}  // namespace
+
+void distil(const HeldModel& held, const WeightErrors& errors, const Windows& text,
+            std::uint64_t seed, Progress& progress) {
+  TunedModel tuned(held);
+  if (text.count() < 2) {
+    progress.warn("distillation needs two windows of text, so it was left out");
+  } else if (const auto [before, after] = train(tuned, held, errors, text, seed, progress);
+             after < before) {
+    progress.note(
+        fmt::format("distillation took the held-out KL from {:.4g} to {:.4g}", before, after));
+  } else {
+    progress.warn(
+        fmt::format("distillation took the held-out KL from {:.4g} to {:.4g}, so it was undone",
+                    before, after));
+    tuned.forget();
+  }
+  tuned.release();
+}
+
+}  // namespace bitwright

@@ -1,0 +1,23 @@
+#pragma once
+
+#include <algorithm>
+
+#include "distil/held_model.h"
+
+namespace bitwright {
+
+/// The tokens of one step of learning: as many whole windows as fit, and at least one.
+constexpr std::int64_t lesson_tokens(std::int64_t window) {
+  return window * std::max<std::int64_t>(1, 1024 / window);
+}
+
+/// The most rows of the head that a step looks at.
+inline constexpr std::int64_t kShortlist = 4096;
+
+/// With the codes fixed, trains the stored scales, offsets and norms on KL to the source, and then
+/// passes the model on. The end of `text` is held out; if that gains nothing, the model is passed
+/// on as it was rounded. `errors` are those of the rounding.
+void distil(const HeldModel& held, const WeightErrors& errors, const Windows& text,
+            std::uint64_t seed, Progress& progress);
+
+}  // namespace bitwright
