@@ -9,10 +9,8 @@ namespace {
 
 constexpr std::int64_t kLessonsForEachHeldOut = 16;
 
-// Returns the held-out KL before and after.
-std::pair<double, double> train(TunedModel& tuned, const HeldModel& held,
-                                const WeightErrors& errors, const Windows& text, std::uint64_t seed,
-                                Progress& progress) {
+HeldOutKl train(TunedModel& tuned, const HeldModel& held, const WeightErrors& errors,
+                const Windows& text, std::uint64_t seed, Progress& progress) {
   const Architecture& architecture = held.source().architecture();
   const Model source{.architecture = architecture, .weights = held.source(), .type = fast_type()};
   const Teacher teacher(source, text, seed, progress);
@@ -45,22 +43,26 @@ std::pair<double, double> train(TunedModel& tuned, const HeldModel& held,
 
 }  // namespace
 
-void distil(const HeldModel& held, const WeightErrors& errors, const Windows& text,
-            std::uint64_t seed, Progress& progress) {
+std::string_view obstacle_to_distilling(const Architecture& architecture, const RoundingPlan& plan,
+                                        const Windows& text) {
+  const auto rounds_inputs = [](const auto& entry) {
+    return entry.second.inputs != InputKind::Float;
+  };
+  if (!architecture.has_head) return "this model has no head";
+  if (std::ranges::any_of(plan.codecs, rounds_inputs)) return "the runtime rounds some inputs";
+  return text.count() < 2 ? "it needs two windows of text" : "";
+}
+
+HeldOutKl distil(const HeldModel& held, const WeightErrors& errors, const Windows& text,
+                 std::uint64_t seed, Progress& progress) {
   TunedModel tuned(held);
-  if (text.count() < 2) {
-    progress.warn("distillation needs two windows of text, so it was left out");
-  } else if (const auto [before, after] = train(tuned, held, errors, text, seed, progress);
-             after < before) {
-    progress.note(
-        fmt::format("distillation took the held-out KL from {:.4g} to {:.4g}", before, after));
-  } else {
-    progress.warn(
-        fmt::format("distillation took the held-out KL from {:.4g} to {:.4g}, so it was undone",
-                    before, after));
+  const HeldOutKl kl = train(tuned, held, errors, text, seed, progress);
+  if (!(kl.after < kl.before)) {
+    progress.warn("distillation gained nothing on held-out text, so it was undone");
     tuned.forget();
   }
   tuned.release();
+  return kl;
 }
 
 }  // namespace bitwright

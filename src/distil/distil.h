@@ -14,10 +14,19 @@ constexpr std::int64_t lesson_tokens(std::int64_t window) {
 /// The most rows of the head that a step looks at.
 inline constexpr std::int64_t kShortlist = 4096;
 
+struct HeldOutKl {
+  double before = 0;
+  double after = 0;
+};
+
+/// Why a model in these codecs cannot be distilled on this text; empty if it can.
+std::string_view obstacle_to_distilling(const Architecture& architecture, const RoundingPlan& plan,
+                                        const Windows& text);
+
 /// With the codes fixed, trains the stored scales, offsets and norms on KL to the source, and then
 /// passes the model on. The end of `text` is held out; if that gains nothing, the model is passed
 /// on as it was rounded. `errors` are those of the rounding.
-void distil(const HeldModel& held, const WeightErrors& errors, const Windows& text,
-            std::uint64_t seed, Progress& progress);
+HeldOutKl distil(const HeldModel& held, const WeightErrors& errors, const Windows& text,
+                 std::uint64_t seed, Progress& progress);
 
 }  // namespace bitwright

@@ -1,5 +1,6 @@
 #include "model/loaded_branch.h"
 
+#include "base/memory.h"
 #include "model/attention.h"
 #include "model/delta_rule.h"
 #include "model/latent_attention.h"
@@ -7,7 +8,11 @@
 
 namespace bitwright {
 
+constexpr int kExpertsBetweenTrims = 4;
+
 Parameters read_parameters(const Model& model, const Branch& branch) {
+  // Experts' batches of ever other sizes leave holes in the heap, which would stay resident.
+  if (branch.expert >= 0 && branch.expert % kExpertsBetweenTrims == 0) release_freed_memory();
   std::vector<Role> roles = branch.norms;
   roles.insert(roles.end(), branch.float_readers.begin(), branch.float_readers.end());
   for (const Stage& stage : branch.stages) {

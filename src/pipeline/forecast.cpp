@@ -20,6 +20,7 @@ namespace {
 
 // Whole passes reach about this share of a lone product's rate.
 constexpr double kEfficiency = 0.55;
+constexpr double kFrugalSlowdown = 1.5;  // since each batch's pages are faulted in anew
 
 /// Operations in products of the fast type and of float32, and weights that are rounded or read.
 struct Work {
@@ -120,13 +121,14 @@ void check_room(const fs::path& folder, std::int64_t needed) {
 
 }  // namespace
 
-double forecast_seconds(const Source& source, const Workload& workload) {
+double forecast_seconds(const Source& source, const Workload& workload, bool frugal) {
   constexpr double kReadsInASearch = 2;  // reading a weight, and writing or converting it
   const Work work = count_work(source, workload);
   double seconds = (work.searched + work.read / kReadsInASearch) / searched_weights_a_second();
   if (work.fast + work.float32 > 0) {
     const ProductRates rates = measure_product_rates();
     seconds += (work.fast / rates.fast + work.float32 / rates.float32) / kEfficiency;
+    if (frugal) seconds *= kFrugalSlowdown;
   }
   return seconds;
 }
@@ -138,8 +140,6 @@ std::int64_t work_bytes(const Source& source, const Workload& workload) {
   double bytes = 4 * static_cast<double>(workload.replay *
                                          (2 * model.layers * model.hidden + model.vocabulary));
   bytes += 4 * static_cast<double>(workload.rounded_copies);
-  // Unpacked codes, grids, and what learning keeps for each of those.
-  if (workload.distilled > 0) bytes += 3 * static_cast<double>(source.parameters());
   if (!workload.measures) return std::llround(bytes);
   // Each block's input, and two savepoints.
   bytes += static_cast<double>(tokens * model.hidden) * (4.0 * model.layers + 12);
@@ -158,6 +158,11 @@ std::int64_t savepoint_bytes(const Source& source, const Workload& workload) {
   return workload.calibrates
              ? kTwoPairsOfStreams * workload.statistics * source.architecture().hidden
              : 0;
+}
+
+// A weight is a float32, or else a byte with its share of the grids and of what learning keeps.
+std::int64_t held_bytes(const Source& source, const Workload& workload) {
+  return workload.distilled > 0 ? (workload.floats ? 4 : 3) * source.parameters() : 0;
 }
 
 void check_disks(const Forecast& forecast, const fs::path& beside_out, const fs::path& work) {

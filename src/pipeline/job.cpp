@@ -59,8 +59,8 @@ std::int64_t longest_share(const Windows& windows) {
 }
 
 std::int64_t scoring_tokens(const Request& request) {
-  if (!request.weighs_types() || request.costs || request.score == Score::RelativeMse)
-    return request.method.distil ? request.method.scoring_tokens : 0;
+  if (request.method.distil) return request.method.scoring_tokens;
+  if (!request.weighs_types() || request.costs || request.score == Score::RelativeMse) return 0;
   return request.score == Score::Fisher ? request.method.scoring_tokens
                                         : request.method.replay_tokens;
 }
@@ -144,7 +144,7 @@ Workload Job::workload() {
   if (load.measures || (scores && request_.score == Score::RelativeMse))
     load.statistics = longest_share(all.statistics);
   if (writes_) load.check = longest_share(all.check);
-  if (load.calibrates && distils()) load.distilled = text_to_distil(all).tokens();
+  if (load.calibrates && request_.method.distil) load.distilled = text_to_distil(all).tokens();
   std::int64_t trials = 0;
   for (const CostUnit& unit : catalog_.table.units) {
     if (by_gradients) load.menu = std::max(load.menu, std::ssize(unit.options));
@@ -191,8 +191,9 @@ Forecast Job::prepare() {
   const int ranks = this_rank().count;
   forecast.work_bytes = ranks * (work_bytes(source_, load) + memory.spilled_bytes);
   forecast.disk_bytes =
-      forecast.work_bytes + (writes_ ? on_disk + ranks * savepoint_bytes(source_, load) : 0);
-  forecast.seconds = forecast_seconds(source_, load);
+      forecast.work_bytes +
+      (writes_ ? on_disk + held_bytes(source_, load) + ranks * savepoint_bytes(source_, load) : 0);
+  forecast.seconds = forecast_seconds(source_, load, memory.frugal);
   return forecast;
 }
 
@@ -248,9 +249,9 @@ void Job::measure() {
   if (!source_.architecture().has_head) {
     refuse("this model has no head, so it has no KL to predict; use --score relative-mse");
   }
-  const Windows& scoring = text().scoring;
-  record_.tokens.scoring = scoring.tokens();
+  const Windows& all = text().scoring;
   if (request_.score == Score::Fisher) {
+    record_.tokens.scoring = all.tokens();
     if (!request_.method.rescore) return score_by_gradients(1);
     score_by_gradients(kQuickPassThinning);
     drop_unusable_options(catalog_.table);
@@ -258,6 +259,8 @@ void Job::measure() {
     const Choice first = choose_by_costs(catalog_.table, request_, file_bytes(), unheard);
     return rescore_near(catalog_.table, first, [&] { score_by_gradients(1); });
   }
+  const Windows scoring = first_tokens(all, request_.method.replay_tokens + all.length - 1);
+  record_.tokens.scoring = scoring.tokens();
   const ScratchFolder scratch(work_parent_);
   // A unit's KL stands alone, so ranks take turns. An order of Shapley's needs every unit.
   const bool alone = request_.score == Score::Kl;
@@ -305,7 +308,15 @@ std::uint64_t Job::rounding_key(const Assignment& assignment) const {
                   {types, measurements_.key(), text_ ? Json(text_->check.ids) : Json(),
                    record_.bytes, target_->plain_config(), target.format, target.file_name,
                    target.runtime, target.tensor_parallel, target.fp8_cache, target.vision,
-                   target.shard_bytes.value_or(0), distils()});
+                   target.shard_bytes.value_or(0), request_.method.distil});
+}
+
+bool Job::will_distil(const RoundingPlan& plan) {
+  if (!request_.method.distil) return false;
+  const std::string_view obstacle =
+      obstacle_to_distilling(source_.architecture(), plan, text_to_distil(text()));
+  if (!obstacle.empty()) journal_.warn(fmt::format("there is no distillation, since {}", obstacle));
+  return obstacle.empty();
 }
 
 void Job::write(const Output& output) {
@@ -315,7 +326,8 @@ void Job::write(const Output& output) {
   const bool on_text = rounds_on_text();
   if (on_text && !measurements_.taken())
     measurements_.take(source_, {}, text().statistics, {}, method, journal_);
-  if (!text_ && (!options.calibration.empty() || options.tokens || options.seq_len)) {
+  if (!text_ &&
+      (!options.calibration.empty() || options.tokens || options.seq_len || method.rescore)) {
     journal_.warn("this run uses no text; add --rounding gptq to calibrate");
   }
 
@@ -342,7 +354,8 @@ void Job::write(const Output& output) {
       is_leader() ? target_->create(output.folder(), plan.codecs) : std::make_unique<NoWriter>();
   sink.emplace(*target_, *writer);
   TensorSink* first_sink = &*sink;
-  if (distils() && is_leader()) first_sink = &held.emplace(source_, plan, held_folder, *sink);
+  if (will_distil(plan) && is_leader())
+    first_sink = &held.emplace(source_, plan, held_folder, *sink);
   if (const auto& saved = savepoints_.found()) {
     journal_.note(
         fmt::format("resuming the rounding after layer {}", saved->values.at("done").get<int>()));
@@ -355,7 +368,12 @@ void Job::write(const Output& output) {
               : RoundingReport{
                     round_data_free(source_, plan, method.rounding, *sink, savepoints_, journal_)};
   const std::vector<double> layer_seconds = journal_.layer_seconds();
-  if (held) distil(*held, report.weights, text_to_distil(text()), method.seed, journal_);
+  record_.distillation.reset();
+  if (held) {
+    const Windows windows = text_to_distil(text());
+    const auto [before, after] = distil(*held, report.weights, windows, method.seed, journal_);
+    record_.distillation = {.tokens = windows.tokens(), .kl_before = before, .kl_after = after};
+  }
   writer->finish();
   wait_for_ranks();
   if (!is_leader()) return;

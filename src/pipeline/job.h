@@ -55,9 +55,7 @@ class Job {
   void settle(Choice choice);
   void measure();
   void score_by_gradients(std::int64_t thinning);
-  [[nodiscard]] bool distils() const {
-    return request_.method.distil && source_.architecture().has_head;
-  }
+  [[nodiscard]] bool will_distil(const RoundingPlan& plan);
 
   const Calibration& text();
 

@@ -23,7 +23,7 @@ constexpr double kProgram = 170 * kMegabyte;  // with its libraries loaded
 #endif
 constexpr double kPassCode =
     130 * kMegabyte;  // their pages that passes touch, and compiled products
-constexpr double kExpertCode = 60 * kMegabyte;      // products for each size of an expert's batch
+constexpr double kExpertCode = 110 * kMegabyte;     // products for each size of an expert's batch
 constexpr double kGpuLibraries = 3000 * kMegabyte;  // an allowance, which has not been measured
 constexpr double kMessageBuffers = 48 * kMegabyte;
 constexpr double kKeptHeap = 260 * kMegabyte;     // see keep_freed_memory
@@ -146,7 +146,7 @@ class Footprint {
     const double listed = std::min(vocabulary_, static_cast<double>(kShortlist));
     double most = 20 * tokens * listed + 8 * kSlab;
     for (const BranchSize& branch : branches_)
-      most = std::max(most, 4 * tokens * listed + loaded(branch) + 2 * branch.weights() +
+      most = std::max(most, 4 * tokens * listed + loaded(branch) + 4 * branch.weights() +
                                 4 * batch(branch, fast_));
     return most + 8 * listed * hidden_ + 32 * tokens * (hidden_ + layer_inputs_) +
            kForEachToken * static_cast<double>(load_.distilled);

@@ -112,6 +112,12 @@ void describe(auto& field, Evaluation& evaluation) {
   field("source_perplexity", evaluation.source_perplexity);
 }
 
+void describe(auto& field, DistillationRecord& distillation) {
+  field("tokens", distillation.tokens);
+  field("kl_before", distillation.kl_before);
+  field("kl_after", distillation.kl_after);
+}
+
 void describe(auto& field, Record& record) {
   field("program", record.program);
   field("settings", record.settings);
@@ -128,6 +134,7 @@ void describe(auto& field, Record& record) {
   field("stripping", record.stripping);
   field("attempts", record.attempts);
   field("cache", record.cache);
+  field("distillation", record.distillation);
 }
 
 std::map<std::string, int> Record::bits_by_type() const {

@@ -113,6 +113,13 @@ struct Evaluation {
   std::optional<double> source_perplexity;
 };
 
+/// KL on the text that distillation held out. It was undone unless that fell.
+struct DistillationRecord {
+  std::int64_t tokens = 0;
+  double kl_before = 0;
+  double kl_after = 0;
+};
+
 /// All that is known about a run. It holds no local path, and equal runs leave equal records but
 /// for ExpertLayer::seconds.
 struct Record {
@@ -126,6 +133,7 @@ struct Record {
   std::optional<std::vector<ExpertLayer>> experts;  ///< if routed experts were calibrated
   std::vector<std::string> warnings;                ///< every fallback is among them
   std::optional<Evaluation> evaluation;
+  std::optional<DistillationRecord> distillation;
   std::optional<std::int64_t> payload_bytes;  ///< of the decoder's tensors, without headers
   std::optional<std::vector<TowerMatrix>> tower;
   std::optional<Stripping> stripping;

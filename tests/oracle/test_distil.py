@@ -1,11 +1,10 @@
 """--effort max: the second scoring pass, and distillation."""
 
 import json
-import re
 
 import mlx.core as mx
 import pytest
-from programs import bitwright, quantize, run
+from programs import bitwright, pin_arguments, quantize, run
 from runtimes import assert_close, llama_logits, mlx_logits, our_logits, transformers_logits
 from test_gpu import PROGRAM as ON_GPU
 from test_memory import least_memory, peak_of
@@ -23,8 +22,9 @@ def record(out):
     return json.loads((out / "bitwright.json").read_text())
 
 
-def held_out_kls(messages):
-    return [float(kl) for kl in re.search(r"KL from ([\d.e-]+) to ([\d.e-]+)", messages).groups()]
+def gain(out):
+    kl = record(out)["distillation"]
+    return kl["kl_before"] - kl["kl_after"]
 
 
 def test_it_keeps_the_codes_and_lowers_the_kl(tiny, tmp_path):
@@ -40,20 +40,21 @@ def test_it_keeps_the_codes_and_lowers_the_kl(tiny, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("options", "runtime"),
+    ("name", "types", "runtime", "tolerance"),
     [
-        (("--format", "gguf", "--bpw", 3.5), llama_logits),
-        (("--scheme", "NVFP4A16", "--kv-cache", "fp8"), None),
-        (("--scheme", "W4A16_ASYM"), transformers_logits),
+        ("gguf", ("Q2_K", "IQ2_XS"), llama_logits, 1e-3),
+        ("compressed-tensors", ("int4g64a", "int2g32"), transformers_logits, 0.1),  # in bfloat16
     ],
 )
-def test_the_file_holds_the_model_that_was_trained(tiny, tmp_path, options, runtime):
-    out = tmp_path / "out"
-    _, after = held_out_kls(bitwright("quantize", tiny(), "-o", out, *options, *MAX).stderr)
-    assert record(out)["evaluation"]["kl"] == pytest.approx(after, rel=0.25)
-    if runtime:
-        tolerance = 1e-3 if runtime is llama_logits else 0.1  # which decodes in bfloat16
-        assert_close(runtime(out, IDS), our_logits(tiny(), IDS, out), tolerance)
+def test_runtimes_load_the_trained_grids(tiny, tmp_path, name, types, runtime, tolerance):
+    pins = pin_arguments({"*self_attn*": types[0], "*mlp*": types[1]})
+    options = ("--format", name, "--bits", 8, "--rounding", "gptq", *pins, *TEXT)
+    out = quantize(tiny(), tmp_path / "out", *options, "--effort", "max")
+    assert gain(out) > 0
+    assert record(out)["evaluation"]["kl"] == pytest.approx(
+        record(out)["distillation"]["kl_after"], rel=0.25
+    )
+    assert_close(runtime(out, IDS), our_logits(tiny(), IDS, out), tolerance)
 
 
 @pytest.mark.parametrize("name", ["deepseek_v3", "qwen3_5_moe", "gemma4-sharing"])
@@ -63,7 +64,7 @@ def test_other_kinds_of_layers_learn_within_the_least_memory(tiny, tiny_vision, 
     call += ("--dtype", "float16")  # two steps are too few to move a bfloat16
     cap = least_memory(*call)
     assert peak_of(*call, "--memory", cap) <= cap
-    assert not [line for line in record(tmp_path / "out")["warnings"] if "distil" in line]
+    assert gain(tmp_path / "out") > 0
 
 
 def test_it_is_undone_where_it_gains_nothing(tiny, tmp_path):
@@ -73,6 +74,12 @@ def test_it_is_undone_where_it_gains_nothing(tiny, tmp_path):
     assert record(out)["evaluation"]["kl"] < 1e-3
 
 
+def test_it_is_left_out_where_the_runtime_rounds_inputs(tiny, tmp_path):
+    found = record(quantize(tiny(), tmp_path / "out", "--scheme", "W8A8", *MAX))
+    assert "rounds some inputs" in found["warnings"][-1]
+    assert not found.get("distillation")
+
+
 def test_one_window_is_too_few(tiny, tmp_path):
     (tmp_path / "short.txt").write_text("A few words, and no more.")
     options = ("--format", "mlx", *FIXED, *MAX, "--calibration", tmp_path / "short.txt")
@@ -80,7 +87,7 @@ def test_one_window_is_too_few(tiny, tmp_path):
 
 
 def test_a_killed_run_goes_on_to_the_same_bytes(tiny, tmp_path):
-    options = ("--format", "gguf", "--bpw", 4, *MAX)
+    options = ("--format", "mlx", "--bpw", 3.3, "--dtype", "float16", *MAX)
     call = ("quantize", tiny(), "-o", tmp_path / "out", *options)
     stop_at(".bitwright-*/held/tuning/*", tmp_path, call)
     (codes, *_) = sorted(tmp_path.glob(".bitwright-*/held/0.*.codes"))
@@ -90,12 +97,15 @@ def test_a_killed_run_goes_on_to_the_same_bytes(tiny, tmp_path):
     codes.write_bytes(kept)
     assert "resuming the rounding" in bitwright(*call).stderr
     assert contents(tmp_path / "out") == contents(quantize(tiny(), tmp_path / "whole", *options))
+    assert gain(tmp_path / "out") > 0
 
 
 def test_ranks_and_a_gpu_lose_what_one_process_loses(tiny, tmp_path):
-    options = ("--format", "mlx", "--types", "q2g64,q3g64,q4g64", "--bpw", 3.8, *MAX)
+    options = ("--format", "mlx", "--types", "q2g64,q3g64,q4g64", "--bpw", 3.3, *MAX)
+    options += ("--dtype", "float16")
     alone = record(quantize(tiny(), tmp_path / "alone", *options))["evaluation"]["kl"]
     quantize_on(2, tiny(), tmp_path / "ranks", *options)
     run(ON_GPU, "quantize", tiny(), "-o", tmp_path / "gpu", *options, "--device", "cuda")
     for name in ("ranks", "gpu"):
         assert record(tmp_path / name)["evaluation"]["kl"] == pytest.approx(alone, rel=0.15)
+        assert gain(tmp_path / name) > 0

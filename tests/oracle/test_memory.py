@@ -72,6 +72,14 @@ def test_the_least_memory_gives_the_same_weights(tiny_vision, tmp_path, name):
     assert weights(tmp_path / "out") == weights(quantize(source, tmp_path / "roomy", *options))
 
 
+def test_many_experts_do_not_fill_the_heap_with_holes(tiny, tmp_path):
+    source = tiny("mixtral", hidden_size=512, intermediate_size=256, num_local_experts=64)
+    options = ("--format", "mlx", "--bits", 4, "--rounding", "gptq", "--effort", "fast")
+    call = ("quantize", source, "-o", tmp_path / "out", *options)
+    cap = least_memory(*call)
+    assert peak_of(*call, "--memory", cap) <= 0.8 * cap
+
+
 def test_eval_has_a_cap_too(tiny, tmp_path):
     call = ("eval", tiny(), quantize(tiny(), tmp_path / "out.gguf", "--bits", 4))
     cap = least_memory(*call)
