@@ -4,7 +4,10 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
+#include <map>
+#include <mutex>
 #include <system_error>
 
 #include "base/error.h"
@@ -13,6 +16,16 @@ namespace bitwright {
 namespace {
 
 std::string last_error() { return std::generic_category().message(errno); }
+
+struct Mappings {
+  std::mutex mutex;
+  std::map<const std::byte*, const std::byte*> ends;  // of each MappedFile, by its start
+};
+
+Mappings& mappings() {
+  static auto& instance = *new Mappings;  // a static MappedFile may outlive any other static
+  return instance;
+}
 
 }  // namespace
 
@@ -49,16 +62,36 @@ MappedFile::MappedFile(const fs::path& path) {
   close(descriptor);
   if (address == MAP_FAILED) fail("cannot map {}: {}", path.string(), cause);
   bytes_ = {static_cast<const std::byte*>(address), size};
+  const std::scoped_lock lock(mappings().mutex);
+  mappings().ends[bytes_.data()] = bytes_.data() + size;
 }
 
 MappedFile::~MappedFile() {
-  if (!bytes_.empty()) munmap(const_cast<std::byte*>(bytes_.data()), bytes_.size());
+  if (bytes_.empty()) return;
+  const std::scoped_lock lock(mappings().mutex);
+  mappings().ends.erase(bytes_.data());
+  munmap(const_cast<std::byte*>(bytes_.data()), bytes_.size());
 }
 
+// A fault also maps the cached pages around it, as far as its page table reaches. With many small
+// tensors those would add up to a good part of the file, so they go too.
 void release_pages(std::span<const std::byte> mapped) {
-  static const auto page = static_cast<std::uintptr_t>(sysconf(_SC_PAGESIZE));
-  const std::size_t lead = reinterpret_cast<std::uintptr_t>(mapped.data()) % page;
-  madvise(const_cast<std::byte*>(mapped.data()) - lead, mapped.size() + lead, MADV_DONTNEED);
+  static const auto page = static_cast<std::ptrdiff_t>(sysconf(_SC_PAGESIZE));
+  const std::ptrdiff_t reach = page * page / 8;
+  const auto past = [](const std::byte* at, std::ptrdiff_t unit) {
+    return reinterpret_cast<std::intptr_t>(at) % unit;
+  };
+  const std::byte* first = mapped.data() - past(mapped.data(), page);
+  const std::byte* end = mapped.data() + mapped.size();
+  {
+    const std::scoped_lock lock(mappings().mutex);
+    auto file = mappings().ends.upper_bound(first);
+    if (file != mappings().ends.begin() && first < (--file)->second) {
+      first -= std::min(past(first, reach), first - file->first);
+      end += std::min(reach - 1 - past(end - 1, reach), file->second - end);
+    }
+  }
+  madvise(const_cast<std::byte*>(first), end - first, MADV_DONTNEED);
 }
 
 void sync_file(const fs::path& path) {

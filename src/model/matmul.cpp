@@ -31,10 +31,12 @@ dnnl::memory::desc describe(const Tensor& matrix) {
 struct Multiplier {
   dnnl::matmul primitive;
   std::unordered_map<int, dnnl::memory> arguments;
+  std::int64_t scratch_bytes;
 };
 
 Multiplier make_multiplier(const Tensor& out, const Tensor& a, const Tensor& b, bool add) {
   dnnl::primitive_attr attributes;
+  attributes.set_scratchpad_mode(dnnl::scratchpad_mode::user);
   if (add) {
     dnnl::post_ops operations;
     operations.append_sum();
@@ -43,11 +45,22 @@ Multiplier make_multiplier(const Tensor& out, const Tensor& a, const Tensor& b, 
   const auto unbound = [](const Tensor& matrix) {
     return dnnl::memory(describe(matrix), cpu_engine(), DNNL_MEMORY_NONE);
   };
-  return {.primitive =
-              dnnl::matmul({cpu_engine(), describe(a), describe(b), describe(out), attributes}),
+  const dnnl::matmul::primitive_desc chosen(cpu_engine(), describe(a), describe(b), describe(out),
+                                            attributes);
+  return {.primitive = dnnl::matmul(chosen),
           .arguments = {{DNNL_ARG_SRC, unbound(a)},
                         {DNNL_ARG_WEIGHTS, unbound(b)},
-                        {DNNL_ARG_DST, unbound(out)}}};
+                        {DNNL_ARG_DST, unbound(out)},
+                        {DNNL_ARG_SCRATCHPAD,
+                         dnnl::memory(chosen.scratchpad_desc(), cpu_engine(), DNNL_MEMORY_NONE)}},
+          .scratch_bytes = static_cast<std::int64_t>(chosen.scratchpad_desc().get_size())};
+}
+
+// One for all of a thread's products. Left to oneDNN, each cached product would keep its own.
+void* scratchpad(std::int64_t bytes) {
+  thread_local Tensor buffer;
+  if (!buffer.defined() || buffer.numel() < bytes) buffer = at::empty({bytes}, at::kByte);
+  return buffer.data_ptr();
 }
 
 bool cpu_has(dnnl::cpu_isa isa) {
@@ -97,7 +110,8 @@ void multiply(const Tensor& out, const Tensor& a, const Tensor& b, bool add) {
     if (cache.size() == kCachedPrimitives) cache.clear();
     found = cache.emplace(std::move(key), make_multiplier(out, a, b, add)).first;
   }
-  auto& [primitive, arguments] = found->second;
+  auto& [primitive, arguments, scratch_bytes] = found->second;
+  arguments[DNNL_ARG_SCRATCHPAD].set_data_handle(scratchpad(scratch_bytes));
   arguments[DNNL_ARG_SRC].set_data_handle(a.data_ptr());
   arguments[DNNL_ARG_WEIGHTS].set_data_handle(b.data_ptr());
   arguments[DNNL_ARG_DST].set_data_handle(out.data_ptr());
