@@ -129,6 +129,7 @@ Workload Job::workload() {
   const bool by_gradients = scores && request_.score == Score::Fisher;
   Workload load{.method = request_.method, .calibrates = writes_ && rounds_on_text()};
   load.measures = by_gradients || load.calibrates;
+  load.stores_words = request_.target.format == Format::Gguf;
   load.roundings = writes_ ? 1 + (request_.quality ? 1 : 0) : 0;
   for (const CostUnit& unit : catalog_.table.units) {
     for (const TypeOption& option : unit.options) {

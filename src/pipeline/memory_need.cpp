@@ -19,7 +19,7 @@ constexpr double kMegabyte = 1e6;
 #ifdef BITWRIGHT_LOADS_CUDA
 constexpr double kProgram = 400 * kMegabyte;
 #else
-constexpr double kProgram = 170 * kMegabyte;  // with its libraries loaded
+constexpr double kProgram = 145 * kMegabyte;  // with its libraries loaded
 #endif
 constexpr double kPassCode =
     130 * kMegabyte;  // their pages that passes touch, and compiled products
@@ -27,7 +27,7 @@ constexpr double kExpertCode = 110 * kMegabyte;     // products for each size of
 constexpr double kGpuLibraries = 3000 * kMegabyte;  // an allowance, which has not been measured
 constexpr double kMessageBuffers = 48 * kMegabyte;
 constexpr double kKeptHeap = 260 * kMegabyte;     // see keep_freed_memory
-constexpr double kMappedAround = 64 * kMegabyte;  // of files, beside the pages that are read
+constexpr double kMappedAround = 20 * kMegabyte;  // of files, beside the pages that are read
 constexpr double kSlab = 4 << 20;                 // weights of a table that are read at once
 constexpr double kForEachToken = 900;  // labels, ids and weights, which are never spilled
 constexpr double kMargin = 1.06;
@@ -61,7 +61,7 @@ class Footprint {
                           (frugal_ ? 0 : kKeptHeap) + (on_gpu() ? kGpuLibraries : 0);
     return kProgram + kMappedAround + (runs ? passes : 0) +
            kForEachTensor * static_cast<double>(source_.tensors().size()) +
-           (runs ? kForEachWord * vocabulary_ : 0) +
+           (runs || load_.stores_words ? kForEachWord * vocabulary_ : 0) +
            kForEachToken * static_cast<double>(load_.statistics + load_.scoring);
   }
 
@@ -127,9 +127,9 @@ class Footprint {
         const bool writes = &stage == &branch.stages.back();
         const double cross = 4 * stage.cols * (writes && !branch.routed ? stage.rows : stage.cols);
         const double matrix = stage.most_rows * stage.cols;
-        // The targets; one matrix as codes, decoded, and twice with its fold undone; tiles' errors.
+        // The targets; one matrix as codes, decoded, and narrowed for products; tiles' errors.
         const double encoding =
-            4 * stage.weights() + (writes ? 13 : 17) * matrix +
+            4 * stage.weights() + 9 * matrix +
             4 * threads_ * stage.cols * static_cast<double>(load_.method.row_block);
         most = std::max(most, held + factors * stage.cols * stage.cols + cross +
                                   std::max({encoding, 2 * cross, 2 * batch(branch, fast_)}));

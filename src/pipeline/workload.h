@@ -25,6 +25,7 @@ struct Workload {
   bool calibrates = false;          ///< rounds on text
   bool codebooks = false;           ///< may round to a codebook, which takes a second factor
   bool floats = false;              ///< may leave a matrix in floats
+  bool stores_words = false;        ///< parses the tokenizer, to write it into the file
   int roundings = 0;
   int checked_models = 1;
 };

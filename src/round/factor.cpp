@@ -3,6 +3,7 @@
 #include <numeric>
 
 #include "base/error.h"
+#include "base/memory.h"
 #include "base/parallel.h"
 #include "base/ranks.h"
 #include "kernels/codebook.h"
@@ -22,6 +23,7 @@ constexpr double kFloorDamping = 0.02;    // of the mean diagonal, for channels 
 constexpr double kPriorTokens = 16;       // the worth of the guess that all channels are alike
 constexpr int kDampingSteps = 4;
 constexpr std::int64_t kPanel = 128;
+constexpr std::int64_t kWide = 2048;
 
 struct Damping {
   double own;   // the share of its own diagonal entry that each gains
@@ -144,6 +146,8 @@ double effective_tokens(const Tensor& token_weights) {
 
 InputFactor::InputFactor(Tensor hessian, double tokens) : hessian_(std::move(hessian)) {
   const std::int64_t size = hessian_.size(0);
+  // Memory peaks from here on, and the batches that were summed have left holes in the heap.
+  if (size > kWide) release_freed_memory();
   unit_ = hessian_.diagonal().mean().item<double>();
   informed_ = unit_ > 1e-30 && std::isfinite(unit_);
   if (informed_) {

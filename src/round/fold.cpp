@@ -48,9 +48,9 @@ FoldedNorm fold_norm(const Tensor& weight, const Tensor& fold, FloatType stored,
   return {.weight = to_device(folded.weight), .fold = to_device(folded.fold)};
 }
 
-Tensor Scaling::undo(const Tensor& folded) const {
+Tensor Scaling::undo(const Tensor& folded, std::int64_t first) const {
   const Tensor partly = columns.defined() ? folded / columns : folded;
-  return rows.defined() ? partly * rows.unsqueeze(1) : partly;
+  return rows.defined() ? partly * rows.narrow(0, first, folded.size(0)).unsqueeze(1) : partly;
 }
 
 std::map<Role, Scaling> fold_branch(const Architecture& architecture, const Branch& branch,

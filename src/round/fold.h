@@ -30,7 +30,8 @@ struct Scaling {
   Tensor rows;
   Tensor columns;
 
-  [[nodiscard]] Tensor undo(const Tensor& folded) const;
+  /// `folded` holds some of the matrix's rows, from `first` on.
+  [[nodiscard]] Tensor undo(const Tensor& folded, std::int64_t first) const;
 };
 
 /// Folds a branch's parameters in place: its first stage and float readers by `norm_fold`, if that

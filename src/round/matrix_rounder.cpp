@@ -6,6 +6,8 @@ namespace bitwright {
 
 namespace {
 
+constexpr std::int64_t kComparedAtOnce = 1 << 20;
+
 WeightError error_between(const Tensor& source, const Tensor& decoded) {
   if (source.is_cpu()) return weight_error(elements(source), elements(decoded));
   const auto squares = [](const Tensor& x) { return x.square().sum(at::kDouble).item<double>(); };
@@ -38,7 +40,12 @@ Tensor MatrixRounder::write_rows(Role role, std::int64_t first, const Tensor& we
       source_, role, [&] { return round_tensor(plan_.codecs.at(role), target, options); });
   sink_.write_rows(role, first, rounded.quantized);
   written_.insert(role);
-  errors_[role] += error_between(scaling.undo(weights), scaling.undo(rounded.decoded));
+  // Undoing a fold makes copies, so few rows are taken at once.
+  const std::int64_t step = std::max<std::int64_t>(1, kComparedAtOnce / weights.size(1));
+  for (std::int64_t top = 0; top < weights.size(0); top += step) {
+    errors_[role] += error_between(scaling.undo(weights.slice(0, top, top + step), top),
+                                   scaling.undo(rounded.decoded.slice(0, top, top + step), top));
+  }
   return rounded.decoded;
 }
 
