@@ -20,6 +20,8 @@ double product_rate(at::ScalarType type) {
 
 int fast_type_bytes() { return static_cast<int>(c10::elementSize(fast_type())); }
 
+bool compiles_products() { return !multiplies_as_integers(); }
+
 std::int64_t logit_tokens_at_once(std::int64_t vocabulary, bool frugal) {
   const std::int64_t logits = std::int64_t{1} << (frugal ? 24 : 26);
   return 128 * std::max<std::int64_t>(1, logits / vocabulary / 128);

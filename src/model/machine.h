@@ -14,6 +14,9 @@ bool on_gpu();
 /// The bytes of a value in the type that calibration multiplies in.
 int fast_type_bytes();
 
+/// Whether code is compiled, and kept, for each size of product.
+bool compiles_products();
+
 /// The tokens whose logits are held together. The head is read again for each such group.
 std::int64_t logit_tokens_at_once(std::int64_t vocabulary, bool frugal);
 

@@ -139,12 +139,14 @@ std::int64_t gram_step(std::int64_t width) {
 
 }  // namespace
 
+// With AVX-512 alone, float32 has twice the lanes of the integer kernel.
+bool multiplies_as_integers() {
+  return device().is_cpu() && cpu_has(dnnl::cpu_isa::avx2) && !cpu_has(dnnl::cpu_isa::avx512_core);
+}
+
 at::ScalarType fast_type() {
-  if (!device().is_cpu()) return at::kBFloat16;
-  using enum dnnl::cpu_isa;
-  // With AVX-512 alone, float32 has twice the lanes of the integer kernel.
-  const bool integers = cpu_has(avx2) && !cpu_has(avx512_core);
-  return integers || cpu_has(avx512_core_bf16) ? at::kBFloat16 : at::kFloat;
+  const bool native = !device().is_cpu() || cpu_has(dnnl::cpu_isa::avx512_core_bf16);
+  return native || multiplies_as_integers() ? at::kBFloat16 : at::kFloat;
 }
 
 Tensor product(const Tensor& a, const Tensor& b, at::ScalarType type) {

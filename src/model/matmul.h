@@ -10,6 +10,9 @@ namespace bitwright {
 /// float32 elsewhere.
 at::ScalarType fast_type();
 
+/// Whether that is through kernels::integer_product, which compiles no code for each size.
+bool multiplies_as_integers();
+
 /// a b, as `type`.
 Tensor product(const Tensor& a, const Tensor& b, at::ScalarType type = at::kFloat);
 

@@ -21,8 +21,8 @@ constexpr double kProgram = 400 * kMegabyte;
 #else
 constexpr double kProgram = 145 * kMegabyte;  // with its libraries loaded
 #endif
-constexpr double kPassCode =
-    130 * kMegabyte;  // their pages that passes touch, and compiled products
+constexpr double kPassCode = 50 * kMegabyte;        // their pages that passes touch
+constexpr double kProductCode = 80 * kMegabyte;     // compiled for each size
 constexpr double kExpertCode = 110 * kMegabyte;     // products for each size of an expert's batch
 constexpr double kGpuLibraries = 3000 * kMegabyte;  // an allowance, which has not been measured
 constexpr double kMessageBuffers = 48 * kMegabyte;
@@ -57,7 +57,8 @@ class Footprint {
     constexpr double kForEachTensor = 2200;  // names, roles, places and the record
     constexpr double kForEachWord = 500;     // the tokenizer, while its JSON is parsed
     const bool runs = load_.statistics + load_.check > 0;
-    const double passes = kPassCode + (model_.experts.count > 0 ? kExpertCode : 0) +
+    const double compiled = kProductCode + (model_.experts.count > 0 ? kExpertCode : 0);
+    const double passes = kPassCode + (compiles_products() ? compiled : 0) +
                           (frugal_ ? 0 : kKeptHeap) + (on_gpu() ? kGpuLibraries : 0);
     return kProgram + kMappedAround + (runs ? passes : 0) +
            kForEachTensor * static_cast<double>(source_.tensors().size()) +

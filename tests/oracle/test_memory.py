@@ -80,6 +80,15 @@ def test_many_experts_do_not_fill_the_heap_with_holes(tiny, tmp_path):
     assert peak_of(*call, "--memory", cap) <= 0.8 * cap
 
 
+@pytest.mark.slow
+def test_a_wide_layer_stays_under_the_estimate_when_memory_is_ample(tiny, tmp_path):
+    source = tiny("llama", hidden_size=512, intermediate_size=6144, num_hidden_layers=1)
+    options = ("--format", "mlx", "--bits", 4, "--rounding", "gptq", "--effort", "fast")
+    call = ("quantize", source, "-o", tmp_path / "out", *options)
+    expected = bitwright_json(*call, "--dry-run")["memory_bytes"]
+    assert peak_of(*call, "--memory", expected) <= expected
+
+
 def test_eval_has_a_cap_too(tiny, tmp_path):
     call = ("eval", tiny(), quantize(tiny(), tmp_path / "out.gguf", "--bits", 4))
     cap = least_memory(*call)
