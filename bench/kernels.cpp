@@ -119,7 +119,7 @@ void time_factoring(benchmark::State& state, int threads) {
 }
 
 void register_all(int threads) {
-  const auto add = [](const std::string& name, auto... call) {
+  const auto add = [](const std::string& name, const auto&... call) {
     return benchmark::RegisterBenchmark(name, call...)
         ->UseRealTime()
         ->Unit(benchmark::kMillisecond);

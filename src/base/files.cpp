@@ -86,7 +86,8 @@ void release_pages(std::span<const std::byte> mapped) {
   {
     const std::scoped_lock lock(mappings().mutex);
     auto file = mappings().ends.upper_bound(first);
-    if (file != mappings().ends.begin() && first < (--file)->second) {
+    if (file != mappings().ends.begin() && first < std::prev(file)->second) {
+      --file;
       first -= std::min(past(first, reach), first - file->first);
       end += std::min(reach - 1 - past(end - 1, reach), file->second - end);
     }
