@@ -19,6 +19,7 @@ dependencies:
   - pcre2 >=10.42,<11
   - libutf8proc >=2.9,<3
   - fmt >=11
+  - yaml-cpp >=0.8,<0.10
   - openmpi >=5,<6
   - llama.cpp 9222 cpu*  # for libggml-base, which has the codebooks and decodes GGUF
   - gtest >=1.14,<2

@@ -1,4 +1,7 @@
 add_compile_options(-Wall -Wextra -Wno-missing-field-initializers)
+# The modules also make up the shared library, which shows only the public header. Programs take the
+# same flags, since they share a precompiled header with the modules.
+add_compile_options(-fPIC -fvisibility=hidden)
 add_compile_definitions(BITWRIGHT_VERSION="${PROJECT_VERSION}")
 
 # Lets `target` and its users write #include "folder/file.h" without seeing the rest of src/.
