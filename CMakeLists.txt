@@ -9,6 +9,7 @@ set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 
 option(BITWRIGHT_TESTS "Build the tests" ON)
+option(BITWRIGHT_SANITIZE "Build with ASan, UBSan and libFuzzer, which takes Clang" OFF)
 set(BITWRIGHT_CUDA_TORCH "" CACHE PATH "The `torch` folder of a PyTorch for CUDA, to build for GPUs")
 
 include(cmake/dependencies.cmake)
@@ -20,7 +21,7 @@ bitwright_module(base USES fmt::fmt nlohmann_json::nlohmann_json
 bitwright_module(kernels USES base hwy::hwy)
 bitwright_module(codec USES kernels PRIVATE ggml::base)
 bitwright_module(gpu USES codec)
-bitwright_module(checkpoint USES base PRIVATE CURL::libcurl OpenSSL::Crypto)
+bitwright_module(checkpoint USES base PRIVATE CURL::libcurl OpenSSL::Crypto yaml-cpp::yaml-cpp)
 bitwright_module(text USES base PRIVATE PkgConfig::pcre2 PkgConfig::utf8proc)
 bitwright_module(family USES checkpoint)
 bitwright_module(plan USES codec)
@@ -30,7 +31,7 @@ bitwright_module(round TORCH USES model gpu)
 bitwright_module(measure TORCH USES round)
 bitwright_module(distil TORCH USES measure)
 bitwright_module(eval TORCH USES round)
-bitwright_module(report USES plan)
+bitwright_module(report USES plan PRIVATE yaml-cpp::yaml-cpp)
 bitwright_module(pipeline USES distil measure round eval target plan report)
 target_include_directories(bitwright_pipeline PUBLIC include)
 
@@ -41,6 +42,7 @@ target_link_libraries(bitwright_cli PUBLIC bitwright_pipeline bitwright_report C
 add_executable(bitwright)
 target_link_libraries(bitwright PRIVATE bitwright_cli)
 
+include(cmake/install.cmake)
 include(cmake/cuda.cmake)
 
 if(BITWRIGHT_TESTS)

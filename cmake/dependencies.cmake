@@ -8,14 +8,7 @@ find_path(GGML_INCLUDE_DIR ggml.h REQUIRED)
 add_library(ggml::base INTERFACE IMPORTED)
 target_link_libraries(ggml::base INTERFACE ${GGML_BASE_LIBRARY})
 target_include_directories(ggml::base INTERFACE ${GGML_INCLUDE_DIR})
-find_package(hwy REQUIRED)
-# The kernels keep vectors in structs, which scalable targets forbid, and gain nothing from the
-# variants of AVX-512, SSE and NEON, which would only lengthen the build.
-set(unused_targets
-    HWY_SSSE3 HWY_SSE4 HWY_AVX3_DL HWY_AVX3_ZEN4 HWY_AVX3_SPR HWY_AVX10_2 HWY_NEON HWY_NEON_BF16
-    HWY_SVE HWY_SVE2 HWY_SVE_256 HWY_SVE2_128 HWY_RVV)
-list(JOIN unused_targets "|" unused_targets)
-target_compile_definitions(hwy::hwy INTERFACE "HWY_DISABLED_TARGETS=(${unused_targets})")
+include(cmake/highway.cmake)
 find_package(MPI REQUIRED COMPONENTS C)
 find_package(nlohmann_json REQUIRED)
 find_package(OpenMP REQUIRED COMPONENTS CXX)
@@ -23,6 +16,7 @@ find_package(OpenSSL REQUIRED)
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(pcre2 REQUIRED IMPORTED_TARGET libpcre2-8)
 pkg_check_modules(utf8proc REQUIRED IMPORTED_TARGET libutf8proc)
+find_package(yaml-cpp REQUIRED)
 
 # TorchConfig.cmake sets global flags and pulls in protobuf; two libraries are all that is needed.
 set(torch_place)

@@ -2,6 +2,10 @@ add_compile_options(-Wall -Wextra -Wno-missing-field-initializers)
 # The modules also make up the shared library, which shows only the public header. Programs take the
 # same flags, since they share a precompiled header with the modules.
 add_compile_options(-fPIC -fvisibility=hidden)
+if(BITWRIGHT_SANITIZE)
+  add_compile_options(-fsanitize=address,undefined -fno-sanitize-recover=all -D_GLIBCXX_ASSERTIONS)
+  add_link_options(-fsanitize=address,undefined)
+endif()
 add_compile_definitions(BITWRIGHT_VERSION="${PROJECT_VERSION}")
 
 # Lets `target` and its users write #include "folder/file.h" without seeing the rest of src/.

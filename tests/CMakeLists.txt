@@ -41,3 +41,8 @@ foreach(source IN LISTS probes)
   add_executable(${probe} ${source})
   target_link_libraries(${probe} PRIVATE bitwright_${module})
 endforeach()
+
+add_subdirectory(fuzz)
+
+add_executable(shrink ${PROJECT_SOURCE_DIR}/examples/shrink/main.cpp)
+target_link_libraries(shrink PRIVATE bitwright::bitwright)

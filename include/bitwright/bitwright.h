@@ -13,6 +13,7 @@
 #include <string_view>
 #include <vector>
 
+#pragma GCC visibility push(default)
 namespace bitwright {
 
 /// The call or its input is wrong. Any other exception means that the run failed.
@@ -30,12 +31,15 @@ struct Listener {
   std::function<void(const std::string&)> warning;
 };
 
-/// Set exactly one.
+/// Set one, with `context` beside `fit`. A list of several values makes a ladder of sizes.
 struct Goal {
-  std::string size;
-  std::optional<double> bpw;
+  std::vector<std::string> size;
+  std::vector<double> bpw;
   std::optional<double> nominal_bits;
-  std::optional<int> bits;
+  std::vector<std::string> like;
+  std::string fit;
+  std::optional<std::int64_t> context;
+  std::vector<int> bits;
   std::string scheme;
   std::filesystem::path plan;
   std::optional<double> max_kl;
@@ -83,6 +87,7 @@ struct QuantizeOptions {
   bool force = false;
   std::string shard_size;
   bool dry_run = false;
+  std::string base_model;
 };
 
 struct EvalOptions {
@@ -92,6 +97,8 @@ struct EvalOptions {
   std::optional<std::int64_t> tokens;
   std::optional<std::int64_t> seq_len;
   Resources resources;
+  std::filesystem::path html;
+  bool force = false;  ///< replace any file at `html`
 };
 
 /// One result in two forms, each with a final newline.
@@ -102,7 +109,8 @@ struct Outcome {
 
 Outcome quantize(const QuantizeOptions& options, const Listener& listener = {});
 
-/// `out` names the plan's file and may be empty. `model` may be empty if there are `costs`.
+/// `out` names the plan's file and may be empty. `model` may be empty if there are `costs`. With no
+/// goal, gives the predicted KL at each size.
 Outcome plan(const QuantizeOptions& options, const Listener& listener = {});
 
 Outcome eval(const EvalOptions& options, const Listener& listener = {});
@@ -111,7 +119,7 @@ Outcome inspect(const std::filesystem::path& path);
 
 /// A view of the record that `quantize` left for `out`. Also saves it, if `file` is given.
 Outcome report(const std::filesystem::path& out, std::string_view view,
-               const std::filesystem::path& file = {});
+               const std::filesystem::path& file = {}, bool force = false);
 
 /// Removes the temporary folders of the commands that are running, except those that a later run
 /// can go on from, and blocks those commands for good. For a program that is about to exit; call it
@@ -119,3 +127,4 @@ Outcome report(const std::filesystem::path& out, std::string_view view,
 void abandon_runs();
 
 }  // namespace bitwright
+#pragma GCC visibility pop

@@ -2,13 +2,13 @@
 
 #include <algorithm>
 #include <cstring>
-#include <regex>
 #include <utility>
 
 #include "base/error.h"
 #include "checkpoint/hub/cache.h"
 #include "checkpoint/hub/client.h"
 #include "checkpoint/safetensors.h"
+#include "checkpoint/side_file.h"
 
 namespace bitwright {
 namespace {
@@ -17,15 +17,6 @@ using Files = std::vector<HubFile>;
 using FolderCheck = std::function<void(const fs::path&)>;
 
 constexpr int kProgressShift = 20;  // a step for each MiB
-
-bool is_side_file(const std::string& name) {
-  static const std::regex pattern(
-      R"((config|(generation|tokenizer|processor|(video_)?preprocessor)_config)\.json)"
-      R"(|(tokenizer|special_tokens_map|added_tokens|vocab)\.json|merges\.txt|tokenizer\.model)"
-      R"(|chat_template\.(jinja|json)|(readme|licen[cs]e|notice|use_policy)(\.md|\.txt)?)",
-      std::regex::icase);
-  return std::regex_match(name, pattern);
-}
 
 template <class Predicate>
 Files files_where(Files files, const Predicate& wanted) {
@@ -49,7 +40,7 @@ class Download {
     }
     const bool indexed = is_listed(kShardIndex) && !is_listed(kSingleShard);
     fetch("download config", files_where(listed_, [&](const std::string& name) {
-            return is_side_file(name) || (indexed && name == kShardIndex);
+            return side_file_kind(name).has_value() || (indexed && name == kShardIndex);
           }));
     const fs::path folder = cache_.snapshot(commit_);
     if (before_weights) before_weights(folder);

@@ -41,24 +41,34 @@ struct Section {
         ->allow_extra_args(false)
         ->check(filled);
   }
+
+  void list(const char* names, auto& values, const char* type, const char* help) const {
+    (*this)(names, values, type, help)->delimiter(',');
+  }
 };
 
 void add_goals(CLI::App& command, QuantizeOptions& run) {
-  const Section add{.command = command, .heading = "GOAL (give one)"};
-  add("--size", run.goal.size, "SIZE", "Most bytes of weight files: 4.2GB, 500MiB or a count");
-  add("--bpw", run.goal.bpw, "BITS", "The same, as 8 x bytes / source parameters");
+  const Section add{
+      .command = command,
+      .heading = "GOAL (give one; --size, --bpw, --like and --bits take lists, such as 3,4.5,6)"};
+  add.list("--size", run.goal.size, "SIZES",
+           "Most bytes of weight files: 4.2GB, 500MiB or a count");
+  add.list("--bpw", run.goal.bpw, "BITS", "The same, as 8 x bytes / source parameters");
+  add.list("--like", run.goal.like, "PRESETS", "The size of llama.cpp's preset, such as Q4_K_M");
+  add("--fit", run.goal.fit, "SIZE", "What fits in this much memory beside the KV cache");
+  add("--context", run.goal.context, "N", "With --fit: the tokens in the cache (8192)");
   add("--nominal-bits", run.goal.nominal_bits, "BITS", "Mean code width over the linear layers");
   add("--max-kl", run.goal.max_kl, "KL", "The smallest file within this KL on held-out text");
   add("--min-ear", run.goal.min_ear, "SHARE",
       "The same for the expected acceptance rate, such as 0.95");
-  add("--bits", run.goal.bits, "N", "One width, or the base width of --recipe; needs no text");
+  add.list("--bits", run.goal.bits, "N", "One width, or the base width of --recipe; needs no text");
   add("--scheme", run.goal.scheme, "NAME", "One compressed-tensors scheme, such as W4A16");
   add("--plan", run.goal.plan, "FILE", "A saved or edited plan, or an optiq or manifest report");
 }
 
 void add_planning(CLI::App& command, QuantizeOptions& run) {
   const Section add{.command = command, .heading = "PLANNING"};
-  add("--types", run.types, "LIST", "The types to choose from, such as Q4_K,Q6_K")->delimiter(',');
+  add.list("--types", run.types, "LIST", "The types to choose from, such as Q4_K,Q6_K");
   add("--pin", run.pins, "GLOB=TYPE", "Fix tensors by source name; repeatable");
   add("--score", run.score, "NAME", "fisher (default), kl, shapley or relative-mse");
   add("--solver", run.solver, "NAME", "exact (default), threshold or greedy");
@@ -124,10 +134,15 @@ void add_quantize(CLI::App& app, Arguments& arguments) {
   command.add_option("-o,--out", arguments.run.out, "A folder, or a file that ends in .gguf")
       ->type_name("OUT")
       ->required();
+  command
+      .add_option("--base-model", arguments.run.base_model, "For the card, if MODEL is a folder")
+      ->type_name("OWNER/NAME");
   add_run_options(command, arguments.run);
   command.footer(R"(Examples:
   bitwright quantize ibm-granite/granite-4.0-350m -o granite.gguf --size 237MB
   bitwright quantize HuggingFaceTB/SmolLM2-135M-Instruct -o out --format mlx --bpw 4.5
+  bitwright quantize ./model -o ladder --like IQ3_M,Q4_K_M,Q5_K_M,Q6_K
+  bitwright quantize ./model -o laptop.gguf --fit 8GB --context 16384
   bitwright quantize ./mixture -o out --format mlx --recipe by-role --bits 4
   bitwright quantize ./model -o out --format gguf --max-kl 0.03
   bitwright quantize ./model -o out --scheme W4A16)");
@@ -136,10 +151,14 @@ void add_quantize(CLI::App& app, Arguments& arguments) {
 void add_plan(CLI::App& app, Arguments& arguments) {
   CLI::App& command = *app.add_subcommand("plan", "Measure and choose types; write no weights");
   command.add_option("MODEL", arguments.run.model, kModelHelp);
-  command.add_option("-o,--out", arguments.run.out, "Save the plan, and NAME.costs.json beside it")
+  command
+      .add_option(
+          "-o,--out", arguments.run.out,
+          "Save the plan, and NAME.costs.json beside it; with no goal or a list, the costs alone")
       ->type_name("NAME.json");
   add_run_options(command, arguments.run);
   command.footer(R"(Examples:
+  bitwright plan ./model --format gguf                       # predicted KL at each size
   bitwright plan ./model --format gguf --bpw 4.5 -o plan.json
   bitwright plan --costs plan.costs.json --bpw 3.5 -o smaller.json
   bitwright plan --costs selection.json --nominal-bits 9 --solver threshold --json)");
@@ -154,8 +173,12 @@ void add_eval(CLI::App& app, Arguments& arguments) {
   add("--text", eval.text, "FILE", "The built-in corpus's final-check part by default");
   add("--tokens", eval.tokens, "N", "Tokens to compare on (4096)");
   add("--seq-len", eval.seq_len, "N", "Tokens in a window (512)");
+  command.add_option("--html", eval.html, "Also save a page with a chart")->type_name("FILE");
+  command.add_flag("--force", eval.force, "Replace that file if it exists");
   add_resources(command, eval.resources);
-  command.footer("Example:\n  bitwright eval ./model ours.gguf theirs.gguf --text wiki.txt");
+  command.footer(R"(Examples:
+  bitwright eval ./model ours.gguf theirs.gguf --text wiki.txt
+  bitwright eval ./model ladder their-mlx-folder --html compare.html)");
 }
 
 void add_inspect(CLI::App& app, Arguments& arguments) {
@@ -167,11 +190,17 @@ void add_inspect(CLI::App& app, Arguments& arguments) {
 void add_report(CLI::App& app, Arguments& arguments) {
   CLI::App& command = *app.add_subcommand("report", "Show a view of a run's record");
   command.add_option("OUT", arguments.path, "What `quantize` wrote")->required();
-  command.add_option("--as", arguments.view, "fidelity, experts, selection, optiq or manifest")
+  command
+      .add_option("--as", arguments.view,
+                  "html, card, fidelity, experts, selection, optiq or manifest")
       ->type_name("VIEW")
       ->required();
   command.add_option("-o,--out", arguments.report_file, "Save it here")->type_name("FILE");
-  command.footer("Example:\n  bitwright report out --as fidelity -o fidelity.json");
+  command.add_flag("--force", arguments.run.force, "Replace that file if it exists");
+  command.footer(R"(Examples:
+  bitwright report out --as html -o report.html
+  bitwright report granite.gguf --as card -o README.md
+  bitwright report out --as fidelity)");
 }
 
 Outcome dispatch(const CLI::App& app, const Arguments& arguments, const Listener& listener) {
@@ -183,7 +212,8 @@ Outcome dispatch(const CLI::App& app, const Arguments& arguments, const Listener
   if (!app.got_subcommand("report")) {
     throw Refusal("give a command: quantize, plan, eval, inspect or report; see --help");
   }
-  Outcome outcome = report(arguments.path, arguments.view, arguments.report_file);
+  Outcome outcome =
+      report(arguments.path, arguments.view, arguments.report_file, arguments.run.force);
   if (!arguments.report_file.empty()) outcome.text.clear();
   return outcome;
 }

@@ -3,22 +3,25 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
-#include <set>
+#include <numeric>
+#include <utility>
 
 #include "base/memory.h"
 #include "base/ranks.h"
 #include "distil/distil.h"
 #include "pipeline/checking.h"
+#include "pipeline/goals.h"
 #include "pipeline/menus.h"
+#include "pipeline/provenance.h"
 #include "pipeline/recipes.h"
 #include "pipeline/recording.h"
 #include "pipeline/scoring.h"
 #include "pipeline/scratch.h"
 #include "pipeline/writer_sink.h"
-#include "plan/names.h"
 #include "plan/recipe.h"
 #include "plan/rescoring.h"
 #include "report/experts.h"
+#include "target/gguf/presets.h"
 
 namespace bitwright {
 namespace {
@@ -105,6 +108,7 @@ Job::Job(const Request& request, const fs::path& model, const ScratchFolder& scr
     cache_planner_.emplace(source_.architecture(), *bits, target_->float_type(kFinalNorm));
   }
   record_tower(source_, *target_, record_, journal);
+  if (writes) record_.origin = origin_of(request.options, model, journal);
 }
 
 FileBytes Job::file_bytes() const {
@@ -130,7 +134,7 @@ Workload Job::workload() {
   Workload load{.method = request_.method, .calibrates = writes_ && rounds_on_text()};
   load.measures = by_gradients || load.calibrates;
   load.stores_words = request_.target.format == Format::Gguf;
-  load.roundings = writes_ ? 1 + (request_.quality ? 1 : 0) : 0;
+  load.roundings = writes_ ? static_cast<int>(rungs_.size()) + (request_.quality ? 1 : 0) : 0;
   for (const CostUnit& unit : catalog_.table.units) {
     for (const TypeOption& option : unit.options) {
       load.codebooks |= catalog_.codec(option).codebook != nullptr;
@@ -166,23 +170,50 @@ Workload Job::workload() {
   return load;
 }
 
+// Both give the most bytes of each size.
+std::vector<std::int64_t> Job::check_budgets() {
+  offer_menus(catalog_, *target_, request_, journal_);
+  catalog_.estimate_overhead();
+  rungs_ = sized_rungs(request_, source_, catalog_.table.overhead_bytes, journal_);
+  std::vector<std::int64_t> sizes;
+  for (const Rung& rung : rungs_) {
+    if (!rung.budget) continue;
+    try {
+      check_budget(catalog_.table, *rung.budget, file_bytes());
+    } catch (const InputError& error) {
+      refuse("--{} {}: {}", request_.settings.goal, rung.value, error.what());
+    }
+    sizes.push_back(most_bytes(catalog_.table, *rung.budget));
+  }
+  return sizes;
+}
+
+std::vector<std::int64_t> Job::check_recipes() {
+  rungs_ = sized_rungs(request_, source_, 0, journal_);
+  Progress unheard;  // a ladder's sizes give their warnings in turn
+  std::vector<std::int64_t> sizes;
+  for (const Rung& rung : rungs_) {
+    rung_ = rung;
+    follow_recipe(request_.is_ladder() && !request_.options.dry_run ? unheard : journal_);
+    sizes.push_back(record_.bytes);
+  }
+  return sizes;
+}
+
+void Job::follow_recipe(Progress& progress) {
+  Choice choice = choose_fixed(catalog_, *target_, request_, rung_, progress);
+  if (request_.costs) adopt_costs(catalog_.table, request_.costs->table, progress);
+  settle(std::move(choice));
+}
+
 Forecast Job::prepare() {
   Forecast forecast{.parameters = source_.parameters()};
-  std::int64_t on_disk = 0;
-  if (request_.weighs_types()) {
-    offer_menus(catalog_, *target_, request_, journal_);
-    if (request_.budget) check_budget(catalog_.table, *request_.budget, file_bytes());
-    catalog_.estimate_overhead();
-    // A quality target may have two files at a time, which are seldom above 8 bits.
-    on_disk = most_bytes(catalog_.table,
-                         request_.budget.value_or(Budget{Budget::Measure::BitsPerWeight, 16}));
-    if (request_.budget) forecast.bytes = on_disk;
-  } else {
-    Choice choice = choose_fixed(catalog_, *target_, request_, journal_);
-    if (request_.costs) adopt_costs(catalog_.table, request_.costs->table, journal_);
-    settle(std::move(choice));
-    forecast.bytes = on_disk = record_.bytes;
-  }
+  const std::vector<std::int64_t> sizes =
+      request_.weighs_types() ? check_budgets() : check_recipes();
+  if (!sizes.empty()) forecast.bytes = std::reduce(sizes.begin(), sizes.end());
+  // A quality target may have two files at a time, which are seldom above 8 bits.
+  const std::int64_t on_disk =
+      forecast.bytes.value_or(most_bytes(catalog_.table, {Budget::Measure::BitsPerWeight, 16}));
 
   const Workload load = workload();
   const MemoryNeed memory = fit_memory(source_, load, request_.options.resources.memory);
@@ -198,10 +229,30 @@ Forecast Job::prepare() {
   return forecast;
 }
 
-void Job::choose() {
-  if (!request_.weighs_types()) return;
-  weigh_types();
-  settle(choose_by_costs(catalog_.table, request_, file_bytes(), journal_));
+const CostTable& Job::costs() {
+  if (std::exchange(weighed_, true)) return catalog_.table;
+  cost_lossless_options(catalog_);
+  if (request_.costs) {
+    adopt_costs(catalog_.table, request_.costs->table, journal_);
+  } else {
+    measure();
+  }
+  drop_unusable_options(catalog_.table);
+  catalog_.estimate_overhead();
+  return catalog_.table;
+}
+
+void Job::choose(std::size_t rung) {
+  rung_ = rungs_.at(rung);
+  record_.settings.goal_value = rung_.value;
+  if (request_.weighs_types()) costs();
+  if (!common_warnings_) common_warnings_ = journal_.warnings().size();
+  journal_.keep_warnings(*common_warnings_);
+  if (request_.weighs_types()) {
+    settle(choose_by_costs(catalog_.table, request_, rung_, file_bytes(), journal_));
+  } else if (request_.is_ladder()) {
+    follow_recipe(journal_);
+  }
 }
 
 void Job::choose_within(double predicted_kl) {
@@ -212,16 +263,16 @@ void Job::settle(Choice choice) {
   choice_ = std::move(choice);
   catalog_.estimate_overhead();
   record_choice(*target_, catalog_, choice_, record_);
+  if (request_.target.format != Format::Gguf) return;
+  const bool as_asked = !rung_.preset.empty() && gguf::find_preset(rung_.preset).mixed;
+  record_.preset =
+      as_asked ? rung_.preset : gguf::nearest_preset(source_, catalog_.assignment(choice_)).name;
 }
 
-void Job::weigh_types() {
-  cost_lossless_options(catalog_);
-  if (request_.costs) {
-    adopt_costs(catalog_.table, request_.costs->table, journal_);
-  } else {
-    measure();
-  }
-  drop_unusable_options(catalog_.table);
+std::string Job::size_name() const {
+  return fmt::format("{}-{:.2f}bpw{}", file_stem(request_.options.model),
+                     bits_per_weight(catalog_.table, record_.bytes),
+                     record_.preset ? "-" + *record_.preset : "");
 }
 
 // Scores the options that have no cost yet, on one part in `thinning` of the text.
@@ -253,11 +304,12 @@ void Job::measure() {
   const Windows& all = text().scoring;
   if (request_.score == Score::Fisher) {
     record_.tokens.scoring = all.tokens();
-    if (!request_.method.rescore) return score_by_gradients(1);
+    // A second pass looks near one plan, so it serves one size.
+    if (!request_.method.rescore || rungs_.size() != 1) return score_by_gradients(1);
     score_by_gradients(kQuickPassThinning);
     drop_unusable_options(catalog_.table);
     Progress unheard;  // the final plan gives the warnings
-    const Choice first = choose_by_costs(catalog_.table, request_, file_bytes(), unheard);
+    const Choice first = choose_by_costs(catalog_.table, request_, rung_, file_bytes(), unheard);
     return rescore_near(catalog_.table, first, [&] { score_by_gradients(1); });
   }
   const Windows scoring = first_tokens(all, request_.method.replay_tokens + all.length - 1);
@@ -301,15 +353,18 @@ const Calibration& Job::text() {
   return text;
 }
 
-std::uint64_t Job::rounding_key(const Assignment& assignment) const {
+std::uint64_t Job::key() {
+  if (rounds_on_text() && !measurements_.taken())
+    measurements_.take(source_, {}, text().statistics, {}, request_.method, journal_);
   Json types = Json::array();
-  for (const auto& [role, codec] : assignment) types.push_back(codec.name);
+  for (const auto& [role, codec] : catalog_.assignment(choice_)) types.push_back(codec.name);
   const TargetOptions& target = request_.target;
-  return work_key(source_, request_.method,
-                  {types, measurements_.key(), text_ ? Json(text_->check.ids) : Json(),
-                   record_.bytes, target_->plain_config(), target.format, target.file_name,
-                   target.runtime, target.tensor_parallel, target.fp8_cache, target.vision,
-                   target.shard_bytes.value_or(0), request_.method.distil});
+  return work_key(
+      source_, request_.method,
+      {types, measurements_.key(), text_ ? Json(text_->check.ids) : Json(), record_.bytes,
+       target_->plain_config(), target.format, target.file_name, target.runtime,
+       target.tensor_parallel, target.fp8_cache, target.vision, target.shard_bytes.value_or(0),
+       request_.method.distil, size_name(), request_.options.kv_bits.value_or(0)});
 }
 
 bool Job::will_distil(const RoundingPlan& plan) {
@@ -325,8 +380,7 @@ void Job::write(const Output& output) {
   const Method& method = request_.method;
   const QuantizeOptions& options = request_.options;
   const bool on_text = rounds_on_text();
-  if (on_text && !measurements_.taken())
-    measurements_.take(source_, {}, text().statistics, {}, method, journal_);
+  const std::uint64_t rounding_key = key();
   if (!text_ &&
       (!options.calibration.empty() || options.tokens || options.seq_len || method.rescore)) {
     journal_.warn("this run uses no text; add --rounding gptq to calibrate");
@@ -336,14 +390,14 @@ void Job::write(const Output& output) {
   std::optional<WriterSink> sink;
   std::optional<HeldModel> held;  // stands before the sink until it is distilled
   const fs::path held_folder = scratch_.path() / "held";
-  savepoints_ = Savepoints(scratch_.path() / "rounding", rounding_key(plan.codecs),
-                           [&](Json& values, const fs::path&) {
-                             if (held) held->sync();
-                             values["sink"] = sink->save();
-                             values["files"] = output.sizes();
-                             values["warnings"] = journal_.warnings();
-                             scratch_.set_kept(true);
-                           });
+  savepoints_ =
+      Savepoints(scratch_.path() / "rounding", rounding_key, [&](Json& values, const fs::path&) {
+        if (held) held->sync();
+        values["sink"] = sink->save();
+        values["files"] = output.sizes();
+        values["warnings"] = journal_.warnings();
+        scratch_.set_kept(true);
+      });
   if (const auto& saved = savepoints_.found();
       saved && !output.return_to(saved->values.at("files")))
     savepoints_.clear();
@@ -351,8 +405,11 @@ void Job::write(const Output& output) {
     output.clear();
     fs::remove_all(held_folder);
   }
+  const Destination destination{.folder = output.folder(),
+                                .file_name = output.is_file() ? "" : size_name() + ".gguf",
+                                .preset = record_.preset.value_or("")};
   const std::unique_ptr<Writer> writer =
-      is_leader() ? target_->create(output.folder(), plan.codecs) : std::make_unique<NoWriter>();
+      is_leader() ? target_->create(destination, plan.codecs) : std::make_unique<NoWriter>();
   sink.emplace(*target_, *writer);
   TensorSink* first_sink = &*sink;
   if (will_distil(plan) && is_leader())
@@ -378,6 +435,7 @@ void Job::write(const Output& output) {
   writer->finish();
   wait_for_ranks();
   if (!is_leader()) return;
+  if (record_.preset) record_.file = find_gguf(output.staged()).value_or("").filename().string();
   record_rounding(catalog_, report, layer_seconds, record_);
   if (!record_.experts) return;
   if (const auto warning = cold_experts_warning(*record_.experts, record_.tokens.statistics)) {
@@ -403,13 +461,12 @@ void Job::verify(const Output& output) {
   if (request_.quality) savepoints_.clear();  // another rounding's files may take these ones' place
 }
 
-std::optional<std::vector<CacheLayer>> Job::plan_cache(const Output& output) {
-  if (!cache_planner_) return std::nullopt;
+void Job::plan_cache(const Output& output) {
+  if (!cache_planner_) return;
   const Windows windows = first_tokens(text().statistics, request_.method.replay_tokens);
   const auto model = open_stored_model(output.staged(), source_);
-  std::vector<CacheLayer> layers = cache_planner_->plan(*model, windows, work_parent_, journal_);
-  write_cache_config(output.folder(), layers);
-  return layers;
+  record_.cache = cache_planner_->plan(*model, windows, work_parent_, journal_);
+  write_cache_config(output.folder(), *record_.cache);
 }
 
 Record Job::record() const {

@@ -13,7 +13,8 @@
 
 namespace bitwright {
 
-/// The stages of one run, in order: prepare, choose, write, verify. Each adds to the record.
+/// The stages of one run, in order: prepare, and then for each size choose, write and verify. Each
+/// adds to the record.
 class Job {
  public:
   /// `request`, `scratch` and `journal` must outlive the job. Its files go in --work or else in
@@ -26,10 +27,22 @@ class Job {
 
   [[nodiscard]] const fs::path& work() const { return work_parent_; }
 
-  /// Gives every matrix a type, measuring first if there is a budget and no stored costs.
-  void choose();
+  /// How many sizes there are to make, after `prepare`.
+  [[nodiscard]] std::size_t rungs() const { return rungs_.size(); }
+
+  /// What each type would cost each unit. The first call measures, unless the costs are stored.
+  const CostTable& costs();
+
+  /// Gives every matrix a type for one of the sizes, which count from the smallest.
+  void choose(std::size_t rung);
   /// After `choose` for a quality target: the smallest plan that predicts at most this KL.
   void choose_within(double predicted_kl);
+
+  /// Of the chosen size: "Model-4.52bpw", and in GGUF a preset's name after that.
+  [[nodiscard]] std::string size_name() const;
+
+  /// Names all that the files of the chosen size depend on.
+  [[nodiscard]] std::uint64_t key();
 
   void write(const Output& output);
 
@@ -37,7 +50,7 @@ class Job {
   void verify(const Output& output);
 
   /// For --kv-bits: measures the written model, and adds kv_config.json to it.
-  [[nodiscard]] std::optional<std::vector<CacheLayer>> plan_cache(const Output& output);
+  void plan_cache(const Output& output);
 
   /// Whether the tower goes in a file of its own.
   [[nodiscard]] bool writes_projector() const {
@@ -50,8 +63,9 @@ class Job {
   [[nodiscard]] bool rounds_on_text() const;
   [[nodiscard]] Workload workload();
   [[nodiscard]] FileBytes file_bytes() const;
-  [[nodiscard]] std::uint64_t rounding_key(const Assignment& assignment) const;
-  void weigh_types();
+  [[nodiscard]] std::vector<std::int64_t> check_budgets();
+  [[nodiscard]] std::vector<std::int64_t> check_recipes();
+  void follow_recipe(Progress& progress);
   void settle(Choice choice);
   void measure();
   void score_by_gradients(std::int64_t thinning);
@@ -72,6 +86,10 @@ class Job {
   std::optional<Frugality> frugality_;
   std::optional<CachePlanner> cache_planner_;
   std::optional<Calibration> text_;
+  std::vector<Rung> rungs_;
+  Rung rung_;  // the one under way
+  bool weighed_ = false;
+  std::optional<std::size_t> common_warnings_;  // so many came before any size was chosen
   Choice choice_;
   Record record_;
 };

@@ -34,6 +34,9 @@ class Journal final : public Progress {
     if (listener_.warning) listener_.warning(message);
   }
 
+  /// For the next size of a ladder: keeps only so many of the first warnings.
+  void keep_warnings(std::size_t count) { warnings_.resize(count); }
+
   [[nodiscard]] const std::vector<std::string>& warnings() const { return warnings_; }
 
   /// How long each layer took, in the latest stage that went by layers.

@@ -128,10 +128,9 @@ void adopt_costs(CostTable& table, const CostTable& stored, Progress& progress) 
   }
 }
 
-Choice choose_by_costs(const CostTable& table, const Request& request, const FileBytes& file_bytes,
-                       Progress& progress) {
-  if (request.budget)
-    return spend_budget(table, *request.budget, request.solver, file_bytes, progress);
+Choice choose_by_costs(const CostTable& table, const Request& request, const Rung& rung,
+                       const FileBytes& file_bytes, Progress& progress) {
+  if (rung.budget) return spend_budget(table, *rung.budget, request.solver, file_bytes, progress);
   const double aim = next_aim(request.quality.value_or(Quality{}), {}).value_or(0);
   return smallest_within(table, aim, request.solver);
 }

@@ -14,9 +14,9 @@ void offer_menus(Catalog& catalog, const Target& target, const Request& request,
 /// Copies costs that were measured before. Refuses a table that was made for other matrices.
 void adopt_costs(CostTable& table, const CostTable& stored, Progress& progress);
 
-/// Spends the request's budget, or makes the first guess at its quality target.
-Choice choose_by_costs(const CostTable& table, const Request& request, const FileBytes& file_bytes,
-                       Progress& progress);
+/// Spends the rung's budget, or makes the first guess at the request's quality target.
+Choice choose_by_costs(const CostTable& table, const Request& request, const Rung& rung,
+                       const FileBytes& file_bytes, Progress& progress);
 
 /// With no model: narrows a stored table by --types and --pin.
 CostTable narrowed_costs(const Request& request, const CostsFile& costs);

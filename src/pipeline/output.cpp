@@ -1,6 +1,7 @@
 #include "pipeline/output.h"
 
 #include <sys/stat.h>
+#include <unistd.h>
 
 #include <system_error>
 
@@ -139,11 +140,12 @@ bool Output::return_to(const Sizes& sizes) const {
   }));
 }
 
-void Output::set_aside() const {
+void Output::move_to(const fs::path& place) const {
   if (!is_leader()) return;
   const auto lock = hold_scratch_folders();
-  fs::remove_all(scratch_->path() / "aside");
-  fs::rename(folder(), scratch_->path() / "aside");
+  fs::remove_all(place);
+  fs::rename(folder(), place);
+  fs::create_directory(folder());
 }
 
 void Output::clear() const {
@@ -153,10 +155,10 @@ void Output::clear() const {
   fs::create_directory(folder());
 }
 
-void Output::take_back() const {
+void Output::take_back(const fs::path& place) const {
   if (!is_leader()) return;
   const auto lock = hold_scratch_folders();
-  fs::rename(scratch_->path() / "aside", folder());
+  fs::rename(place, folder());
 }
 
 void Output::commit() {
@@ -179,6 +181,18 @@ void Output::commit() {
   } catch (const fs::filesystem_error&) {
     if (fs::exists(old)) fs::rename(old, out_);
     throw;
+  }
+}
+
+void check_destination(const fs::path& file, bool force) {
+  const fs::path folder = fs::absolute(file).parent_path();
+  if (!fs::is_directory(folder) || access(folder.c_str(), W_OK) != 0) {
+    refuse("cannot write {}: its folder is missing or read-only", file.string());
+  }
+  if (!fs::exists(file)) return;
+  if (!fs::is_regular_file(file)) refuse("{} is not a plain file; name one", file.string());
+  if (!force && !fs::is_empty(file)) {
+    refuse("{} exists; choose another name, or replace it with --force", file.string());
   }
 }
 

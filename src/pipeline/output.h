@@ -25,6 +25,8 @@ class Output {
   /// The folder that the leader writes into.
   [[nodiscard]] fs::path folder() const;
 
+  [[nodiscard]] bool is_file() const { return is_file_; }
+
   /// What will become OUT: `folder()`, or the GGUF file in it.
   [[nodiscard]] fs::path staged() const;
 
@@ -39,11 +41,11 @@ class Output {
   /// Removes the files that came after `sizes` was taken. False if one of those is gone or shorter.
   [[nodiscard]] bool return_to(const Sizes& sizes) const;
 
-  /// For writing more than once: keeps what `folder()` holds, empties it, and puts back what was
-  /// kept last.
-  void set_aside() const;
+  /// For writing more than once: moves what `folder()` holds to a place in the scratch folder,
+  /// drops it, or brings it back from there.
+  void move_to(const fs::path& place) const;
   void clear() const;
-  void take_back() const;
+  void take_back(const fs::path& place) const;
 
   void commit();
 
@@ -55,5 +57,9 @@ class Output {
   fs::path out_;                ///< with links resolved
   std::unique_ptr<ScratchFolder> scratch_;
 };
+
+/// For a single file, such as a plan. Refuses at once one that could not be written, or that has
+/// contents without `force`.
+void check_destination(const fs::path& file, bool force);
 
 }  // namespace bitwright

@@ -1,10 +1,11 @@
-#include <unistd.h>
+#include <algorithm>
 
 #include "base/json.h"
 #include "checkpoint/hub.h"
 #include "pipeline/dry_run.h"
 #include "pipeline/job.h"
 #include "pipeline/menus.h"
+#include "plan/curve.h"
 #include "report/views.h"
 
 namespace bitwright {
@@ -12,36 +13,35 @@ namespace {
 
 fs::path costs_path(fs::path plan) { return plan.replace_extension(".costs.json"); }
 
-void check_destination(const fs::path& file, bool force) {
-  const fs::path folder = fs::absolute(file).parent_path();
-  if (!fs::is_directory(folder) || access(folder.c_str(), W_OK) != 0) {
-    refuse("cannot write {}: its folder is missing or read-only", file.string());
-  }
-  if (!fs::exists(file)) return;
-  if (!fs::is_regular_file(file)) refuse("{} is not a plain file; name one", file.string());
-  if (!force && !fs::is_empty(file)) {
-    refuse("{} exists; choose another name, or replace it with --force", file.string());
-  }
-}
+/// The costs, and a plan for each size that was asked for.
+struct Plans {
+  CostTable costs;
+  std::vector<Record> records;
+};
 
-Record plan_from_table(const Request& request, Journal& journal) {
+Plans plan_from_table(const Request& request, Journal& journal) {
   if (!request.costs) refuse("name a MODEL, or give --costs FILE");
-  if (!request.weighs_types()) {
+  const Goal& goal = request.options.goal;
+  if (!request.weighs_types() || !goal.like.empty() || !goal.fit.empty()) {
     refuse("with no MODEL, the goal must be --size, --bpw, --nominal-bits, --max-kl or --min-ear");
   }
-  if (request.costs->selection && !request.options.goal.nominal_bits) {
+  if (request.costs->selection && !goal.nominal_bits) {
     refuse("a selection table does not know the size of the files; use --nominal-bits");
   }
-  const CostTable table = narrowed_costs(request, *request.costs);
-  const FileBytes file_bytes = [&](const Choice& choice) {
-    return table.overhead_bytes + unit_bytes(table, choice);
-  };
-  const Choice choice = choose_by_costs(table, request, file_bytes, journal);
-  return {.settings = request.settings,
-          .costs = table,
-          .plan = make_plan(table, choice),
-          .bytes = file_bytes(choice),
-          .warnings = journal.warnings()};
+  Plans plans{.costs = narrowed_costs(request, *request.costs)};
+  const CostTable& table = plans.costs;
+  const FileBytes file_bytes = estimated_bytes(table);
+  for (const Rung& rung : request.rungs) {
+    const Choice choice = choose_by_costs(table, request, rung, file_bytes, journal);
+    plans.records.push_back({.settings = request.settings,
+                             .costs = table,
+                             .plan = make_plan(table, choice),
+                             .bytes = file_bytes(choice),
+                             .warnings = journal.warnings()});
+    plans.records.back().settings.goal_value = rung.value;
+  }
+  std::ranges::stable_sort(plans.records, {}, &Record::bytes);
+  return plans;
 }
 
 void check_prediction(const Record& record, const Quality& quality, Journal& journal) {
@@ -53,7 +53,7 @@ void check_prediction(const Record& record, const Quality& quality, Journal& jou
   journal.note("this size is a prediction; `quantize` measures the file and corrects it");
 }
 
-Record plan_from_model(const Request& request, Journal& journal) {
+Plans plan_from_model(const Request& request, Journal& journal) {
   const ScratchFolder scratch(
       work_parent(request.options.resources.work, fs::temp_directory_path()));
   Job job(request, resolve_model(request.options.model, journal, Source::check_config), scratch,
@@ -61,8 +61,23 @@ Record plan_from_model(const Request& request, Journal& journal) {
   const Forecast forecast = job.prepare();
   check_disks(forecast, scratch.path(), job.work());
   if (forecast.disk_bytes > 0) journal.note(forecast_note(forecast));
-  job.choose();
-  return job.record();
+  Plans plans;
+  for (std::size_t rung = 0; rung < job.rungs(); ++rung) {
+    job.choose(rung);
+    plans.records.push_back(job.record());
+  }
+  if (request.weighs_types()) plans.costs = job.costs();
+  return plans;
+}
+
+View view_of(const Plans& plans, const Request& request) {
+  if (plans.records.empty())
+    return curve_view(plans.costs, size_curve(plans.costs, request.solver));
+  if (request.is_ladder()) return ladder_view(plans.records);
+  const Record& record = plans.records.front();
+  View view = request.mix ? accounted_summary(record, request.mix->view) : summary_view(record);
+  if (request.costs && request.costs->selection) view.json = named_view(record, "selection").json;
+  return view;
 }
 
 }  // namespace
@@ -71,25 +86,28 @@ Outcome plan(const QuantizeOptions& options, const Listener& listener) {
   return run_command(listener, [&](Journal& journal) {
     const Request request = parse_request(options);
     use_resources(options.resources);
-    const bool saves_plan = !options.out.empty();
-    const bool saves_costs = saves_plan && request.weighs_types() && !request.costs;
     if (names_gguf_file(options.out)) refuse("`plan` writes JSON; use `quantize` for a GGUF file");
     if (options.kv_bits) refuse("--kv-bits measures the written model, so it needs `quantize`");
+    // With no goal or several there is no one plan, and OUT takes the costs.
+    const bool saves_plan = !options.out.empty() && request.rungs.size() == 1;
+    fs::path costs_file = saves_plan ? costs_path(options.out) : options.out;
+    if (saves_plan && (!request.weighs_types() || request.costs)) costs_file.clear();
+    if (!costs_file.empty() && !request.weighs_types())
+      refuse("-o saves one plan; give one width, or drop -o");
     if (saves_plan) check_destination(options.out, options.force);
-    if (saves_costs) check_destination(costs_path(options.out), options.force);
+    if (!costs_file.empty()) check_destination(costs_file, options.force);
 
     if (options.dry_run) return dry_run(request, /*writes=*/false, journal);
-    const Record record = options.model.empty() ? plan_from_table(request, journal)
-                                                : plan_from_model(request, journal);
-    if (request.quality) check_prediction(record, *request.quality, journal);
-    View view = request.mix ? accounted_summary(record, request.mix->view) : summary_view(record);
-    if (request.costs && request.costs->selection) view.json = named_view(record, "selection").json;
-    if (saves_costs) {
-      write_json(costs_path(options.out), costs_document(record.costs));
-      journal.note("wrote " + costs_path(options.out).string());
+    const Plans plans = options.model.empty() ? plan_from_table(request, journal)
+                                              : plan_from_model(request, journal);
+    if (request.quality) check_prediction(plans.records.front(), *request.quality, journal);
+    View view = view_of(plans, request);
+    if (!costs_file.empty()) {
+      write_json(costs_file, costs_document(plans.costs));
+      journal.note("wrote the costs to " + costs_file.string());
     }
     if (saves_plan) {
-      write_json(options.out, plan_document(record.plan));
+      write_json(options.out, plan_document(plans.records.front().plan));
       journal.note("wrote " + options.out.string());
     }
     return view;

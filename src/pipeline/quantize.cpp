@@ -5,8 +5,11 @@
 #include "checkpoint/hub.h"
 #include "pipeline/dry_run.h"
 #include "pipeline/job.h"
+#include "pipeline/ladder.h"
 #include "plan/quality.h"
+#include "report/card.h"
 #include "report/views.h"
+#include "target/side_files.h"
 
 namespace bitwright {
 namespace {
@@ -31,6 +34,7 @@ Record write_once(Job& job, const Output& output) {
 Record meet_quality(Job& job, const Quality& quality, const Output& output, Progress& progress) {
   std::vector<Attempt> attempts;
   std::optional<Record> best;
+  const fs::path aside = output.scratch().path() / "aside";
   while (is_worth_trying(quality, attempts, job.record().bytes)) {
     Record record = write_once(job, output);
     const Evaluation evaluation = record.evaluation.value_or(Evaluation{});
@@ -42,7 +46,7 @@ Record meet_quality(Job& job, const Quality& quality, const Output& output, Prog
                               quality.describe(figure)));
     if (quality.is_met_by(figure)) {
       best = std::move(record);
-      output.set_aside();
+      output.move_to(aside);
     }
     output.clear();
     const std::optional<double> aim = next_aim(quality, attempts);
@@ -58,7 +62,7 @@ Record meet_quality(Job& job, const Quality& quality, const Output& output, Prog
          attempts.size() < kMaxRoundings ? "allow wider --types, or relax the target"
                                          : "give a larger --size in its place");
   }
-  output.take_back();
+  output.take_back(aside);
   best->attempts = attempts;
   return *best;
 }
@@ -73,13 +77,26 @@ View fill(Output& output, const Request& request, Journal& journal) {
   const Forecast forecast = job.prepare();
   if (is_leader()) check_disks(forecast, output.scratch().path(), job.work());
   journal.note(forecast_note(forecast));
+  if (!output.is_file() && !job.record().origin.value_or(Origin{}).repository)
+    journal.note("the model card will name no base model; --base-model OWNER/NAME gives one");
 
-  job.choose();
+  if (request.is_ladder()) {
+    const std::vector<Record> records = write_ladder(job, output, journal);
+    if (!is_leader()) return {};
+    copy_legal_files(model, output.folder());
+    return ladder_view(records);
+  }
+  job.choose(0);
   Record record = request.quality ? meet_quality(job, *request.quality, output, journal)
                                   : write_once(job, output);
   if (!is_leader()) return {};
-  record.cache = job.plan_cache(output);
+  job.plan_cache(output);
+  record.cache = job.record().cache;
   write_record(record_path(output.staged()), record);
+  if (!output.is_file()) {
+    copy_legal_files(model, output.folder());
+    write_text(output.folder() / kCardName, model_card({&record, 1}));
+  }
   return summary_view(record);
 }
 
@@ -88,6 +105,11 @@ View fill(Output& output, const Request& request, Journal& journal) {
 Outcome quantize(const QuantizeOptions& options, const Listener& listener) {
   return run_command(listener, [&](Journal& journal) {
     const Request request = parse_request(options);
+    if (request.rungs.empty()) {
+      refuse(
+          "give a goal: --size, --bpw, --nominal-bits, --like, --fit, --max-kl, --min-ear, --bits, "
+          "--scheme or --plan");
+    }
     use_resources(options.resources);
     Output output = leader_first([&] {
       // Told first, so that nobody is advised to --force an OUT that is the source.

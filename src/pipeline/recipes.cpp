@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "base/error.h"
 #include "pipeline/menus.h"
 #include "pipeline/published_plan.h"
 
@@ -67,12 +66,11 @@ std::vector<Codec> codecs_for_plan(Catalog& catalog, const Target& target, const
 }
 
 std::vector<Codec> wanted_codecs(Catalog& catalog, const Target& target, const Request& request,
-                                 Progress& progress) {
-  const Goal& goal = request.options.goal;
+                                 const Rung& rung, Progress& progress) {
   if (request.plan) return codecs_for_plan(catalog, target, *request.plan);
   if (request.mix) return codecs_for_mix(catalog, target, *request.mix, progress);
-  if (goal.bits) return codecs_for_bits(catalog, target, request, *goal.bits);
-  return codecs_for_scheme(catalog, target, goal.scheme);
+  if (rung.bits) return codecs_for_bits(catalog, target, request, *rung.bits);
+  return codecs_for_scheme(catalog, target, request.options.goal.scheme);
 }
 
 /// A fallback never rounds inputs in a way that was not asked for, and gives a whole row one scale
@@ -114,8 +112,9 @@ Duty duty_of(const Architecture& architecture, Role role) {
 }
 
 Choice choose_fixed(Catalog& catalog, const Target& target, const Request& request,
-                    Progress& progress) {
-  std::vector<Codec> wanted = wanted_codecs(catalog, target, request, progress);
+                    const Rung& rung, Progress& progress) {
+  for (CostUnit& unit : catalog.table.units) unit.options.clear();  // those of another rung
+  std::vector<Codec> wanted = wanted_codecs(catalog, target, request, rung, progress);
   apply_pins(catalog, request);
   std::vector<Wish> wishes;
   for (std::size_t unit = 0; unit < catalog.size(); ++unit) {

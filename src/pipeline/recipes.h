@@ -10,6 +10,6 @@ Duty duty_of(const Architecture& architecture, Role role);
 
 /// For --bits, --scheme and --plan: the choice that the goal and the pins dictate.
 Choice choose_fixed(Catalog& catalog, const Target& target, const Request& request,
-                    Progress& progress);
+                    const Rung& rung, Progress& progress);
 
 }  // namespace bitwright

@@ -3,7 +3,6 @@
 #include <fmt/ranges.h>
 
 #include <array>
-#include <cmath>
 #include <limits>
 #include <ranges>
 
@@ -11,8 +10,11 @@
 #include "base/memory.h"
 #include "base/parallel.h"
 #include "base/ranks.h"
+#include "checkpoint/hub/repository.h"
 #include "gpu/gpu.h"
 #include "model/machine.h"
+#include "pipeline/goals.h"
+#include "pipeline/provenance.h"
 #include "plan/names.h"
 #include "plan/recipe.h"
 
@@ -74,44 +76,6 @@ void check_range(std::string_view option, std::optional<std::int64_t> value, std
   }
 }
 
-void parse_goal(Request& request) {
-  const Goal& goal = request.options.goal;
-  std::vector<std::string_view> given;
-  const auto note = [&](std::string_view name, std::string value) {
-    given.push_back(name);
-    request.settings.goal = name;
-    request.settings.goal_value = std::move(value);
-  };
-  const auto budget = [&](std::string_view name, Budget::Measure measure, double amount) {
-    if (!std::isfinite(amount) || amount <= 0) refuse("--{} must be above 0, not {}", name, amount);
-    note(name, fmt::to_string(amount));
-    request.budget = {.measure = measure, .amount = amount};
-  };
-  using enum Budget::Measure;
-  if (!goal.size.empty()) budget("size", Bytes, static_cast<double>(parse_size(goal.size)));
-  if (goal.bpw) budget("bpw", BitsPerWeight, *goal.bpw);
-  if (goal.nominal_bits) budget("nominal-bits", NominalBits, *goal.nominal_bits);
-  const auto quality = [&](std::string_view name, Quality::Measure measure, double bound) {
-    const bool share = measure == Quality::Measure::Ear;
-    if (!std::isfinite(bound) || bound <= 0 || (share && bound >= 1)) {
-      refuse("--{} must be above 0{}, not {}", name, share ? " and below 1" : "", bound);
-    }
-    note(name, fmt::to_string(bound));
-    request.quality = {.measure = measure, .bound = bound};
-  };
-  if (goal.max_kl) quality("max-kl", Quality::Measure::Kl, *goal.max_kl);
-  if (goal.min_ear) quality("min-ear", Quality::Measure::Ear, *goal.min_ear);
-  if (goal.bits) note("bits", fmt::to_string(*goal.bits));
-  if (!goal.scheme.empty()) note("scheme", goal.scheme);
-  if (!goal.plan.empty()) note("plan", goal.plan.filename().string());
-  if (given.empty())
-    refuse(
-        "give a goal: --size, --bpw, --nominal-bits, --max-kl, --min-ear, --bits, --scheme or "
-        "--plan");
-  if (given.size() > 1) refuse("give one goal, not --{}", fmt::join(given, " and --"));
-  request.settings.nominal_bits = goal.nominal_bits;
-}
-
 /// The format can be named, or implied by other options, as long as all agree.
 void parse_format(Request& request) {
   const QuantizeOptions& options = request.options;
@@ -132,6 +96,7 @@ void parse_format(Request& request) {
   if (request.costs) imply("the cost table's format", request.costs->table.format);
   if (request.format.empty() && request.mix && !request.mix->format.empty())
     imply("--plan", request.mix->format);
+  if (request.format.empty() && !options.goal.like.empty()) imply("--like", "gguf");
   if (request.format.empty()) refuse("give --format gguf, mlx or compressed-tensors");
 }
 
@@ -139,11 +104,12 @@ void parse_format(Request& request) {
 void refuse_idle_options(const Request& request) {
   const QuantizeOptions& options = request.options;
   const bool budget = request.weighs_types();
-  const bool bits = options.goal.bits.has_value();
-  constexpr std::string_view kBudget = "--size, --bpw, --nominal-bits, --max-kl or --min-ear";
+  const bool bits = !options.goal.bits.empty();
+  constexpr std::string_view kBudget = "a budget or a quality target, such as --size or --max-kl";
   const auto require = [](std::string_view option, bool given, bool useful, std::string_view need) {
     if (given && !useful) refuse("{} applies only with {}", option, need);
   };
+  require("--context", options.goal.context.has_value(), !options.goal.fit.empty(), "--fit");
   require("--recipe", !options.recipe.empty(), bits, "--bits");
   require("--group-size", options.group_size.has_value(), bits, "--bits");
   require("--types", !options.types.empty(), budget, kBudget);
@@ -158,7 +124,8 @@ void parse_planning(Request& request) {
   const QuantizeOptions& options = request.options;
   request.recipe = parse_word("--recipe", options.recipe, kRecipes);
   if (request.recipe == Recipe::ByRole) {
-    check_range("with --recipe by-role, --bits", options.goal.bits, kLeastBaseBits, kMostBaseBits);
+    for (const int bits : options.goal.bits)
+      check_range("with --recipe by-role, --bits", bits, kLeastBaseBits, kMostBaseBits);
   }
   request.score = parse_word("--score", options.score, kScores);
   request.solver = parse_word("--solver", options.solver, kSolvers);
@@ -186,7 +153,7 @@ void parse_method(Request& request) {
   const Effort effort = parse_word("--effort", options.effort, kEfforts);
   Method& method = request.method;
   method = method_for(effort);
-  method.rounding = options.rounding.empty() && options.goal.bits
+  method.rounding = options.rounding.empty() && !options.goal.bits.empty()
                         ? Rounding::Search
                         : parse_word("--rounding", options.rounding, kRoundings);
   if (options.tokens) {
@@ -215,13 +182,14 @@ void parse_target(Request& request) {
   const QuantizeOptions& options = request.options;
   TargetOptions& target = request.target;
   target.model_name = model_name(options.model);
-  target.file_name =
-      names_gguf_file(options.out) ? options.out.filename().string() : target.model_name + ".gguf";
+  target.file_name = names_gguf_file(options.out) ? options.out.filename().string()
+                                                  : file_stem(options.model) + ".gguf";
   if (!options.dtype.empty()) target.dtype = parse_word("--dtype", options.dtype, kDtypes);
   if (!options.mtp.empty()) target.mtp = parse_word("--mtp", options.mtp, kMtp);
   target.runtime = fold_word(options.runtime);
   if (!options.shard_size.empty()) target.shard_bytes = parse_size(options.shard_size);
   if (names_gguf_file(options.out)) {
+    if (request.is_ladder()) refuse("several sizes need a folder as OUT, and not one file");
     if (target.shard_bytes) refuse("--shard-size needs a folder as OUT, and not one file");
     target.shard_bytes = std::numeric_limits<std::int64_t>::max();
   }
@@ -246,6 +214,11 @@ void parse_target(Request& request) {
 Request parse_request(const QuantizeOptions& options) {
   check_text_counts(options.tokens, options.seq_len);
   check_range("--tensor-parallel", options.tensor_parallel, 1, kMaxThreads);
+  check_range("--context", options.goal.context, 1, kMaxTokens);
+  if (!options.base_model.empty() &&
+      parse_hub_name(options.base_model).value_or(HubName{}).repository() != options.base_model) {
+    refuse("--base-model takes a Hub name of the form OWNER/NAME, not {:?}", options.base_model);
+  }
   if (options.seed < 0) refuse("--seed must be 0 or more, not {}", options.seed);
   Request request{.options = options};
   parse_goal(request);
@@ -254,7 +227,7 @@ Request parse_request(const QuantizeOptions& options) {
     if (auto* own = std::get_if<PlanFile>(&plan)) request.plan = std::move(*own);
     if (auto* mix = std::get_if<PublishedMix>(&plan)) request.mix = std::move(*mix);
   }
-  if (!options.costs.empty()) request.costs = read_costs(options.costs);
+  if (!options.costs.empty()) request.costs = read_costs(record_files(options.costs).front());
   parse_format(request);
   refuse_idle_options(request);
   parse_planning(request);
@@ -280,12 +253,6 @@ void use_resources(const Resources& resources) {
   if (wanted && !resources.device.empty() && gpu.device.empty())
     refuse("--device cuda has no GPU: {}", gpu.why_not);
   use_device(true_on_every_rank(!gpu.device.empty()) ? gpu.device : "cpu");
-}
-
-std::string model_name(const std::string& model) {
-  std::error_code absent;
-  if (fs::is_directory(model, absent)) return fs::canonical(model).filename().string();
-  return fs::path(model.substr(0, model.find('@'))).filename().string();
 }
 
 }  // namespace bitwright

@@ -17,13 +17,21 @@ inline constexpr std::int64_t kDefaultEvalTokens = 4096;
 enum class Score : std::uint8_t { Fisher, Kl, Shapley, RelativeMse };
 enum class Recipe : std::uint8_t { Uniform, ByRole };
 
+/// One size that a run is to make.
+struct Rung {
+  std::string value;             ///< of the goal, for people
+  std::optional<Budget> budget;  ///< for --like and --fit, only once the model is known
+  std::optional<int> bits;
+  std::string preset;  ///< for --like
+};
+
 /// QuantizeOptions, checked as far as they can be without the model, and with their files read.
 struct Request {
   QuantizeOptions options;
   std::string format;
   TargetOptions target;
   Method method;
-  std::optional<Budget> budget;
+  std::vector<Rung> rungs;  ///< none without a goal
   std::optional<Quality> quality;
   Recipe recipe = Recipe::Uniform;
   Score score = Score::Fisher;
@@ -35,7 +43,11 @@ struct Request {
   RunSettings settings;
 
   /// Whether types are chosen by their costs.
-  [[nodiscard]] bool weighs_types() const { return budget || quality; }
+  [[nodiscard]] bool weighs_types() const {
+    return options.goal.bits.empty() && options.goal.scheme.empty() && options.goal.plan.empty();
+  }
+
+  [[nodiscard]] bool is_ladder() const { return rungs.size() > 1; }
 };
 
 Request parse_request(const QuantizeOptions& options);
@@ -47,8 +59,5 @@ void check_text_counts(std::optional<std::int64_t> tokens, std::optional<std::in
 
 /// Checks --memory, checks and applies --threads and --device, and sets up the allocator.
 void use_resources(const Resources& resources);
-
-/// The model's name without its path or revision.
-std::string model_name(const std::string& model);
 
 }  // namespace bitwright

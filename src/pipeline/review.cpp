@@ -3,8 +3,12 @@
 #include "pipeline/checking.h"
 #include "pipeline/journal.h"
 #include "pipeline/memory_need.h"
+#include "pipeline/output.h"
+#include "pipeline/provenance.h"
 #include "pipeline/request.h"
 #include "pipeline/scratch.h"
+#include "report/html.h"
+#include "report/pages.h"
 #include "report/views.h"
 #include "text/calibration.h"
 
@@ -27,22 +31,52 @@ void require_present(const fs::path& path) {
   if (!fs::exists(path)) refuse("{} does not exist", path.string());
 }
 
+/// An earlier page of ours may be replaced without --force, as may a file that would not change.
+void check_report_file(const fs::path& file, bool force, std::string_view text = {}) {
+  check_destination(file, /*force=*/true);
+  if (force || !fs::exists(file)) return;
+  const MappedFile old(file);
+  const std::string_view held(reinterpret_cast<const char*>(old.bytes().data()),
+                              old.bytes().size());
+  check_destination(file, held == text || held.starts_with(html::kOpening));
+}
+
+/// A ladder stands for its sizes. Among several files, as a glob gives them, towers and later
+/// parts are passed over.
+std::vector<fs::path> models_at(const std::vector<fs::path>& paths) {
+  std::vector<fs::path> models;
+  for (const fs::path& path : paths) {
+    require_present(path);
+    const fs::path index = record_path(path);
+    if (fs::is_directory(path) && fs::exists(index) && record_files(index).front() != index) {
+      for (const Record& record : read_records(index)) models.push_back(path / record.name());
+    } else if (paths.size() == 1 || !names_gguf_file(path) || starts_gguf_model(path)) {
+      models.push_back(path);
+    }
+  }
+  return models;
+}
+
 }  // namespace
 
 Outcome eval(const EvalOptions& options, const Listener& listener) {
   return run_command(listener, [&](Journal& journal) {
     check_text_counts(options.tokens, options.seq_len);
     use_resources(options.resources);
-    if (options.quantized.empty()) refuse("name at least one quantized model");
-    for (const fs::path& path : options.quantized) require_present(path);
+    const std::vector<fs::path> paths = models_at(options.quantized);
+    if (paths.empty()) refuse("name at least one quantized model");
     if (!options.text.empty()) require_present(options.text);
+    if (!options.html.empty()) {
+      check_report_file(options.html, options.force);
+      if (std::error_code absent; fs::equivalent(options.html, options.text, absent))
+        refuse("--html would replace --text; name another file");
+    }
 
     const Source source(resolve_model(options.model, journal, Source::check_config));
     for (const std::string& warning : source.warnings()) journal.warn(warning);
     std::vector<std::unique_ptr<StoredModel>> models;
-    models.reserve(options.quantized.size());
-    for (const fs::path& path : options.quantized)
-      models.push_back(open_stored_model(path, source));
+    models.reserve(paths.size());
+    for (const fs::path& path : paths) models.push_back(open_stored_model(path, source));
     const Windows windows = eval_windows(source, options, journal);
     const Workload load{.check = windows.tokens(),
                         .window = windows.length,
@@ -55,10 +89,15 @@ Outcome eval(const EvalOptions& options, const Listener& listener) {
     }
     std::vector<Comparison> results;
     for (const Evaluation& result : evaluate_stored(source, models, windows, journal)) {
-      results.push_back({.path = options.quantized[results.size()].string(),
+      results.push_back({.path = paths[results.size()].string(),
                          .bytes = models[results.size()]->bytes(),
                          .vision_bytes = models[results.size()]->tower_bytes(),
                          .evaluation = result});
+    }
+    if (!options.html.empty()) {
+      write_text(options.html, comparison_page(model_name(options.model), results,
+                                               source.parameters(), windows.tokens()));
+      journal.note("wrote " + options.html.string());
     }
     return comparison_view(results, source.parameters(), windows.tokens());
   });
@@ -66,8 +105,10 @@ Outcome eval(const EvalOptions& options, const Listener& listener) {
 
 Outcome inspect(const fs::path& path) {
   return run_command({}, [&](Journal& /*journal*/) {
-    require_present(path);
-    const ModelSummary model = summarize_model(path);
+    const std::vector<fs::path> paths = models_at({path});
+    if (paths.size() > 1)
+      refuse("{} is a ladder; name one size, such as {}", path.string(), paths.front().string());
+    const ModelSummary model = summarize_model(paths.front());
     Inventory inventory{
         .format = model.format, .architecture = model.architecture, .bytes = model.bytes};
     for (const auto& [name, type, shape, bytes] : model.tensors) {
@@ -77,19 +118,18 @@ Outcome inspect(const fs::path& path) {
   });
 }
 
-Outcome report(const fs::path& out, std::string_view view, const fs::path& file) {
+Outcome report(const fs::path& out, std::string_view view, const fs::path& file, bool force) {
   return run_command({}, [&](Journal& /*journal*/) {
     const bool is_record = fs::is_regular_file(out) && !names_gguf_file(out);
     const fs::path record = is_record ? out : record_path(out);
     if (!fs::exists(record)) {
       refuse("{} does not exist; give the OUT of a `bitwright quantize` run", record.string());
     }
-    View result = named_view(read_record(record), view);
+    View result = named_view(read_records(record), view);
     if (file.empty()) return result;
-    if (fs::exists(file) &&
-        (fs::equivalent(file, record) || fs::equivalent(file, out) || !fs::is_regular_file(file))) {
+    if (fs::exists(file) && (fs::equivalent(file, record) || fs::equivalent(file, out)))
       refuse("{} cannot be replaced by a report; name another file", file.string());
-    }
+    check_report_file(file, force, result.text);
     write_text(file, result.text);
     return result;
   });

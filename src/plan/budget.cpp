@@ -135,6 +135,11 @@ std::int64_t parse_size(std::string_view text) {
   refuse("'{}' is not a size; write it like 4.2GB, 3.9GiB, 500MB, 480MiB or 236985504", text);
 }
 
+FileBytes estimated_bytes(const CostTable& table) {
+  return
+      [&table](const Choice& choice) { return table.overhead_bytes + unit_bytes(table, choice); };
+}
+
 void check_budget(const CostTable& table, const Budget& budget, const FileBytes& file_bytes) {
   const std::vector<Slot> slots = slots_of(table, budget);
   const Choice least = lightest(slots);

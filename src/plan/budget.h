@@ -19,6 +19,9 @@ enum class Solver : std::uint8_t { Exact, Threshold, Greedy };
 /// The size of the weight files for a choice, headers included.
 using FileBytes = std::function<std::int64_t(const Choice&)>;
 
+/// From the table alone, which must outlive the result. Headers are taken not to change.
+FileBytes estimated_bytes(const CostTable& table);
+
 /// Reads "4.2GB", "500 MiB" or a bare count of bytes, in any letter case.
 std::int64_t parse_size(std::string_view text);
 

@@ -77,10 +77,6 @@ void JsonPlace::read(double& value) const {
   value_->get_to(value);
 }
 
-void JsonPlace::read(std::map<std::string, std::string>& values) const {
-  for (const auto& [name, item] : members()) item.read(values[name]);
-}
-
 std::uint64_t JsonPlace::count() const {
   if (value_->is_number_unsigned()) return value_->get<std::uint64_t>();
   const double number = value_->is_number() ? value_->get<double>() : -1;

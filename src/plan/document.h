@@ -37,7 +37,11 @@ class JsonPlace {
   void read(std::string& value) const;
   void read(bool& value) const;
   void read(double& value) const;
-  void read(std::map<std::string, std::string>& values) const;
+
+  template <class T>
+  void read(std::map<std::string, T>& values) const {
+    for (const auto& [name, item] : members()) item.read(values[name]);
+  }
 
   /// Every stored integer is a count.
   template <std::integral T>

@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <span>
 
+#include "base/letters.h"
+
 namespace bitwright {
 namespace {
 
@@ -21,11 +23,7 @@ std::vector<std::string_view> dotted_parts(std::string_view name) {
 std::string fold_word(std::string_view text) {
   constexpr std::string_view kBlanks = " \t\r\n";
   text.remove_prefix(std::min(text.size(), text.find_first_not_of(kBlanks)));
-  std::string word(text.substr(0, text.find_last_not_of(kBlanks) + 1));
-  for (char& c : word) {
-    if (c >= 'A' && c <= 'Z') c = static_cast<char>(c - 'A' + 'a');
-  }
-  return word;
+  return lowercase(text.substr(0, text.find_last_not_of(kBlanks) + 1));
 }
 
 bool same_word(std::string_view a, std::string_view b) { return fold_word(a) == fold_word(b); }

@@ -1,5 +1,7 @@
 #include "report/record.h"
 
+#include <regex>
+
 #include "base/error.h"
 #include "plan/costs_file.h"
 #include "plan/document.h"
@@ -118,6 +120,12 @@ void describe(auto& field, DistillationRecord& distillation) {
   field("kl_after", distillation.kl_after);
 }
 
+void describe(auto& field, Origin& origin) {
+  field("repository", origin.repository);
+  field("fields", origin.fields);
+  field("command", origin.command);
+}
+
 void describe(auto& field, Record& record) {
   field("program", record.program);
   field("settings", record.settings);
@@ -135,6 +143,13 @@ void describe(auto& field, Record& record) {
   field("attempts", record.attempts);
   field("cache", record.cache);
   field("distillation", record.distillation);
+  field("origin", record.origin);
+  field("preset", record.preset);
+  field("file", record.file);
+}
+
+std::optional<double> Record::predicted_kl() const {
+  return costs.predicts_kl() ? total_cost(costs, choice()) : std::nullopt;
 }
 
 std::map<std::string, int> Record::bits_by_type() const {
@@ -161,8 +176,10 @@ Choice Record::choice() const {
 bool names_gguf_file(const fs::path& out) { return same_word(out.extension().string(), ".gguf"); }
 
 fs::path record_path(const fs::path& out) {
-  return names_gguf_file(out) ? fs::path(out).replace_extension(".bitwright.json")
-                              : out / "bitwright.json";
+  static const std::regex ending(R"((-\d{5}-of-\d{5})?\.gguf$)", std::regex::icase);
+  if (!names_gguf_file(out)) return out / "bitwright.json";
+  return fs::path(out).replace_filename(
+      std::regex_replace(out.filename().string(), ending, ".bitwright.json"));
 }
 
 void write_record(const fs::path& path, const Record& record) {
@@ -178,6 +195,35 @@ Record read_record(const fs::path& path) {
   auto record = root.as<Record>();
   check_table(record.costs, path.string());
   return record;
+}
+
+void write_ladder_index(const fs::path& path, const std::vector<std::string>& records) {
+  write_json(path, stamp({{"records", records}}, "ladder"));
+}
+
+std::vector<fs::path> record_files(const fs::path& path) {
+  const Json document = read_document(path);
+  const JsonPlace root(document, path.string());
+  if (document_kind(root) != "ladder") return {path};
+  std::vector<fs::path> files;
+  for (const JsonPlace& entry : root["records"].elements()) {
+    const fs::path within = fs::path(entry.as<std::string>()).lexically_normal();
+    if (within.empty() || within.is_absolute() || *within.begin() == "..")
+      entry.expected("a path within that folder");
+    files.push_back(path.parent_path() / within);
+  }
+  if (files.empty()) root["records"].expected("a list of records");
+  return files;
+}
+
+std::vector<Record> read_records(const fs::path& path) {
+  std::vector<Record> records;
+  for (const fs::path& file : record_files(path)) {
+    records.push_back(read_record(file));
+    if (file.parent_path() != path.parent_path())
+      records.back().file = file.parent_path().filename();
+  }
+  return records;
 }
 
 Json evaluation_document(const Evaluation& evaluation) { return to_document(evaluation); }

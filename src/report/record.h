@@ -120,6 +120,13 @@ struct DistillationRecord {
   double kl_after = 0;
 };
 
+/// What a model card says of where the weights came from.
+struct Origin {
+  std::optional<std::string> repository;                   ///< OWNER/NAME on the Hub
+  std::map<std::string, std::vector<std::string>> fields;  ///< of the source's card
+  std::vector<std::string> command;
+};
+
 /// All that is known about a run. It holds no local path, and equal runs leave equal records but
 /// for ExpertLayer::seconds.
 struct Record {
@@ -139,6 +146,15 @@ struct Record {
   std::optional<Stripping> stripping;
   std::optional<std::vector<Attempt>> attempts;  ///< at a quality target, this file among them
   std::optional<std::vector<CacheLayer>> cache;
+  std::optional<Origin> origin;
+  std::optional<std::string> preset;  ///< GGUF: the one that labels the file
+  std::optional<std::string> file;    ///< in OUT: the first GGUF file, or this size's folder
+
+  /// What to call this size.
+  [[nodiscard]] std::string name() const { return file.value_or(costs.model); }
+
+  /// Absent unless the chosen types have costs that add up to a KL.
+  [[nodiscard]] std::optional<double> predicted_kl() const;
 
   /// The plan, as options of the cost table.
   [[nodiscard]] Choice choice() const;
@@ -152,6 +168,15 @@ fs::path record_path(const fs::path& out);
 
 void write_record(const fs::path& path, const Record& record);
 Record read_record(const fs::path& path);
+
+/// A ladder has an index in the place of a record, which lists each size's by its path within OUT.
+void write_ladder_index(const fs::path& path, const std::vector<std::string>& records);
+
+/// The records that the index at `path` lists; just `path` if it is any other document.
+std::vector<fs::path> record_files(const fs::path& path);
+
+/// Those records. A size that has a folder of its own gets that as its `file`.
+std::vector<Record> read_records(const fs::path& path);
 
 nlohmann::json evaluation_document(const Evaluation& evaluation);
 nlohmann::json tokens_document(const TokensUsed& tokens);

@@ -17,8 +17,7 @@ std::string format_table(const TextRows& rows) {
   std::string text;
   for (const auto& row : rows) {
     for (std::size_t column = 0; column < row.size(); ++column) {
-      std::string cell = row[column];
-      std::ranges::replace_if(cell, [](unsigned char c) { return c < ' '; }, '?');
+      std::string cell = printable(row[column]);
       if (column + 1 < row.size()) cell.resize(widths[column], ' ');
       text += cell;
     }
@@ -28,10 +27,27 @@ std::string format_table(const TextRows& rows) {
 }
 
 std::string format_bytes(std::int64_t bytes) {
+  return bytes < 1'000'000 ? fmt::to_string(bytes)
+                           : fmt::format("{} ({})", bytes, short_bytes(bytes));
+}
+
+std::string short_bytes(std::int64_t bytes) {
   const auto count = static_cast<double>(bytes);
-  if (count < 1e6) return fmt::to_string(bytes);
-  return count < 1e9 ? fmt::format("{} ({:.1f} MB)", bytes, count / 1e6)
-                     : fmt::format("{} ({:.2f} GB)", bytes, count / 1e9);
+  return count < 1e9 ? fmt::format("{:.1f} MB", count / 1e6)
+                     : fmt::format("{:.2f} GB", count / 1e9);
+}
+
+std::string figure(std::optional<double> value) {
+  return value ? fmt::format("{:.4g}", *value) : "-";
+}
+
+std::string percent(std::optional<double> share) {
+  return share ? fmt::format("{:.1f}%", 100 * *share) : "-";
+}
+
+std::string printable(std::string text) {
+  std::ranges::replace_if(text, [](unsigned char c) { return c < ' ' || c == 0x7F; }, '?');
+  return text;
 }
 
 }  // namespace bitwright

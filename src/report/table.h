@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -8,10 +9,20 @@ namespace bitwright {
 
 using TextRows = std::vector<std::vector<std::string>>;
 
-/// Lines of aligned columns. Control characters, which a name in a file may hold, become '?'.
+/// Lines of aligned columns of printable text.
 std::string format_table(const TextRows& rows);
 
 /// "236985504 (237.0 MB)".
 std::string format_bytes(std::int64_t bytes);
+
+/// "237.0 MB".
+std::string short_bytes(std::int64_t bytes);
+
+/// Four digits, and "81.3%". Both give "-" for no value.
+std::string figure(std::optional<double> value);
+std::string percent(std::optional<double> share);
+
+/// `text` with '?' for each control character, which a name in a file may hold.
+std::string printable(std::string text);
 
 }  // namespace bitwright

@@ -13,10 +13,13 @@
 #include "base/json.h"
 #include "plan/names.h"
 #include "plan/selection.h"
+#include "report/card.h"
 #include "report/experts.h"
 #include "report/fidelity.h"
 #include "report/manifest.h"
 #include "report/optiq.h"
+#include "report/pages.h"
+#include "report/sizes.h"
 #include "report/table.h"
 
 namespace bitwright {
@@ -29,14 +32,6 @@ std::string dump(const Document& value) {
 
 double ratio(std::int64_t a, std::int64_t b) {
   return b == 0 ? 0 : static_cast<double>(a) / static_cast<double>(b);
-}
-
-std::string figure(std::optional<double> value) {
-  return value ? fmt::format("{:.4g}", *value) : "-";
-}
-
-std::string percent(std::optional<double> share) {
-  return share ? fmt::format("{:.1f}%", 100 * *share) : "-";
 }
 
 std::string kl_with_error(const Evaluation& evaluation) {
@@ -177,6 +172,11 @@ Summary summary_of(const Record& record) {
     rows.insert(rows.end(), more.begin(), more.end());
     json.update(evaluation_document(*record.evaluation));
   }
+  if (record.preset) json["preset"] = *record.preset;
+  if (record.file) {
+    rows.push_back({"file", *record.file});
+    json["file"] = *record.file;
+  }
   if (record.attempts) json["roundings"] = record.attempts->size();
   if (record.cache) add_cache(*record.cache, summary);
   return summary;
@@ -202,6 +202,27 @@ constexpr std::array kNamedViews{
 
 View summary_view(const Record& record) { return summary_of(record).view(); }
 
+View ladder_view(std::span<const Record> records) {
+  Json list = Json::array();
+  for (const Record& record : records) list.push_back(summary_of(record).json);
+  return {.text = format_table(size_rows(records)), .json = dump({{"results", list}})};
+}
+
+View curve_view(const CostTable& table, std::span<const CurvePoint> curve) {
+  const bool is_kl = table.predicts_kl();
+  TextRows rows{{"bits a weight", "bytes", is_kl ? "predicted KL" : "summed score"}};
+  Json list = Json::array();
+  for (const auto& [bytes, cost] : curve) {
+    const double bpw = bits_per_weight(table, bytes);
+    rows.push_back({fmt::format("{:.2f}", bpw), format_bytes(bytes), figure(cost)});
+    list.push_back(
+        {{"bytes", bytes}, {"bpw", bpw}, {is_kl ? "predicted_kl" : "summed_score", cost}});
+  }
+  return {
+      .text = format_table(rows),
+      .json = dump({{"format", table.format}, {"parameters", table.parameters}, {"curve", list}})};
+}
+
 View accounted_summary(const Record& record, std::string_view name) {
   Summary summary = summary_of(record);
   const Json view = Json::parse(named_view(record, name).json);
@@ -224,7 +245,21 @@ View named_view(const Record& record, std::string_view name) {
     const std::string json = write(record);
     return {.text = json, .json = json};
   }
-  refuse("--as takes {}, not '{}'", fmt::join(std::views::keys(kNamedViews), " or "), name);
+  refuse("--as takes html or card or {}, not '{}'",
+         fmt::join(std::views::keys(kNamedViews), " or "), name);
+}
+
+View named_view(std::span<const Record> records, std::string_view name) {
+  const auto document = [](const char* key, const std::string& text) {
+    return View{.text = text, .json = dump({{key, text}})};
+  };
+  if (same_word(name, "html")) return document("html", report_page(records));
+  if (same_word(name, "card")) return document("card", model_card(records));
+  if (records.size() > 1) {
+    refuse("a ladder has the views html and card; for any other, name one size, such as {}",
+           records.front().name());
+  }
+  return named_view(records.front(), name);
 }
 
 View comparison_view(std::span<const Comparison> results, std::int64_t source_parameters,

@@ -2,6 +2,7 @@
 
 #include <span>
 
+#include "plan/curve.h"
 #include "report/record.h"
 
 namespace bitwright {
@@ -15,10 +16,20 @@ struct View {
 /// The closing table of `quantize` and `plan`.
 View summary_view(const Record& record);
 
-/// The same with the accounting of the view "optiq" or "manifest", whose keys its JSON gains.
+/// The same for a ladder, with a line for each size.
+View ladder_view(std::span<const Record> records);
+
+/// `plan` with no goal.
+View curve_view(const CostTable& table, std::span<const CurvePoint> curve);
+
+/// summary_view with the accounting of the view "optiq" or "manifest", whose keys its JSON gains.
 View accounted_summary(const Record& record, std::string_view name);
 
-/// `report --as NAME`. Refuses a name that it does not know, and a run that has no such view.
+/// `report --as NAME`, of one size or a ladder. Refuses a name that it does not know, and a run
+/// that has no such view.
+View named_view(std::span<const Record> records, std::string_view name);
+
+/// The same for the views that are JSON, which are of one size.
 View named_view(const Record& record, std::string_view name);
 
 struct Comparison {

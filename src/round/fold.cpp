@@ -11,6 +11,11 @@ Tensor by_heads(const Tensor& fold, const Architecture& architecture) {
   return fold.view({architecture.kv_heads, architecture.heads / architecture.kv_heads, -1});
 }
 
+/// One c for each of the producer's rows, from one for each column of its readers.
+Tensor fold_of_rows(const Tensor& fold, Role producer, const Architecture& architecture) {
+  return producer.kind == Kind::Value ? by_heads(fold, architecture).select(1, 0).flatten() : fold;
+}
+
 }  // namespace
 
 Tensor choose_fold(const Tensor& pivots, const std::vector<Tensor>& readers) {
@@ -27,10 +32,6 @@ Tensor choose_fold(const Tensor& pivots, const std::vector<Tensor>& readers) {
 Tensor share_between_heads(const Tensor& fold, const Architecture& architecture) {
   const Tensor heads = by_heads(fold, architecture);
   return heads.log().mean(1, true).exp().expand_as(heads).flatten();
-}
-
-Tensor fold_of_rows(const Tensor& fold, Role producer, const Architecture& architecture) {
-  return producer.kind == Kind::Value ? by_heads(fold, architecture).select(1, 0).flatten() : fold;
 }
 
 FoldedNorm fold_norm(const Tensor& weight, const Tensor& fold, FloatType stored, float centre) {

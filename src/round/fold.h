@@ -14,9 +14,6 @@ Tensor choose_fold(const Tensor& pivots, const std::vector<Tensor>& readers);
 /// Gives query heads that share a value head the same c, as they must.
 Tensor share_between_heads(const Tensor& fold, const Architecture& architecture);
 
-/// One c for each of the producer's rows, from one for each column of its readers.
-Tensor fold_of_rows(const Tensor& fold, Role producer, const Architecture& architecture);
-
 struct FoldedNorm {
   Tensor weight;  ///< exact in its stored type
   Tensor fold;    ///< the c that this weight really implies

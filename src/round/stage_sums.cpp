@@ -23,6 +23,15 @@ Tensor solve_among_ranks(const InputFactor& factor, const Tensor& rows) {
   return rows;
 }
 
+/// Mixes `pooled` into an expert's H, as if it were worth a number of tokens that is fixed by the
+/// width, so that cold experts lean on it with no cliff. Returns the tokens that H is then worth.
+double shrink_toward(const Tensor& pooled, const Tensor& hessian, double tokens) {
+  const double prior_tokens = 0.25 * static_cast<double>(hessian.size(0));
+  const auto scale = (hessian.trace() / pooled.trace()).item<double>();
+  hessian.add_(pooled, scale > 0 && tokens > 0 ? scale * prior_tokens / tokens : 1);
+  return tokens + prior_tokens;
+}
+
 }  // namespace
 
 float largest_element(const Tensor& x) {
@@ -36,13 +45,6 @@ float largest_of_tokens(const Tensor& all) {
     largest = std::max(largest, largest_element(rows));
   });
   return largest_over_ranks(largest);
-}
-
-double shrink_toward(const Tensor& pooled, const Tensor& hessian, double tokens) {
-  const double prior_tokens = 0.25 * static_cast<double>(hessian.size(0));
-  const auto scale = (hessian.trace() / pooled.trace()).item<double>();
-  hessian.add_(pooled, scale > 0 && tokens > 0 ? scale * prior_tokens / tokens : 1);
-  return tokens + prior_tokens;
 }
 
 void StageSums::accumulate(const Tensor& miss, const Tensor& z, const Tensor& weights) {

@@ -62,8 +62,4 @@ float largest_element(const Tensor& x);
 /// The same for a tensor with a row for each token, over every rank.
 float largest_of_tokens(const Tensor& all);
 
-/// Mixes `pooled` into an expert's H, as if it were worth a number of tokens that is fixed by the
-/// width, so that cold experts lean on it with no cliff. Returns the tokens that H is then worth.
-double shrink_toward(const Tensor& pooled, const Tensor& hessian, double tokens);
-
 }  // namespace bitwright

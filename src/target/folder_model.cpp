@@ -8,6 +8,7 @@
 
 #include "base/error.h"
 #include "base/json.h"
+#include "base/letters.h"
 #include "target/compressed/compressed.h"
 #include "target/mlx/mlx.h"
 #include "target/names.h"

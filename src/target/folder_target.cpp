@@ -6,6 +6,7 @@
 
 #include "base/error.h"
 #include "base/json.h"
+#include "base/letters.h"
 #include "codec/encode.h"
 #include "target/side_files.h"
 

@@ -139,10 +139,4 @@ bool is_unused_by_sharing(std::string_view name, std::string_view pattern,
   return false;
 }
 
-std::string lowercase(std::string_view text) {
-  std::string lower(text);
-  std::ranges::transform(lower, lower.begin(), [](unsigned char c) { return std::tolower(c); });
-  return lower;
-}
-
 }  // namespace bitwright

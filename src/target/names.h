@@ -45,7 +45,4 @@ bool is_in_mtp_layer(std::string_view name, std::string_view prefix, const Sourc
 bool is_unused_by_sharing(std::string_view name, std::string_view pattern,
                           const Architecture& model);
 
-/// For ASCII names.
-std::string lowercase(std::string_view text);
-
 }  // namespace bitwright

@@ -1,26 +1,14 @@
 #include "target/side_files.h"
 
-#include <algorithm>
 #include <array>
 
 #include "base/json.h"
-#include "target/names.h"
+#include "checkpoint/side_file.h"
 
 namespace bitwright {
 namespace {
 
-constexpr std::array kFiles{"added_tokens.json",  "chat_template.jinja",
-                            "chat_template.json", "generation_config.json",
-                            "merges.txt",         "special_tokens_map.json",
-                            "tekken.json",        "tokenizer.json",
-                            "tokenizer.model",    "tokenizer_config.json",
-                            "vocab.json",         "config_sentence_transformers.json",
-                            "modules.json",       "sentence_bert_config.json"};
-constexpr std::array kLegalPrefixes{"licence", "license", "notice", "use_policy"};
 constexpr std::array kFolders{"additional_chat_templates", "1_Pooling"};
-
-constexpr std::array kProcessorFiles{"preprocessor_config.json", "processor_config.json",
-                                     "video_preprocessor_config.json"};
 
 // Only a processor reads chat_template.json, so a runtime that loads text alone would find none.
 void expose_chat_template(const fs::path& from, const fs::path& to) {
@@ -39,19 +27,22 @@ void replace(const fs::path& from, const fs::path& to) {
   fs::copy(from, to);
 }
 
-bool is_side_file(const std::string& name) {
-  const std::string lower = lowercase(name);
-  return std::ranges::find(kFiles, name) != kFiles.end() ||
-         std::ranges::any_of(kLegalPrefixes, [&](const char* p) { return lower.starts_with(p); });
+void copy_all(SideFile kind, const fs::path& from, const fs::path& to) {
+  for (const fs::directory_entry& entry : fs::directory_iterator(from)) {
+    const fs::path name = entry.path().filename();
+    if (entry.is_regular_file() && side_file_kind(name) == kind) replace(entry, to / name);
+  }
 }
 
 }  // namespace
 
+void copy_legal_files(const fs::path& from, const fs::path& to) {
+  copy_all(SideFile::Legal, from, to);
+}
+
 void copy_side_files(const fs::path& from, const fs::path& to) {
-  for (const fs::directory_entry& entry : fs::directory_iterator(from)) {
-    const std::string name = entry.path().filename().string();
-    if (entry.is_regular_file() && is_side_file(name)) replace(entry, to / name);
-  }
+  copy_legal_files(from, to);
+  copy_all(SideFile::Text, from, to);
   for (const char* folder : kFolders) {
     if (fs::is_directory(from / folder)) replace(from / folder, to / folder);
   }
@@ -59,9 +50,7 @@ void copy_side_files(const fs::path& from, const fs::path& to) {
 }
 
 void copy_processor_files(const fs::path& from, const fs::path& to) {
-  for (const char* name : kProcessorFiles) {
-    if (fs::is_regular_file(from / name)) replace(from / name, to / name);
-  }
+  copy_all(SideFile::Processor, from, to);
 }
 
 }  // namespace bitwright

@@ -6,22 +6,20 @@
 #include <set>
 
 #include "base/error.h"
+#include "base/letters.h"
 #include "target/folder_model.h"
 #include "target/gguf/gguf.h"
 #include "target/names.h"
 
 namespace bitwright {
-namespace {
-
-// Of a split model, NAME-00001-of-00003.gguf, only the first part counts.
-bool starts_gguf_model(const std::string& name) {
+bool starts_gguf_model(const fs::path& file) {
+  const std::string name = lowercase(file.filename().string());
   if (!name.ends_with(".gguf") || name.starts_with('.')) return false;
   if (name.find("mmproj") != std::string::npos) return false;
   constexpr std::string_view kFirstPart = "-00001-of-";
   return name.find("-of-0") == std::string::npos || name.find(kFirstPart) != std::string::npos;
 }
 
-// The GGUF file that `path` stands for; none if it is a folder of safetensors.
 std::optional<fs::path> find_gguf(const fs::path& path) {
   if (!fs::exists(path)) refuse("{} does not exist", path.string());
   if (!fs::is_directory(path)) {
@@ -32,7 +30,7 @@ std::optional<fs::path> find_gguf(const fs::path& path) {
   for (const fs::directory_entry& entry : fs::directory_iterator(path)) {
     const std::string name = entry.path().filename().string();
     if (name.ends_with(".safetensors")) return std::nullopt;
-    if (starts_gguf_model(lowercase(name))) models.insert(name);
+    if (starts_gguf_model(name)) models.insert(name);
   }
   if (models.empty()) refuse("{} holds no .gguf or .safetensors model", path.string());
   if (models.size() > 1) {
@@ -40,8 +38,6 @@ std::optional<fs::path> find_gguf(const fs::path& path) {
   }
   return path / *models.begin();
 }
-
-}  // namespace
 
 std::unique_ptr<StoredModel> open_stored_model(const fs::path& path, const Source& source) {
   const std::optional<fs::path> gguf = find_gguf(path);

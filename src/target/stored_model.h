@@ -2,6 +2,7 @@
 
 #include <map>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -43,5 +44,11 @@ struct ModelSummary {
 
 /// Describes the same kinds of path from headers alone, for any architecture.
 ModelSummary summarize_model(const fs::path& path);
+
+/// By its name: no tower, and of NAME-00001-of-00003.gguf only the first part.
+bool starts_gguf_model(const fs::path& file);
+
+/// The GGUF file that `path` stands for; none if it is a folder of safetensors.
+std::optional<fs::path> find_gguf(const fs::path& path);
 
 }  // namespace bitwright

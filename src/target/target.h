@@ -35,6 +35,13 @@ struct TargetOptions {
   std::optional<bool> mtp;  ///< keep multi-token-prediction layers; by default, if they are used
 };
 
+/// Where one model is written.
+struct Destination {
+  fs::path folder;
+  std::string file_name;  ///< GGUF: if it is not the options', which still names a tower's file
+  std::string preset;     ///< GGUF: for general.file_type; by default, the nearest
+};
+
 /// How to open the source for make_target.
 SourceOptions source_options(const TargetOptions& options);
 
@@ -125,7 +132,7 @@ class Target {
   [[nodiscard]] virtual float stored_centre(Role /*role*/) const { return 0; }
 
   /// Starts writing into a folder that is empty, or that holds the start of the same model.
-  [[nodiscard]] virtual std::unique_ptr<Writer> create(const fs::path& folder,
+  [[nodiscard]] virtual std::unique_ptr<Writer> create(const Destination& to,
                                                        const Assignment& assignment) const = 0;
 };
 

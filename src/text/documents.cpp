@@ -6,6 +6,7 @@
 
 #include "base/error.h"
 #include "base/json.h"
+#include "base/letters.h"
 #include "text/unicode.h"
 
 namespace bitwright {
@@ -25,11 +26,6 @@ constexpr std::array<std::pair<std::string_view, Speaker>, 11> kSpeakers{{
     {"ipython", Speaker::Tool},
     {"observation", Speaker::Tool},
 }};
-
-std::string lowercase(std::string text) {
-  for (char& c : text) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
-  return text;
-}
 
 bool is_blank(std::string_view text) {
   return text.find_first_not_of(" \t\r\n") == std::string_view::npos;
@@ -96,7 +92,7 @@ Message read_message(const Json& turn, std::string_view origin) {
   const Json& role = field(turn, {"role", "from"});
   if (!role.is_string()) refuse(R"({} has a turn with no "role" or "from")", origin);
   Message message{.content = read_content(field(turn, {"content", "value"}))};
-  const std::string name = lowercase(role);
+  const std::string name = lowercase(role.get<std::string>());
   for (const auto& [known, speaker] : kSpeakers) {
     if (name == known) message.speaker = speaker;
   }

@@ -12,7 +12,7 @@ ORACLES = Path(sys.base_prefix)
 TIMEOUT_SECONDS = 900
 
 
-def run(*command, status=0, **options):
+def run(*command, status=0, timeout=TIMEOUT_SECONDS, **options):
     """Fails, with the program's own words, unless it exits with `status`."""
     words = [str(word) for word in command]
     done = subprocess.run(
@@ -20,7 +20,7 @@ def run(*command, status=0, **options):
         capture_output=True,
         encoding="utf-8",
         errors="replace",
-        timeout=TIMEOUT_SECONDS,
+        timeout=timeout,
         check=False,
         **options,
     )

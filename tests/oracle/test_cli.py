@@ -69,7 +69,7 @@ def test_version():
         ("--bits 4", "give --format"),
         ("--format onnx --bits 4", "gguf or mlx or compressed-tensors"),
         ("--format mlx --bits 4 --bpw 4", "one goal"),
-        ("--format mlx --size 4,2GB", "not a size"),
+        ("--format mlx --size 4,2GB", "a comma parts two sizes"),
         ("--format mlx --bpw nan", "above 0"),
         ("--format mlx --bpw four", "--bpw"),
         ("--format mlx --bits 7", "7"),

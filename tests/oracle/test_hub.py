@@ -29,6 +29,7 @@ NEEDED = {
     "chat_template.jinja": b"",
     "preprocessor_config.json": b"{}",
     "License.txt": b"Be kind.",
+    "LICENSE-MODEL": b"Be kinder.",
     WEIGHTS: safetensors.numpy.save({"w": np.arange(50_000, dtype=np.float32)}),
 }
 UNNEEDED = {"pytorch_model.bin": b"1", "consolidated.safetensors": b"2", "modeling_tiny.py": b"3"}

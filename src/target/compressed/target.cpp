@@ -6,6 +6,7 @@
 
 #include "base/error.h"
 #include "base/json.h"
+#include "base/letters.h"
 #include "codec/compressed.h"
 #include "target/compressed/compressed.h"
 #include "target/compressed/config.h"
@@ -97,9 +98,9 @@ class CompressedTarget final : public FolderTarget {
            });
   }
 
-  [[nodiscard]] std::unique_ptr<Writer> create(const fs::path& folder,
+  [[nodiscard]] std::unique_ptr<Writer> create(const Destination& to,
                                                const Assignment& assignment) const override {
-    return make_compressed_writer(*this, folder, assignment, fp8_cache_);
+    return make_compressed_writer(*this, to.folder, assignment, fp8_cache_);
   }
 
   [[nodiscard]] std::vector<TensorLayout> layouts(const Assignment& assignment) const override {

@@ -3,10 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <array>
-#include <cmath>
 #include <functional>
-#include <set>
 
 #include "family/tower.h"
 #include "target/experts.h"
@@ -15,23 +12,6 @@
 
 namespace bitwright::gguf {
 namespace {
-
-struct Preset {
-  std::int64_t id;
-  std::string_view codec;
-  double bits;  // a weight, over a typical model
-};
-
-// Where a codec has several, they are its _S, _M and _L.
-constexpr auto kPresets = std::to_array<Preset>({
-    {19, "IQ2_XXS", 2.15}, {20, "IQ2_XS", 2.4},  {29, "IQ2_S", 2.7},  {23, "IQ3_XXS", 3.1},
-    {26, "IQ3_S", 3.5},    {27, "IQ3_S", 3.7},   {10, "Q2_K", 2.9},   {11, "Q3_K", 3.45},
-    {12, "Q3_K", 3.9},     {13, "Q3_K", 4.25},   {30, "IQ4_XS", 4.3}, {14, "Q4_K", 4.55},
-    {15, "Q4_K", 4.85},    {25, "IQ4_NL", 4.55}, {2, "Q4_0", 4.55},   {3, "Q4_1", 5},
-    {16, "Q5_K", 5.5},     {17, "Q5_K", 5.7},    {8, "Q5_0", 5.5},    {9, "Q5_1", 6},
-    {18, "Q6_K", 6.55},    {7, "Q8_0", 8.5},     {1, "f16", 16},      {32, "bf16", 16},
-    {0, "f32", 32},
-});
 
 // For a graph with no sliding window. Within the narrowest one there is no difference.
 std::int64_t faithful_context(const Architecture& model, Progress& progress) {
@@ -182,22 +162,6 @@ Metadata model_metadata(const Graph& graph, const Source& source, std::string_vi
   }
   add_rope(metadata, graph.name, model);
   return metadata;
-}
-
-std::int64_t file_type(const Source& source, const Assignment& assignment) {
-  std::set<std::string_view> used;
-  std::int64_t weights = 0;
-  std::int64_t bytes = 0;
-  for (const auto& [role, codec] : assignment) {
-    used.insert(codec.name);
-    weights += source.shape(role).size();
-    bytes += ggml_type(codec).bytes(source.shape(role).size());
-  }
-  const double bits = 8 * static_cast<double>(bytes) / static_cast<double>(weights);
-  const auto distance = [&](const Preset& preset) {
-    return std::pair(!used.contains(preset.codec), std::abs(preset.bits - bits));
-  };
-  return std::ranges::min(kPresets, {}, distance).id;
 }
 
 }  // namespace bitwright::gguf

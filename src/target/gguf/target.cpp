@@ -9,6 +9,7 @@
 #include "target/gguf/gguf.h"
 #include "target/gguf/metadata.h"
 #include "target/gguf/names.h"
+#include "target/gguf/presets.h"
 #include "target/gguf/projector.h"
 #include "target/gguf/rope.h"
 #include "target/gguf/vocabulary.h"
@@ -51,7 +52,7 @@ class GgufTarget : public Target {
       if (is_matrix(role)) floats.emplace(role, half_codec());
     }
     const Layout layout = lay_out(floats);
-    other_bytes_ = std::ssize(labelled(floats).header(layout.tensors)) + layout.data_bytes() -
+    other_bytes_ = std::ssize(labelled(0).header(layout.tensors)) + layout.data_bytes() -
                    all_matrix_bytes(floats);
   }
 
@@ -102,7 +103,7 @@ class GgufTarget : public Target {
     std::int64_t bytes = other_bytes_ + all_matrix_bytes(assignment);
     if (bytes > shard_bytes_) {
       bytes = 0;
-      for (const Shard& shard : shards_of(labelled(assignment), lay_out(assignment), shard_bytes_))
+      for (const Shard& shard : shards_of(labelled(0), lay_out(assignment), shard_bytes_))
         bytes += shard.bytes();
     }
     return bytes + tower().bytes;
@@ -121,12 +122,15 @@ class GgufTarget : public Target {
     return large ? source_.tensors().at(role).type : FloatType::F32;
   }
 
-  [[nodiscard]] std::unique_ptr<Writer> create(const fs::path& folder,
+  [[nodiscard]] std::unique_ptr<Writer> create(const Destination& to,
                                                const Assignment& assignment) const final {
     Layout layout = lay_out(assignment);
-    std::vector<Shard> shards = shards_of(labelled(assignment), layout, shard_bytes_);
-    return make_writer(folder / file_name_, std::move(shards), std::move(layout), [this, folder] {
-      if (projector_) projector_->write(projector_path(folder / file_name_));
+    const Preset& preset =
+        to.preset.empty() ? nearest_preset(source_, assignment) : find_preset(to.preset);
+    std::vector<Shard> shards = shards_of(labelled(preset.file_type), layout, shard_bytes_);
+    const fs::path file = to.folder / (to.file_name.empty() ? file_name_ : to.file_name);
+    return make_writer(file, std::move(shards), std::move(layout), [this, to] {
+      if (projector_) projector_->write(projector_path(to.folder / file_name_));
     });
   }
 
@@ -142,9 +146,9 @@ class GgufTarget : public Target {
     return total;
   }
 
-  [[nodiscard]] Metadata labelled(const Assignment& assignment) const {
+  [[nodiscard]] Metadata labelled(std::int64_t file_type) const {
     Metadata metadata = metadata_;
-    metadata.add_count("general.file_type", file_type(source_, assignment));
+    metadata.add_count("general.file_type", file_type);
     return metadata;
   }
 

@@ -98,9 +98,9 @@ class MlxTarget final : public FolderTarget {
     return source().shape(role).cols % codec.group == 0 && is_wide_enough(role, codec);
   }
 
-  [[nodiscard]] std::unique_ptr<Writer> create(const fs::path& folder,
+  [[nodiscard]] std::unique_ptr<Writer> create(const Destination& to,
                                                const Assignment& assignment) const override {
-    return std::make_unique<MlxWriter>(*this, folder, assignment);
+    return std::make_unique<MlxWriter>(*this, to.folder, assignment);
   }
 
   [[nodiscard]] SafetensorsMetadata metadata() const override { return {{"format", "mlx"}}; }

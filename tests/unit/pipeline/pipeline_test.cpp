@@ -68,7 +68,7 @@ class Pipeline : public testing::Test {
 };
 
 TEST_F(Pipeline, ADataFreeRunReadsNoTextAndRecordsEachMatrix) {
-  const Json result = run(start("mlx", {.bits = 4}));
+  const Json result = run(start("mlx", {.bits = {4}}));
   EXPECT_FALSE(result.contains("kl"));
   EXPECT_EQ(result["bytes"], fs::file_size(root / "out/model.safetensors"));
   EXPECT_EQ(record()["tokens"]["statistics"], 0);
@@ -83,7 +83,7 @@ TEST_F(Pipeline, ADataFreeRunReadsNoTextAndRecordsEachMatrix) {
 }
 
 TEST_F(Pipeline, AShapeThatRulesOutATypeFallsBackAndIsRecorded) {
-  const Json result = run(start("gguf", {.bits = 4}, {.intermediate = 256}));
+  const Json result = run(start("gguf", {.bits = {4}}, {.intermediate = 256}));
   EXPECT_EQ(result["tensors"]["model.layers.0.mlp.down_proj.weight"], "Q4_K");
   EXPECT_EQ(result["tensors"]["model.layers.0.mlp.up_proj.weight"], "IQ4_NL");
   EXPECT_THAT(record()["warnings"].dump(), HasSubstr("fell back to IQ4_NL"));
@@ -99,7 +99,7 @@ TEST_F(Pipeline, ASchemeLeavesTheEmbeddingAndHeadFloat) {
 }
 
 TEST_F(Pipeline, ThePartsOfAFusedSourceTensorArePinnedApart) {
-  QuantizeOptions options = start("gguf", {.bits = 8}, {.model_type = "granitemoehybrid"});
+  QuantizeOptions options = start("gguf", {.bits = {8}}, {.model_type = "granitemoehybrid"});
   options.pins = {"*.0.shared_mlp.input_linear.weight:up=q5_0"};
   const Json tensors = run(options)["tensors"];
   EXPECT_EQ(tensors["model.layers.0.shared_mlp.input_linear.weight:gate"], "Q8_0");
@@ -112,14 +112,14 @@ TEST_F(Pipeline, ThePartsOfAFusedSourceTensorArePinnedApart) {
 }
 
 TEST_F(Pipeline, AnImpossibleBudgetIsRefusedBeforeAnyPass) {
-  EXPECT_THAT(refused(start("mlx", {.bpw = 1})), HasSubstr("the smallest size that fits"));
+  EXPECT_THAT(refused(start("mlx", {.bpw = {1}})), HasSubstr("the smallest size that fits"));
   EXPECT_THAT(stages, IsEmpty());
   EXPECT_THAT(entries(root.path()), ElementsAre("model"));
 }
 
 TEST_F(Pipeline, AFailedRunLeavesTheOldOutputAndTheUsersWorkFiles) {
   const auto poison = [](TinyModel& model) { model.tensors["lm_head.weight"].values[7] = NAN; };
-  QuantizeOptions options = start("mlx", {.bits = 4}, {.edit = poison});
+  QuantizeOptions options = start("mlx", {.bits = {4}}, {.edit = poison});
   options.force = true;
   options.resources.work = root / "work";
   for (const char* name : {"out", "work"}) {
@@ -133,7 +133,7 @@ TEST_F(Pipeline, AFailedRunLeavesTheOldOutputAndTheUsersWorkFiles) {
 }
 
 TEST_F(Pipeline, SavedCostsAndPlansGiveTheBytesOfADirectRun) {
-  QuantizeOptions options = start("mlx", {.bpw = 5});
+  QuantizeOptions options = start("mlx", {.bpw = {5}});
   const Json direct = run(options);
   const std::string weights = read_text(root / "out/model.safetensors");
   EXPECT_GT(direct["predicted_kl"], 0);
@@ -147,7 +147,7 @@ TEST_F(Pipeline, SavedCostsAndPlansGiveTheBytesOfADirectRun) {
 
   options.out.clear();
   options.costs = root / "plan.costs.json";
-  options.goal = {.bpw = 4};
+  options.goal = {.bpw = {4}};
   const Json smaller = run(options, plan);
   EXPECT_THAT(stages, IsEmpty());
   EXPECT_LE(smaller["bpw"], 4);
@@ -160,13 +160,13 @@ TEST_F(Pipeline, SavedCostsAndPlansGiveTheBytesOfADirectRun) {
 }
 
 TEST_F(Pipeline, CostsOfAnotherModelAreRefused) {
-  QuantizeOptions options = start("compressed-tensors", {.bpw = 12});
+  QuantizeOptions options = start("compressed-tensors", {.bpw = {12}});
   options.costs = fs::path(BITWRIGHT_FIXTURES) / "costs-v1.json";
   EXPECT_THAT(refused(options), HasSubstr("another model"));
 }
 
 TEST_F(Pipeline, EvalRepeatsTheFinalCheck) {
-  QuantizeOptions options = start("gguf", {.bits = 4});
+  QuantizeOptions options = start("gguf", {.bits = {4}});
   options.rounding = "gptq";
   const Json result = run(options);
   const Json compared = Json::parse(eval({.model = options.model,
@@ -180,11 +180,11 @@ TEST_F(Pipeline, EvalRepeatsTheFinalCheck) {
 }
 
 TEST_F(Pipeline, NoLocalPathReachesTheOutput) {
-  QuantizeOptions options = start("gguf", {.bpw = 7});
+  QuantizeOptions options = start("gguf", {.bpw = {7}});
   write_text(root / "notes.txt", "Too little text to fill the windows, which draws a warning.\n");
   options.calibration = {root / "notes.txt"};
   EXPECT_THAT(run(options)["warnings"], Not(IsEmpty()));
-  EXPECT_THAT(entries(options.out), Contains("model.gguf"));
+  EXPECT_THAT(entries(options.out), Contains(testing::EndsWith(".gguf")));
   for (const std::string& name : entries(options.out)) {
     EXPECT_EQ(read_text(options.out / name).find(root.path().filename()), std::string::npos)
         << name;
@@ -219,7 +219,7 @@ TEST_F(Pipeline, StaticScalesAreCalibratedEvenWithPlainRounding) {
 }
 
 TEST_F(Pipeline, ATokenBeyondTheEmbeddingIsNamed) {
-  const QuantizeOptions options = start("mlx", {.bpw = 6}, {.vocabulary = 128});
+  const QuantizeOptions options = start("mlx", {.bpw = {6}}, {.vocabulary = 128});
   EXPECT_THAT(refused(options), AllOf(HasSubstr("uses token"), HasSubstr("only 128 rows")));
 }
 

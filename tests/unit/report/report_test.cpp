@@ -71,7 +71,7 @@ TEST(Selection, ListsLinearGroupsByFallingScore) {
     {"group": "gate_up::model.layers.0.mlp",
      "members": ["model.layers.0.mlp.gate_proj", "model.layers.0.mlp.up_proj"],
      "parameters": 8192, "relative_mse": 0.002, "forced_bf16": false, "precision": "FP8"}])"));
-  EXPECT_THAT(refusal([] { named_view({}, "pdf"); }), HasSubstr("experts or selection"));
+  EXPECT_THAT(refusal([] { named_view(Record{}, "pdf"); }), HasSubstr("experts or selection"));
 }
 
 Json view_of(const Record& record, std::string_view name) {

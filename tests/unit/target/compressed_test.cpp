@@ -181,7 +181,7 @@ TEST(Compressed, StoresCalibratedScales) {
 
 TEST(Compressed, AFusedLayerHasOneGlobalScale) {
   const Export run({}, kVllm);
-  const auto writer = run.target->create(run.dir.path(), run.assign({"nvfp4a16"}));
+  const auto writer = run.target->create({run.dir.path()}, run.assign({"nvfp4a16"}));
   const auto write = [&](Role role) {
     writer->write_rows(role, 0, encode(nvfp4_codec({}), read_all(run.source, role), 64));
   };

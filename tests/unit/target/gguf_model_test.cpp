@@ -50,7 +50,7 @@ struct Conversion {
 
   // Writes backwards and in chunks. Returns the weights that the file should hold.
   Tensors write(const Assignment& assignment) {
-    const auto writer = target->create(folder.path(), assignment);
+    const auto writer = target->create({folder.path()}, assignment);
     Tensors stored;
     for (const auto& [role, tensor] : std::views::reverse(source.tensors())) {
       const std::span<float> values = stored[role] = read_all(source, role);
@@ -245,7 +245,10 @@ TEST(GgufTarget, TheFileTypeIsTheNearestPreset) {
   };
   Assignment mix = run.assign("Q4_K");
   EXPECT_EQ(label(mix), 14);
-  mix[kHead] = run.target->codec("Q6_K");
+  for (auto& [role, codec] : mix) {
+    if (role == kHead || role.kind == Kind::Value || role.kind == Kind::Down)
+      codec = run.target->codec("Q6_K");
+  }
   EXPECT_EQ(label(mix), 15);
   EXPECT_EQ(label(run.assign("Q4_0")), 2);
   EXPECT_EQ(label(run.assign("bf16")), 32);
@@ -253,7 +256,7 @@ TEST(GgufTarget, TheFileTypeIsTheNearestPreset) {
 
 TEST(GgufWriter, AnIncompleteFileIsNeverAModel) {
   const Conversion run;
-  const auto writer = run.target->create(run.folder.path(), run.assign("Q8_0"));
+  const auto writer = run.target->create({run.folder.path()}, run.assign("Q8_0"));
   const std::vector<float> rows(std::size_t{128} * 64);
   const Quantized quantized = encode(run.target->codec("Q8_0"), rows, 64);
   EXPECT_ANY_THROW(writer->write_rows(kEmbedding, 256, quantized));

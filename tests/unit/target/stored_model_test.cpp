@@ -136,7 +136,7 @@ TEST(FolderTarget, WillNotFinishWithRowsLeftOut) {
   for (const Format format : kFolderFormats) {
     const Export run({}, {.format = format});
     fs::create_directory(run.dir / "out");
-    EXPECT_THROW(run.target->create(run.dir / "out", run.assign({"bf16"}))->finish(),
+    EXPECT_THROW(run.target->create({run.dir / "out"}, run.assign({"bf16"}))->finish(),
                  std::runtime_error);
     EXPECT_FALSE(fs::exists(run.dir / "out" / "config.json"));
   }

@@ -62,7 +62,7 @@ class Export : public Progress {
   std::unique_ptr<Writer> write_tensors(const Assignment& assignment) {
     out = dir / fmt::format("out{}", ++count_);
     fs::create_directory(out);
-    auto writer = target->create(out, assignment);
+    auto writer = target->create({out}, assignment);
     for (const auto& [role, tensor] : source.tensors()) {
       std::vector<float>& values = written[role] = read_all(source, role);
       if (!is_matrix(role)) {

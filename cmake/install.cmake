@@ -1,0 +1,42 @@
+# The shared library behind the public header, and what `cmake --install` lays down.
+include(CMakePackageConfigHelpers)
+
+set(BITWRIGHT_RUNTIME lib CACHE STRING "Where LibTorch and the rest will be, within the prefix")
+
+# Whole, since nothing in the library itself calls the five commands.
+add_library(bitwright_shared SHARED $<TARGET_OBJECTS:bitwright_pipeline>)
+add_library(bitwright::bitwright ALIAS bitwright_shared)
+target_link_libraries(bitwright_shared PRIVATE bitwright_pipeline)
+target_compile_features(bitwright_shared INTERFACE cxx_std_20)
+target_include_directories(
+  bitwright_shared INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:include>)
+# A user's compiler may come with an older C++ library than LibTorch needs.
+target_link_directories(bitwright_shared INTERFACE $<INSTALL_INTERFACE:${BITWRIGHT_RUNTIME}>)
+set_target_properties(
+  bitwright_shared PROPERTIES OUTPUT_NAME bitwright EXPORT_NAME bitwright
+  SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
+
+if(APPLE)
+  set(runtime_path @loader_path/../${BITWRIGHT_RUNTIME})
+else()
+  set(runtime_path $ORIGIN/../${BITWRIGHT_RUNTIME})
+endif()
+set_target_properties(bitwright bitwright_shared PROPERTIES INSTALL_RPATH ${runtime_path})
+
+install(TARGETS bitwright)
+install(TARGETS bitwright_shared EXPORT bitwright LIBRARY DESTINATION lib)
+install(DIRECTORY include/ DESTINATION include)
+install(EXPORT bitwright NAMESPACE bitwright:: FILE bitwright-config.cmake
+        DESTINATION lib/cmake/bitwright)
+write_basic_package_version_file(bitwright-config-version.cmake COMPATIBILITY AnyNewerVersion)
+install(FILES ${PROJECT_BINARY_DIR}/bitwright-config-version.cmake DESTINATION lib/cmake/bitwright)
+install(FILES LICENSE README.md DESTINATION share/doc/bitwright)
+install(DIRECTORY docs examples DESTINATION share/doc/bitwright)
+
+# conda's GCC adds its own environment to every search path, and CMake would leave that there.
+if(NOT APPLE)
+  foreach(file bin/bitwright lib/$<TARGET_FILE_NAME:bitwright_shared>)
+    install(CODE "file(RPATH_SET FILE \"\$ENV{DESTDIR}\${CMAKE_INSTALL_PREFIX}/${file}\"
+                       NEW_RPATH [[${runtime_path}]])")
+  endforeach()
+endif()

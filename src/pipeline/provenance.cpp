@@ -1,0 +1,109 @@
+#include "pipeline/provenance.h"
+
+#include <fmt/ranges.h>
+
+#include <regex>
+
+#include "checkpoint/origin.h"
+
+namespace bitwright {
+namespace {
+
+/// The words of a command line. An option that was not given adds none, and a file only its name.
+struct Words {
+  std::vector<std::string> all;
+
+  void add(const char* option, const std::string& value) {
+    if (!value.empty()) all.insert(all.end(), {option, value});
+  }
+
+  void add(const char* option, const fs::path& file) { add(option, file.filename().string()); }
+
+  template <class T>
+  void add(const char* option, const std::optional<T>& value) {
+    if (value) add(option, fmt::to_string(*value));
+  }
+
+  template <class T>
+  void add(const char* option, const std::vector<T>& list) {
+    add(option, fmt::to_string(fmt::join(list, ",")));
+  }
+};
+
+void add_goal(const Goal& goal, Words& words) {
+  words.add("--size", goal.size);
+  words.add("--bpw", goal.bpw);
+  words.add("--nominal-bits", goal.nominal_bits);
+  words.add("--like", goal.like);
+  words.add("--fit", goal.fit);
+  words.add("--context", goal.context);
+  words.add("--max-kl", goal.max_kl);
+  words.add("--min-ear", goal.min_ear);
+  words.add("--bits", goal.bits);
+  words.add("--scheme", goal.scheme);
+  words.add("--plan", goal.plan);
+}
+
+// Resources are left out, since they belong to the machine.
+std::vector<std::string> command_of(const QuantizeOptions& options, const std::string& model) {
+  Words words{{"bitwright", "quantize", model, "-o"}};
+  words.all.emplace_back(names_gguf_file(options.out) ? "out.gguf" : "out");
+  words.add("--format", options.format);
+  add_goal(options.goal, words);
+  words.add("--recipe", options.recipe);
+  words.add("--group-size", options.group_size);
+  words.add("--effort", options.effort);
+  for (const fs::path& file : options.calibration) words.add("--calibration", file);
+  words.add("--tokens", options.tokens);
+  words.add("--seq-len", options.seq_len);
+  if (options.seed != 0) words.add("--seed", fmt::to_string(options.seed));
+  words.add("--types", options.types);
+  for (const std::string& pin : options.pins) words.add("--pin", pin);
+  words.add("--score", options.score);
+  words.add("--solver", options.solver);
+  words.add("--costs", options.costs);
+  words.add("--rounding", options.rounding);
+  if (options.keep_basis)
+    words.all.emplace_back(*options.keep_basis ? "--keep-basis" : "--no-keep-basis");
+  words.add("--mtp", options.mtp);
+  words.add("--dtype", options.dtype);
+  words.add("--runtime", options.runtime);
+  words.add("--tensor-parallel", options.tensor_parallel);
+  words.add("--kv-cache", options.kv_cache);
+  words.add("--kv-bits", options.kv_bits);
+  words.add("--vision", options.vision);
+  words.add("--shard-size", options.shard_size);
+  words.add("--base-model", options.base_model);
+  return words.all;
+}
+
+}  // namespace
+
+std::string model_name(const std::string& model) {
+  if (std::error_code absent; !fs::is_directory(model, absent))
+    return fs::path(model.substr(0, model.find('@'))).filename().string();
+  const std::optional<Snapshot> snapshot = snapshot_at(model);
+  return (snapshot ? fs::path(snapshot->repository) : fs::canonical(model)).filename().string();
+}
+
+// Loaders take any file with "mmproj" in its name for a tower, and "-of-0" for a part.
+std::string file_stem(const std::string& model) {
+  constexpr std::size_t kLongest = 128;
+  static const std::regex unsafe(R"((?:[^A-Za-z0-9_.-]|mmproj|-of-(?=0))+)", std::regex::icase);
+  std::string stem = std::regex_replace(model_name(model), unsafe, "_").substr(0, kLongest);
+  stem.erase(0, stem.find_first_not_of("._-"));
+  return stem.empty() ? "model" : stem;
+}
+
+Origin origin_of(const QuantizeOptions& options, const fs::path& folder, Progress& progress) {
+  const std::optional<Snapshot> snapshot = snapshot_at(folder);
+  Origin origin{
+      .fields = read_card_fields(folder, progress),
+      .command = command_of(options, snapshot ? snapshot->repository + "@" + snapshot->commit
+                                              : "./" + model_name(options.model))};
+  if (snapshot) origin.repository = snapshot->repository;
+  if (!options.base_model.empty()) origin.repository = options.base_model;
+  return origin;
+}
+
+}  // namespace bitwright

@@ -1,0 +1,24 @@
+#pragma once
+
+// What the console, the card and the page all say about a run's sizes, as plain text.
+
+#include <span>
+
+#include "report/record.h"
+#include "report/table.h"
+
+namespace bitwright {
+
+/// A heading, and a row for each size. Columns that no size has a figure for are left out.
+TextRows size_rows(std::span<const Record> records);
+
+/// A sentence on the text that calibrated the run, and one on the text that it was checked on.
+std::string calibration_text(const Record& record);
+
+/// Each distinct warning, after the names of the sizes that it holds for unless that is all.
+std::vector<std::string> warnings_of(std::span<const Record> records);
+
+/// "GGUF", "MLX" or "compressed-tensors".
+std::string format_title(const Record& record);
+
+}  // namespace bitwright
