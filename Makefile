@@ -3,10 +3,15 @@
 #   make build    build/bitwright, which runs with no environment active
 #                 CUDA=1 builds build-cuda/bitwright for GPUs; TORCH=.../site-packages/torch names
 #                 an installed PyTorch to take LibTorch from
+#   make install  into PREFIX (~/.local), with the libraries that it needs
+#   make package  a conda package, in build-package/
 #   make demo     quantize a small model, and print its size and KL
 #   make test     the unit tests, then the tests against the stock runtimes
 #   make test-all the same, with the few that take a minute each
 #   make test-gpu compare a GPU with the CPU, and time a model of 8 billion parameters on it
+#   make test-sanitized  the tests under ASan and UBSan
+#   make test-arm the kernels' tests, compiled for Arm and run under qemu
+#   make fuzz     run each reader's fuzzer for FUZZ_SECONDS (600)
 #   make lint     formatting, clang-tidy, ruff and mypy; FILES="a.cpp b.cpp" narrows clang-tidy
 #   make format   format the C++ and the Python
 #   make bench    compare with other quantizers; ARGS="--help" lists the options
@@ -22,6 +27,10 @@ CUDA_ENVS := nvcc-env $(if $(filter $(OWN_TORCH),$(TORCH)),torch-cuda-env)
 endif
 BITWRIGHT_BUILD ?= build
 JOBS ?= $(shell getconf _NPROCESSORS_ONLN)
+PREFIX ?= $(HOME)/.local
+RUNTIME := lib/bitwright
+FUZZERS ?= safetensors gguf tokenizer plan
+FUZZ_SECONDS ?= 600
 export BITWRIGHT_BUILD
 
 # ccache keeps its files in the user's cache folder. These settings let another clone, with its own
@@ -41,14 +50,28 @@ export PYTHONNOUSERSITE := 1
 IN_BUILD_ENV := CONDA_PREFIX="$(CURDIR)/.env/build" PATH="$(CURDIR)/.env/build/bin:$$PATH"
 LINT := .env/lint/bin
 PYTHON := .env/oracles/bin/python
-CXX_FILES = $(shell find include src tests -name '*.cpp' -o -name '*.h' -o -name '*.cu') bench/kernels.cpp
+CXX_FILES = $(shell find examples include src tests -name '*.cpp' -o -name '*.h' -o -name '*.cu') bench/kernels.cpp
 
 .PHONY: build demo test test-all test-gpu lint format bench bench-kernels clean configure
+.PHONY: install package test-sanitized test-arm fuzz configure-sanitized
 .PHONY: build-env lint-env oracles-env vllm-env nvcc-env torch-cuda-env
 .NOTPARALLEL:
 
 build: configure
 	$(IN_BUILD_ENV) cmake --build "$(BITWRIGHT_BUILD)" --parallel $(JOBS) --target bitwright
+
+# Some shells leave the ~ of PREFIX=~/tools as it is.
+install: PLACE = $(patsubst ~/%,$(HOME)/%,$(PREFIX))
+install: configure
+	@test -z "$(CUDA)" || { echo "A build for CUDA runs from its build tree alone." >&2; exit 1; }
+	$(IN_BUILD_ENV) cmake --build "$(BITWRIGHT_BUILD)" --parallel $(JOBS) \
+	  --target bitwright bitwright_shared
+	scripts/install-runtime.sh "$(PLACE)/$(RUNTIME)"
+	$(IN_BUILD_ENV) cmake --install "$(BITWRIGHT_BUILD)" --prefix "$(PLACE)" --strip
+
+package:
+	@scripts/install-env.sh packaging packaging
+	.env/packaging/bin/rattler-build build --recipe packaging/recipe.yaml --output-dir build-package
 
 demo: build
 	"$(BITWRIGHT_BUILD)/bitwright" quantize HuggingFaceTB/SmolLM2-135M-Instruct -o out-demo \
@@ -72,6 +95,30 @@ test-gpu: oracles-env
 	  tests/oracle/test_gpu.py -k 'not without_a_gpu'
 	$(PYTHON) bench/scale.py gpu --program build-cuda/bitwright
 
+# Sanitizers change what memory and time a run takes, and libraries keep memory to the end.
+test-sanitized: export UCX_MEM_EVENTS := no
+test-sanitized: configure-sanitized oracles-env vllm-env .env/mlx-vlm
+	$(IN_BUILD_ENV) cmake --build build-sanitized --parallel $(JOBS)
+	$(IN_BUILD_ENV) ctest --test-dir build-sanitized --parallel $(JOBS) --output-on-failure
+	BITWRIGHT_BUILD=build-sanitized ASAN_OPTIONS=detect_leaks=0 OMP_WAIT_POLICY=passive \
+	  $(PYTHON) -m pytest --numprocesses $(JOBS) --maxprocesses 4 --dist loadfile -m 'not slow' \
+	  -k 'not (test_memory or test_install or test_gpu)' $(ARGS)
+
+# What a fuzzer learns stays in build-sanitized/corpus, and a finding is saved beside that.
+fuzz: configure-sanitized
+	$(IN_BUILD_ENV) cmake --build build-sanitized --parallel $(JOBS) --target $(FUZZERS:=_fuzz)
+	for name in $(FUZZERS); do mkdir -p build-sanitized/corpus/$$name && \
+	  build-sanitized/$${name}_fuzz build-sanitized/corpus/$$name tests/fuzz/seeds/$$name \
+	    -max_total_time=$(FUZZ_SECONDS) -timeout=20 -max_len=32768 -verbosity=0 \
+	    -print_final_stats=1 -artifact_prefix=build-sanitized/$$name- || exit; done
+
+test-arm: build-env
+	@scripts/install-env.sh arm-tools scripts/arm-tools
+	@CONDA_SUBDIR=linux-aarch64 scripts/install-env.sh arm-libraries scripts/arm-libraries
+	$(IN_BUILD_ENV) cmake -S tests/arm -B build-arm -G Ninja --log-level=WARNING $(ARGS)
+	$(IN_BUILD_ENV) cmake --build build-arm --parallel $(JOBS)
+	$(IN_BUILD_ENV) ctest --test-dir build-arm --verbose --no-tests=error
+
 lint: configure lint-env
 	@$(LINT)/clang-format --dry-run --Werror $(CXX_FILES)
 	$(LINT)/ruff format --check
@@ -92,10 +139,15 @@ bench-kernels: configure
 	"$(BITWRIGHT_BUILD)/kernel_bench" $(ARGS)
 
 clean:
-	rm -rf build build-cuda
+	rm -rf build build-arm build-cuda build-package build-sanitized
 
 configure: build-env $(CUDA_ENVS)
-	$(IN_BUILD_ENV) cmake --preset release -B "$(BITWRIGHT_BUILD)" --log-level=WARNING $(FOR_CUDA)
+	$(IN_BUILD_ENV) cmake --preset release -B "$(BITWRIGHT_BUILD)" --log-level=WARNING \
+	  -DBITWRIGHT_RUNTIME=$(RUNTIME)/lib $(FOR_CUDA)
+
+configure-sanitized: build-env
+	@scripts/install-env.sh sanitize scripts/sanitize
+	$(IN_BUILD_ENV) cmake --preset sanitized --log-level=WARNING
 
 build-env:
 	@scripts/install-env.sh build .

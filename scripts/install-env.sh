@@ -19,14 +19,6 @@ wanted() {
 
 if wanted | cmp -s - "$stamp"; then exit 0; fi
 
-# A shell that was set up for conda may have it only as a function, with its path in a variable.
-client=$(type -P micromamba || type -P mamba || type -P conda || echo "${MAMBA_EXE:-${CONDA_EXE:-}}")
-if [[ -z $client ]]; then
-  echo "bitwright installs its compiler and libraries with a conda client, and found none." >&2
-  echo "Put micromamba, mamba or conda on PATH, and run make again." >&2
-  exit 1
-fi
-
 log=$prefix.log
 logged() {
   "$@" >>"$log" 2>&1 && return
@@ -38,7 +30,7 @@ logged() {
 echo "Installing $environment into .env/$1 (log: .env/$1.log)" >&2
 rm -rf "$prefix" "$log"
 mkdir -p .env
-logged "$client" env create --yes --prefix "$prefix" --file "$environment"
+logged scripts/conda.sh env create --yes --prefix "$prefix" --file "$environment"
 if [[ -f $requirements ]]; then
   logged "$prefix/bin/python" -s -m pip install --requirement "$requirements"
 fi

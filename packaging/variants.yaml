@@ -1,0 +1,17 @@
+# The compilers and the oldest system that the package is for.
+c_compiler_version:
+  - if: linux
+    then: "15"
+    else: "19"
+cxx_compiler_version:
+  - if: linux
+    then: "15"
+    else: "19"
+c_stdlib:
+  - if: linux
+    then: sysroot
+    else: macosx_deployment_target
+c_stdlib_version:
+  - if: linux
+    then: "2.28"
+    else: "14.0"
