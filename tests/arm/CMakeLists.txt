@@ -7,7 +7,8 @@ set(CMAKE_SYSTEM_NAME Linux)
 set(CMAKE_SYSTEM_PROCESSOR aarch64)
 set(CMAKE_C_COMPILER ${tools}/bin/aarch64-conda-linux-gnu-gcc)
 set(CMAKE_CXX_COMPILER ${tools}/bin/aarch64-conda-linux-gnu-g++)
-set(CMAKE_CROSSCOMPILING_EMULATOR ${tools}/bin/qemu-aarch64 -L ${tools}/aarch64-conda-linux-gnu/sysroot)
+set(CMAKE_CROSSCOMPILING_EMULATOR ${tools}/bin/qemu-execve-aarch64
+    -L ${tools}/aarch64-conda-linux-gnu/sysroot)
 set(CMAKE_PREFIX_PATH ${libraries})
 project(bitwright_arm LANGUAGES C CXX)
 
