@@ -44,5 +44,6 @@ endforeach()
 
 add_subdirectory(fuzz)
 
-add_executable(shrink ${PROJECT_SOURCE_DIR}/examples/shrink/main.cpp)
+# For clang-tidy to see. test_install.py links it, against an installed package.
+add_library(shrink OBJECT ${PROJECT_SOURCE_DIR}/examples/shrink/main.cpp)
 target_link_libraries(shrink PRIVATE bitwright::bitwright)

@@ -27,11 +27,12 @@ std::optional<fs::path> find_card(const fs::path& folder) {
 
 /// What lies between a first line of "---" and the next.
 std::string front_matter(const std::string& card) {
-  std::istringstream lines(card.substr(0, kMaxFrontMatterBytes));
+  std::istringstream lines(
+      std::regex_replace(card.substr(0, kMaxFrontMatterBytes), std::regex("\r\n?"), "\n"));
   std::string yaml;
   bool inside = false;
   for (std::string line; std::getline(lines, line);) {
-    line.erase(line.find_last_not_of(" \t\r") + 1);
+    line.erase(line.find_last_not_of(" \t") + 1);
     if (line == "---" && std::exchange(inside, true)) return yaml;
     if (!inside && !line.empty()) break;
     yaml += line + "\n";

@@ -102,6 +102,7 @@ def test_a_local_model_has_a_base_only_if_one_is_given(source, tmp_path):
     ("name", "text", "licence"),
     [
         ("README.md", "\ufeff" + SOURCE_CARD.replace("\n", "\r\n"), "other"),
+        ("README.md", SOURCE_CARD.replace("\n", "\r"), "other"),
         ("readme.MD", "\n\n" + SOURCE_CARD.replace("---", "--- "), "other"),
         ("README.md", "---\nlicense:\n- mit\n- gemma\n---\n", ["mit", "gemma"]),
         ("README.md", "# No front matter\n---\nlicense: mit\n---\n", None),
@@ -110,7 +111,7 @@ def test_a_local_model_has_a_base_only_if_one_is_given(source, tmp_path):
         ("README.md", "---\nlicense: mit\n", "unread"),
         ("README.md", "---\nlicense: " + "[" * 10_000 + "\n---\n", "unread"),
     ],
-    ids=range(8),
+    ids=range(9),
 )
 def test_the_sources_card_as_people_save_it(source, tmp_path, name, text, licence):
     (source / name).write_bytes(text.encode())
