@@ -182,6 +182,29 @@ fs::path record_path(const fs::path& out) {
       std::regex_replace(out.filename().string(), ending, ".bitwright.json"));
 }
 
+namespace {
+
+constexpr double kMaxCounts = 1e15;
+
+/// Bounds every sum and product that a view makes of them.
+double sum_of_counts(const Record& record) {
+  const auto real = [](std::int64_t count) { return static_cast<double>(count); };
+  const auto area = [&](const auto& matrix) {
+    return (real(matrix.rows) + 1) * (real(matrix.cols) + 1);
+  };
+  double sum =
+      real(record.bytes) + real(record.payload_bytes.value_or(0)) + real(record.tokens.statistics);
+  for (const MatrixRecord& tensor : record.tensors) sum += area(tensor) + real(tensor.bytes);
+  for (const TowerMatrix& matrix : record.tower.value_or(std::vector<TowerMatrix>()))
+    sum += area(matrix);
+  for (const ExpertLayer& layer : record.experts.value_or(std::vector<ExpertLayer>())) {
+    for (const std::int64_t tokens : layer.tokens) sum += real(tokens);
+  }
+  return sum;
+}
+
+}  // namespace
+
 void write_record(const fs::path& path, const Record& record) {
   write_json(path, stamp(to_document(record), "record"));
 }
@@ -194,6 +217,8 @@ Record read_record(const fs::path& path) {
   }
   auto record = root.as<Record>();
   check_table(record.costs, path.string());
+  if (sum_of_counts(record) > kMaxCounts)
+    refuse("{}: its sizes add up to more than {}", path.string(), kMaxCounts);
   return record;
 }
 

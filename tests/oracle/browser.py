@@ -9,7 +9,8 @@ from pathlib import Path
 from programs import run
 
 # A frame can be narrower than Chromium's window may.
-FRAME = """<!doctype html><iframe src="{page}" style="width:{width}px;height:800px;border:0"></iframe>
+FRAME = """<!doctype html>
+<iframe src="{page}" style="width:{width}px;height:800px;border:0"></iframe>
 <script>
 onload = () => {{
   const page = frames[0].document, all = (selector) => [...page.querySelectorAll(selector)];

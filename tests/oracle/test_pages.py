@@ -97,3 +97,11 @@ def test_a_report_replaces_only_a_report_unless_it_is_forced(tiny, tmp_path):
     assert "--force" in refused("report", out, "--as", "html", "-o", page)
     bitwright("report", out, "--as", "card", "-o", page, "--force")
     assert page.read_text() == (out / "README.md").read_text()
+
+
+@pytest.mark.parametrize("key", ["rows", "cols", "bytes"])
+def test_a_record_with_an_impossible_size_is_refused(tmp_path, key):
+    record = json.loads((ROOT / "tests/fixtures/record-v1.json").read_text())
+    record["tensors"][1][key] = 2**63 - 1
+    (tmp_path / "bitwright.json").write_text(json.dumps(record))
+    assert "add up to more than" in refused("report", tmp_path, "--as", "manifest")
