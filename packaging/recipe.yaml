@@ -35,11 +35,11 @@ requirements:
     - fmt >=11
     - yaml-cpp >=0.8,<0.10
     - openmpi >=5,<6
-    - llama.cpp 9222 cpu*
+    - llama.cpp ==9222 cpu*
   run:
     - libtorch * cpu*
     - onednn * omp*
-    - llama.cpp 9222 cpu*
+    - llama.cpp ==9222 cpu*
 
 tests:
   - package_contents:
