@@ -71,7 +71,8 @@ install: configure
 
 package:
 	@scripts/install-env.sh packaging packaging
-	.env/packaging/bin/rattler-build build --recipe packaging/recipe.yaml --output-dir build-package
+	PATH="$(CURDIR)/.env/packaging/bin:$$PATH" \
+	  rattler-build build --recipe packaging/recipe.yaml --output-dir build-package
 
 demo: build
 	"$(BITWRIGHT_BUILD)/bitwright" quantize HuggingFaceTB/SmolLM2-135M-Instruct -o out-demo \
