@@ -97,6 +97,8 @@ test-gpu: oracles-env
 	$(PYTHON) bench/scale.py gpu --program build-cuda/bitwright
 
 # Sanitizers change what memory and time a run takes, and libraries keep memory to the end.
+# Open MPI crashes when it patches the mmap that ASan has already replaced.
+test-sanitized: export OMPI_MCA_memory := ^patcher
 test-sanitized: export UCX_MEM_EVENTS := no
 test-sanitized: configure-sanitized oracles-env vllm-env .env/mlx-vlm
 	$(IN_BUILD_ENV) cmake --build build-sanitized --parallel $(JOBS)
