@@ -2,6 +2,7 @@
 
 #include <omp.h>
 
+#include <atomic>
 #include <exception>
 
 namespace bitwright {
@@ -12,9 +13,10 @@ int thread_count() { return omp_get_max_threads(); }
 
 void parallel_for(std::int64_t count, const std::function<void(std::int64_t)>& body) {
   std::exception_ptr error;
-  std::int64_t failed_at = count;
+  std::atomic<std::int64_t> failed_at = count;
 #pragma omp parallel for schedule(dynamic) if (count > 1)
   for (std::int64_t i = 0; i < count; ++i) {
+    if (i > failed_at) continue;
     try {
       body(i);
     } catch (...) {

@@ -10,6 +10,7 @@ void set_thread_count(int threads);
 int thread_count();
 
 /// Runs `body` for each index below `count` on all threads, and rethrows the lowest index's error.
+/// No index above one that has failed is started.
 void parallel_for(std::int64_t count, const std::function<void(std::int64_t)>& body);
 
 }  // namespace bitwright

@@ -38,7 +38,7 @@ class Footprint {
       : source_(source), load_(load), frugal_(frugal), branches_(branch_sizes(source)) {}
 
   [[nodiscard]] double peak() const {
-    double most = load_.roundings > 0 ? std::max(data_free(), tower()) : 0;
+    double most = load_.roundings > 0 ? data_free() + tower() : 0;
     const double resident = frugal_ ? 0 : 1;
     if (load_.statistics > 0) most = std::max(most, measuring() + resident * measured_tokens());
     if (load_.calibrates) most = std::max(most, rounding() + resident * rounded_tokens());
@@ -66,13 +66,13 @@ class Footprint {
            kForEachToken * static_cast<double>(load_.statistics + load_.scoring);
   }
 
-  // Two waves of rounded pieces, and a piece of floats three times over for each thread.
+  // Each thread's piece as mapped, read, rounded, decoded and stored, and the holes that those
+  // leave.
   [[nodiscard]] double data_free() const {
     double widest = hidden_;
     for (const BranchSize& branch : branches_) widest = std::max(widest, branch.stages.back().cols);
     const double piece = std::max(128 * widest, 0x1p18);
-    const double waves = 2 * std::max(4 * piece, 0x1p22 + piece) * (load_.floats ? 4 : 1.5);
-    return load_.calibrates ? 0 : threads_ * (waves + 12 * piece);
+    return load_.calibrates ? 0 : threads_ * piece * (load_.floats ? 22 : 15);
   }
 
   [[nodiscard]] double tower() const {

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <mutex>
 #include <utility>
 
 #include "base/parallel.h"
@@ -10,11 +11,8 @@ namespace bitwright {
 namespace {
 
 constexpr std::int64_t kPieceWeights = 1 << 18;
-// A wave has at least this many pieces, and this many weights, for each thread.
-constexpr std::int64_t kWavePieces = 4;
-constexpr std::int64_t kWaveWeights = 16 * kPieceWeights;
 
-// Rows of a matrix that one thread reads, rounds and compares while they are in its cache.
+// Rows of a matrix that one thread reads, rounds, compares and writes while they are in its cache.
 struct Piece {
   Role role;
   std::int64_t first = 0;
@@ -29,15 +27,6 @@ std::vector<Piece> pieces_of(const Source& source, Role role) {
     pieces.push_back({.role = role, .first = first, .rows = std::min(step, rows - first)});
   }
   return pieces;
-}
-
-std::size_t next_wave(const Source& source, std::span<const Piece> left) {
-  std::int64_t count = 0;
-  for (std::int64_t weights = 0; count < std::ssize(left); ++count) {
-    if (count >= kWavePieces * thread_count() && weights >= kWaveWeights * thread_count()) break;
-    weights += left[count].rows * source.shape(left[count].role).cols;
-  }
-  return count;
 }
 
 // The result lasts until this thread's next call.
@@ -63,7 +52,6 @@ std::map<Role, float> shared_maxima(const Source& source, const RoundingPlan& pl
 }
 
 struct Rounded {
-  Piece piece;
   Quantized rows;
   WeightError error;
 };
@@ -77,14 +65,7 @@ Rounded round_piece(const Source& source, const Codec& codec, const EncodeOption
   });
   decoded.resize(weights.size());
   decode(rows, decoded);
-  return {.piece = piece, .rows = std::move(rows), .error = weight_error(weights, decoded)};
-}
-
-void write_pieces(std::span<const Rounded> pieces, TensorSink& sink, WeightErrors& errors) {
-  for (const auto& [piece, rows, error] : pieces) {
-    sink.write_rows(piece.role, piece.first, rows);
-    errors[piece.role] += error;
-  }
+  return {.rows = std::move(rows), .error = weight_error(weights, decoded)};
 }
 
 }  // namespace
@@ -103,23 +84,23 @@ WeightErrors round_without_text(const Source& source, const RoundingPlan& plan,
     }
   }
   const std::map<Role, float> maxima = shared_maxima(source, plan, pieces);
-  WeightErrors errors;
 
-  // While one wave of pieces is rounded, one thread first writes the wave before it.
-  std::vector<Rounded> finished;
-  for (std::span<const Piece> left = pieces; !left.empty() || !finished.empty();) {
-    std::vector<Rounded> results(next_wave(source, left));
-    parallel_for(1 + std::ssize(results), [&](std::int64_t task) {
-      if (task == 0) return write_pieces(finished, sink, errors);
-      const Piece& piece = left[task - 1];
-      const EncodeOptions options{
-          .search = rounding != Rounding::Nearest,
-          .largest = maxima.contains(piece.role) ? maxima.at(piece.role) : 0};
-      results[task - 1] = round_piece(source, plan.codecs.at(piece.role), options, piece);
-    });
-    left = left.subspan(results.size());
-    finished = std::move(results);
-  }
+  // Each thread writes and frees its own piece. Were pieces to wait for a writer, each thread's
+  // heap would grow to hold all that can wait, and the peak would depend on the scheduler.
+  std::mutex writing;
+  std::vector<WeightError> piece_errors(pieces.size());
+  parallel_for(std::ssize(pieces), [&](std::int64_t index) {
+    const Piece& piece = pieces[index];
+    const EncodeOptions options{.search = rounding != Rounding::Nearest,
+                                .largest = maxima.contains(piece.role) ? maxima.at(piece.role) : 0};
+    const auto [rows, error] = round_piece(source, plan.codecs.at(piece.role), options, piece);
+    piece_errors[index] = error;
+    const std::scoped_lock lock(writing);
+    sink.write_rows(piece.role, piece.first, rows);
+  });
+  WeightErrors errors;  // summed in one order, whatever the threads did
+  for (std::size_t index = 0; index < pieces.size(); ++index)
+    errors[pieces[index].role] += piece_errors[index];
   return errors;
 }
 

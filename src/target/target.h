@@ -45,7 +45,7 @@ struct Destination {
 /// How to open the source for make_target.
 SourceOptions source_options(const TargetOptions& options);
 
-/// Streams tensors to their final places, in any order, from one thread.
+/// Streams tensors to their final places, in any order, from one thread at a time.
 class Writer {
  public:
   virtual ~Writer() = default;

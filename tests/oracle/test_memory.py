@@ -39,11 +39,12 @@ def test_a_model_of_four_times_the_cap_converts_under_it(tmp_path):
     assert peak_of(*call, "--memory", cap) <= cap
 
 
+@pytest.mark.parametrize("threads", [1, 2, 8])
 @pytest.mark.parametrize("bits", [2, 16])
-def test_long_rows_stay_under_the_cap_as_codes_and_as_floats(tmp_path, bits):
+def test_long_rows_stay_under_the_cap_as_codes_and_as_floats(tmp_path, bits, threads):
     shape = {"hidden_size": 4096, "intermediate_size": 28672, "vocab_size": 1024}
     source = write_sparse_llama(tmp_path / "model", num_hidden_layers=1, **shape)
-    options = ("--format", "mlx", "--bits", bits, "--rounding", "nearest")
+    options = ("--format", "mlx", "--bits", bits, "--rounding", "nearest", "--threads", threads)
     call = ("quantize", source, "-o", tmp_path / "out", *options)
     cap = least_memory(*call)
     assert peak_of(*call, "--memory", cap) <= cap

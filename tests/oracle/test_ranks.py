@@ -1,4 +1,4 @@
-"""Several ranks write the model that one would, and a job that loses a rank goes on."""
+"""Several ranks or threads write what one would, and a job that loses a rank goes on."""
 
 import json
 import os
@@ -109,3 +109,13 @@ def test_a_refusal_is_told_once_and_leaves_nothing(tiny, tmp_path):
     assert told.count("2 ranks need a window of text each") == 1
     assert not list(tmp_path.iterdir())
     assert "only `quantize`" in run(*mpirun(2, "inspect", tiny("llama")), status=2).stderr
+
+
+@pytest.mark.parametrize(
+    "goal", ["gguf --bits 4", "mlx --bits 3", "compressed-tensors --scheme W4A16_ASYM"]
+)
+def test_threads_write_the_same_files_without_text(tiny, tmp_path, goal):
+    source = tiny("llama", hidden_size=512, intermediate_size=2048)  # in several pieces
+    options = ("--format", *goal.split(), "--rounding", "search")
+    one, many = (quantize(source, tmp_path / f"{n}/out", *options, "--threads", n) for n in (1, 7))
+    assert contents(one) == contents(many)

@@ -87,7 +87,7 @@ TEST(Files, RandomAccessReachesPastFourGigabytes) {
   EXPECT_EQ(mapped.bytes().back(), std::byte{9});
 }
 
-TEST(Parallel, RunsEachIndexOnceAndRethrowsTheFirstError) {
+TEST(Parallel, RunsEachIndexOnceUpToTheFirstErrorAndRethrowsIt) {
   set_thread_count(3);
   std::vector<std::atomic<int>> runs(200);
   const auto body = [&](std::int64_t i) {
@@ -96,7 +96,8 @@ TEST(Parallel, RunsEachIndexOnceAndRethrowsTheFirstError) {
   };
   EXPECT_THAT([&] { parallel_for(std::ssize(runs), body); },
               ThrowsMessage<std::runtime_error>(testing::StrEq("index 17")));
-  for (const std::atomic<int>& count : runs) EXPECT_EQ(count, 1);
+  for (const std::atomic<int>& count : std::span(runs).first(18)) EXPECT_EQ(count, 1);
+  EXPECT_EQ(runs.back(), 0);  // each thread fails at most once, and three failures come before it
 }
 
 TEST(Random, IsSplitMix64AndUniform) {
