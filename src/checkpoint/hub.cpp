@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <iterator>
 #include <utility>
 
 #include "base/error.h"
@@ -33,7 +34,7 @@ class Download {
   /// Weights come last, so a snapshot that has them all is whole. With `scratch`, gives an outline.
   Outline run(const std::string& repository, const FolderCheck& before_weights,
               const fs::path& scratch) {
-    listed_ = client_.list(commit_);
+    listed_ = list_files();
     if (!is_listed("config.json")) refuse("{} has no config.json", repository);
     if (!is_listed(kShardIndex) && files_where(listed_, is_shard_name).empty()) {
       refuse("{} has no model*.safetensors; name a repository that has", repository);
@@ -52,6 +53,16 @@ class Download {
   }
 
  private:
+  // Other folders may hold thousands of files, so they are not listed.
+  [[nodiscard]] Files list_files() const {
+    HubListing top = client_.list(commit_);
+    for (const std::string_view folder : kSideFolders) {
+      if (top.folders.contains(folder))
+        std::ranges::move(client_.list(commit_, folder).files, std::back_inserter(top.files));
+    }
+    return top.files;
+  }
+
   [[nodiscard]] Outline outline(Files weights, const fs::path& scratch) const {
     for (const fs::directory_entry& entry : fs::directory_iterator(cache_.snapshot(commit_))) {
       fs::create_symlink(fs::absolute(entry.path()), scratch / entry.path().filename());

@@ -16,7 +16,8 @@ std::optional<SideFile> side_file_kind(const std::string& name) {
       row(SideFile::Text,
           R"((tokenizer|tekken|special_tokens_map|added_tokens|vocab|modules|chat_template)\.json)"
           R"(|((generation|tokenizer|sentence_bert)_config|config_sentence_transformers)\.json)"
-          R"(|merges\.txt|tokenizer\.model|chat_template\.jinja)"),
+          R"(|merges\.txt|tokenizer\.model|chat_template\.jinja)"
+          R"(|additional_chat_templates/[^/]{1,200}\.jinja|1_Pooling/config\.json)"),
       row(SideFile::Processor, R"((processor|(video_)?preprocessor)_config\.json)")};
   for (const auto& [kind, pattern] : kKinds) {
     if (std::regex_match(name, pattern)) return kind;

@@ -1,14 +1,10 @@
 #include "target/side_files.h"
 
-#include <array>
-
 #include "base/json.h"
 #include "checkpoint/side_file.h"
 
 namespace bitwright {
 namespace {
-
-constexpr std::array kFolders{"additional_chat_templates", "1_Pooling"};
 
 // Only a processor reads chat_template.json, so a runtime that loads text alone would find none.
 void expose_chat_template(const fs::path& from, const fs::path& to) {
@@ -43,7 +39,7 @@ void copy_legal_files(const fs::path& from, const fs::path& to) {
 void copy_side_files(const fs::path& from, const fs::path& to) {
   copy_legal_files(from, to);
   copy_all(SideFile::Text, from, to);
-  for (const char* folder : kFolders) {
+  for (const std::string_view folder : kSideFolders) {
     if (fs::is_directory(from / folder)) replace(from / folder, to / folder);
   }
   expose_chat_template(from, to);

@@ -10,6 +10,7 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
+from posixpath import dirname
 from urllib.parse import unquote, urlsplit
 
 import huggingface_hub
@@ -29,10 +30,13 @@ NEEDED = {
     "chat_template.jinja": b"",
     "preprocessor_config.json": b"{}",
     "License.txt": b"Be kind.",
+    "1_Pooling/config.json": b'{"pooling_mode_lasttoken": true}',
+    "additional_chat_templates/tool use.jinja": b"{{ tools }}",
     "LICENSE-MODEL": b"Be kinder.",
     WEIGHTS: safetensors.numpy.save({"w": np.arange(50_000, dtype=np.float32)}),
 }
 UNNEEDED = {"pytorch_model.bin": b"1", "consolidated.safetensors": b"2", "modeling_tiny.py": b"3"}
+UNNEEDED |= {"onnx/config.json": b"4", "1_Pooling/model.safetensors": b"5"}
 
 
 def blob_hash(name, data):
@@ -64,14 +68,14 @@ class Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         url = urlsplit(self.path)
         parts = [unquote(part) for part in url.path.split("/")[1:]]
-        self.name = parts[4] if parts[0] == "api" else parts[-1]
+        self.name = parts[4] if parts[0] == "api" else "/".join(parts[4:] or parts[-1:])
         self.server.requests.append((self.name, self.headers))
         if faults := self.server.faults.get(self.name):
             faults.pop(0)(self)
         elif self.name == "revision":
             self.send_commit(parts[5])
         elif self.name == "tree":
-            self.send_tree(int(url.query.removeprefix("cursor=") or 0))
+            self.send_tree("/".join(parts[6:]), int(url.query.removeprefix("cursor=") or 0))
         else:
             self.send_file()
 
@@ -83,9 +87,15 @@ class Handler(BaseHTTPRequestHandler):
         else:
             self.reply(404, headers={"X-Error-Code": "RevisionNotFound"})
 
-    def send_tree(self, start):
-        entries = [{"type": "directory", "path": "onnx"}]
-        entries += [tree_entry(*item) for item in self.server.files.items()]
+    def send_tree(self, folder, start):
+        files = self.server.files.items()
+        entries = [
+            {"type": "directory", "path": path}
+            for path in {dirname(name): 0 for name, _ in files}
+            if path
+        ]
+        entries += [tree_entry(*item) for item in files]
+        entries = [entry for entry in entries if dirname(entry["path"]) == folder]
         link = f'<{self.server.url}{urlsplit(self.path).path}?cursor={start + PAGE}>; rel="next"'
         headers = {"Link": link} if start + PAGE < len(entries) else {}
         self.reply(200, json.dumps(entries[start : start + PAGE]).encode(), headers)
@@ -178,7 +188,9 @@ def folder_of(done):
 
 
 def contents(done):
-    return {path.name: path.read_bytes() for path in folder_of(done).iterdir()}
+    folder = folder_of(done)
+    files = (path for path in folder.rglob("*") if not path.is_dir())
+    return {str(path.relative_to(folder)): path.read_bytes() for path in files}
 
 
 def test_fetches_only_what_is_needed_and_only_once(hub, resolve):
@@ -278,6 +290,17 @@ def test_fetches_the_shards_that_the_index_names(hub, resolve):
 def test_refuses_a_repository_that_holds_no_model(hub, resolve, files, message):
     hub.files = files
     assert message in resolve(status=2).stderr
+
+
+def test_a_listed_path_cannot_leave_its_folder(hub, resolve, tmp_path):
+    wanted = {"config.json": b"{}", "model-1.safetensors": b"w"}
+    strays = ["model/../../stray.safetensors", "additional_chat_templates/../../stray.jinja"]
+    hub.files = wanted | dict.fromkeys(strays, b"")
+    entries = [{"type": "directory", "path": "additional_chat_templates"}]
+    entries += [tree_entry(*item) for item in hub.files.items()]
+    hub.faults["tree"] = [answer(200, json.dumps(entries).encode())] * 2
+    assert contents(resolve()) == wanted
+    assert not list(tmp_path.rglob("stray.*"))
 
 
 def test_a_model_can_be_refused_before_its_weights_arrive(hub, resolve):

@@ -117,16 +117,16 @@ void HubCache::store(const std::string& commit, const HubFile& file, const Fetch
     refuse("the Hub withholds the hash of {}, as it does until a gated model's terms are accepted",
            file.name);
   }
-  for (const fs::path& folder : {folder_ / "blobs", snapshot(commit), locks_}) {
+  const fs::path link = snapshot(commit) / file.name;
+  for (const fs::path& folder : {folder_ / "blobs", link.parent_path(), locks_}) {
     fs::create_directories(folder);
   }
   const FileLock lock(locks_ / (file.hash + ".lock"));
   if (holds(commit, file)) return;
   const fs::path blob = folder_ / "blobs" / file.hash;
   if (!fs::exists(blob) || size_of(blob) != file.size) download(blob, file, fetch);
-  const fs::path link = snapshot(commit) / file.name;
   fs::remove(link);
-  fs::create_symlink(fs::path("../../blobs") / file.hash, link);
+  fs::create_symlink(blob.lexically_relative(link.parent_path()), link);
 }
 
 void HubCache::remember(const std::string& commit) const {

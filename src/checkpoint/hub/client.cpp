@@ -53,13 +53,23 @@ std::string next_query(const std::string& link) {
   return begin < end ? link.substr(begin, end - begin) : "";
 }
 
-void add_files(const Json& entries, std::vector<HubFile>& files) {
+// Paths become those of the cache, so any that leaves the folder is passed over.
+void add_entries(const Json& entries, std::string_view folder, HubListing& listing) {
   for (const Json& entry : entries) {
+    const std::string path = entry.at("path");
+    if (fs::path(path).parent_path() != folder) continue;
+    if (entry.at("type") == "directory") listing.folders.insert(path);
     if (entry.at("type") != "file") continue;
     const Json& content = entry.value("lfs", Json()).is_object() ? entry.at("lfs") : entry;
-    HubFile file{entry.at("path"), content.at("size"), content.at("oid")};
-    if (file.name.find('/') == std::string::npos) files.push_back(std::move(file));
+    listing.files.push_back({path, content.at("size"), content.at("oid")});
   }
+}
+
+/// With a slash before each part.
+std::string url_path(const fs::path& path) {
+  std::string escaped;
+  for (const fs::path& part : path) escaped += "/" + url_escape(part.string());
+  return escaped;
 }
 
 }  // namespace
@@ -80,18 +90,19 @@ std::string HubClient::commit(int attempts) const {
   return *sha;
 }
 
-std::vector<HubFile> HubClient::list(const std::string& commit) const {
-  const std::string path = fmt::format("/api/models/{}/tree/{}", name_.repository(), commit);
-  std::vector<HubFile> files;
+HubListing HubClient::list(const std::string& commit, std::string_view folder) const {
+  const std::string path =
+      fmt::format("/api/models/{}/tree/{}{}", name_.repository(), commit, url_path(folder));
+  HubListing listing;
   Page current;
   for (int pages = 0; pages < kMaxPages; ++pages) {
     current = page(path + current.next_query, kHubAttempts);
     try {
-      add_files(parse_json(current.body, "it"), files);
+      add_entries(parse_json(current.body, "it"), folder, listing);
     } catch (const std::exception& error) {
       fail("cannot read the list of files of {}: {}", name_.repository(), error.what());
     }
-    if (current.next_query.empty()) return files;
+    if (current.next_query.empty()) return listing;
   }
   fail("the list of files of {} runs past {} pages", name_.repository(), kMaxPages);
 }
@@ -99,7 +110,7 @@ std::vector<HubFile> HubClient::list(const std::string& commit) const {
 void HubClient::stream(const std::string& commit, const HubFile& file, std::int64_t offset,
                        const ByteSink& sink, std::optional<std::int64_t> end) const {
   HttpRequest get =
-      request(fmt::format("/{}/resolve/{}/{}", name_.repository(), commit, url_escape(file.name)));
+      request(fmt::format("/{}/resolve/{}{}", name_.repository(), commit, url_path(file.name)));
   for (int failures = 0;;) {
     get.offset = offset;
     get.length = end.value_or(offset) - offset;

@@ -28,7 +28,8 @@ class HubClient {
   /// The commit that the name's revision points at.
   [[nodiscard]] std::string commit(int attempts) const;
 
-  [[nodiscard]] std::vector<HubFile> list(const std::string& commit) const;
+  /// Of the top, or of one folder there.
+  [[nodiscard]] HubListing list(const std::string& commit, std::string_view folder = {}) const;
 
   /// Gives `sink` the file's bytes from `offset` on, up to any `end`, once each, across dropped
   /// connections.

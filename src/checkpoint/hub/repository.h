@@ -2,8 +2,10 @@
 
 #include <cstdint>
 #include <optional>
+#include <set>
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace bitwright {
 
@@ -21,11 +23,15 @@ struct HubName {
 
 std::optional<HubName> parse_hub_name(std::string_view text);
 
-/// A file at the top of a repository.
 struct HubFile {
-  std::string name;
+  std::string name;  ///< its path in the repository
   std::int64_t size = 0;
   std::string hash;  ///< SHA-256 of a large file's bytes, or else the SHA-1 of its Git blob
+};
+
+struct HubListing {
+  std::vector<HubFile> files;
+  std::set<std::string, std::less<>> folders;
 };
 
 /// Whether `text` is that many lower-case hexadecimal digits.
