@@ -41,7 +41,7 @@ class Job {
   /// Of the chosen size: "Model-4.52bpw", and in GGUF a preset's name after that.
   [[nodiscard]] std::string size_name() const;
 
-  /// Names all that the files of the chosen size depend on.
+  /// Names all that the files of the chosen size depend on. Measures first, if rounding needs it.
   [[nodiscard]] std::uint64_t key();
 
   void write(const Output& output);

@@ -48,6 +48,10 @@ void require_costs(const CostTable& table, std::string_view origin) {
 
 Json costs_document(const CostTable& table) { return stamp(to_document(table), "costs"); }
 
+void check_total(double total, std::string_view origin) {
+  if (total > kMaxTotal) refuse("{}: its sizes add up to more than {}", origin, kMaxTotal);
+}
+
 void check_table(const CostTable& table, std::string_view origin) {
   std::set<std::string> members;
   auto total = static_cast<double>(table.overhead_bytes) + static_cast<double>(table.parameters);
@@ -59,7 +63,7 @@ void check_table(const CostTable& table, std::string_view origin) {
     total += static_cast<double>(unit.parameters) +
              static_cast<double>(std::ranges::max(unit.options, {}, &TypeOption::bytes).bytes);
   }
-  if (total > kMaxTotal) refuse("{}: its sizes add up to more than {}", origin, kMaxTotal);
+  check_total(total, origin);
   if (table.vision_bytes > table.overhead_bytes) {
     refuse("{}: vision_bytes is part of overhead_bytes, and cannot be more", origin);
   }

@@ -45,6 +45,9 @@ struct CostsFile {
 /// Reads a costs file, the costs within a run's record, or a table in the selection schema.
 CostsFile read_costs(const fs::path& path);
 
+/// Refuses a sum of counts far above any model's, so that none overflows.
+void check_total(double total, std::string_view origin);
+
 /// Refuses a table that cannot be planned from, naming `origin`.
 void check_table(const CostTable& table, std::string_view origin);
 

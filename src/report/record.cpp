@@ -184,8 +184,6 @@ fs::path record_path(const fs::path& out) {
 
 namespace {
 
-constexpr double kMaxCounts = 1e15;
-
 /// Bounds every sum and product that a view makes of them.
 double sum_of_counts(const Record& record) {
   const auto real = [](std::int64_t count) { return static_cast<double>(count); };
@@ -217,8 +215,7 @@ Record read_record(const fs::path& path) {
   }
   auto record = root.as<Record>();
   check_table(record.costs, path.string());
-  if (sum_of_counts(record) > kMaxCounts)
-    refuse("{}: its sizes add up to more than {}", path.string(), kMaxCounts);
+  check_total(sum_of_counts(record), path.string());
   return record;
 }
 
