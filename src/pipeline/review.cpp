@@ -42,13 +42,14 @@ void check_report_file(const fs::path& file, bool force, std::string_view text =
 }
 
 /// A ladder stands for its sizes. Among several files, as a glob gives them, towers and later
-/// parts are passed over.
+/// parts are passed over. One model is read without its record, which may be damaged or newer.
 std::vector<fs::path> models_at(const std::vector<fs::path>& paths) {
   std::vector<fs::path> models;
   for (const fs::path& path : paths) {
     require_present(path);
     const fs::path index = record_path(path);
-    if (fs::is_directory(path) && fs::exists(index) && record_files(index).front() != index) {
+    if (fs::is_directory(path) && !holds_one_model(path) && fs::exists(index) &&
+        record_files(index).front() != index) {
       for (const Record& record : read_records(index)) models.push_back(path / record.name());
     } else if (paths.size() == 1 || !names_gguf_file(path) || starts_gguf_model(path)) {
       models.push_back(path);
@@ -89,17 +90,19 @@ Outcome eval(const EvalOptions& options, const Listener& listener) {
     }
     std::vector<Comparison> results;
     for (const Evaluation& result : evaluate_stored(source, models, windows, journal)) {
+      const StoredModel& model = *models[results.size()];
       results.push_back({.path = paths[results.size()].string(),
-                         .bytes = models[results.size()]->bytes(),
-                         .vision_bytes = models[results.size()]->tower_bytes(),
+                         .bytes = model.bytes(),
+                         .vision_bytes = model.tower_bytes(),
+                         .parameters = source.parameters(),
                          .evaluation = result});
     }
     if (!options.html.empty()) {
-      write_text(options.html, comparison_page(model_name(options.model), results,
-                                               source.parameters(), windows.tokens()));
+      write_text(options.html,
+                 comparison_page(model_name(options.model), results, windows.tokens()));
       journal.note("wrote " + options.html.string());
     }
-    return comparison_view(results, source.parameters(), windows.tokens());
+    return comparison_view(results, windows.tokens());
   });
 }
 

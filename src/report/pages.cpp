@@ -105,17 +105,17 @@ std::string report_page(std::span<const Record> records) {
 }
 
 std::string comparison_page(const std::string& model, std::span<const Comparison> results,
-                            std::int64_t source_parameters, std::int64_t tokens) {
+                            std::int64_t tokens) {
   const bool has_kl = results.front().evaluation.kl.has_value();
   Chart chart{.loss_name = has_kl ? "KL" : "Hidden-state error"};
   TextRows rows{{"File", "Size", "Bits a weight", chart.loss_name, "Top-1"}};
-  for (const auto& [path, bytes, vision_bytes, evaluation] : results) {
+  for (const Comparison& result : results) {
+    const Evaluation& evaluation = result.evaluation;
     const double loss = (has_kl ? evaluation.kl : evaluation.hidden_error).value_or(0);
-    const double bits =
-        8 * static_cast<double>(bytes - vision_bytes) / static_cast<double>(source_parameters);
     chart.measured.push_back(
-        {.bytes = bytes, .loss = loss, .number = static_cast<int>(rows.size())});
-    rows.push_back({last_name(path), short_bytes(bytes), fmt::format("{:.2f}", bits), figure(loss),
+        {.bytes = result.bytes, .loss = loss, .number = static_cast<int>(rows.size())});
+    rows.push_back({last_name(result.path), short_bytes(result.bytes),
+                    fmt::format("{:.2f}", result.bits_per_weight()), figure(loss),
                     percent(evaluation.top1)});
   }
   return html::page(

@@ -11,6 +11,6 @@ std::string report_page(std::span<const Record> records);
 
 /// `eval --html`. Files appear by name, without their paths.
 std::string comparison_page(const std::string& model, std::span<const Comparison> results,
-                            std::int64_t source_parameters, std::int64_t tokens);
+                            std::int64_t tokens);
 
 }  // namespace bitwright

@@ -262,14 +262,16 @@ View named_view(std::span<const Record> records, std::string_view name) {
   return named_view(records.front(), name);
 }
 
-View comparison_view(std::span<const Comparison> results, std::int64_t source_parameters,
-                     std::int64_t tokens) {
+double Comparison::bits_per_weight() const { return 8 * ratio(bytes - vision_bytes, parameters); }
+
+View comparison_view(std::span<const Comparison> results, std::int64_t tokens) {
   const Evaluation& first = results.front().evaluation;
   TextRows rows{{"model", "bytes", "bpw", "hidden-state error"}};
   if (first.kl) rows = {{"model", "bytes", "bpw", "KL", "KL p99", "top-1", "EAR", "perplexity"}};
   Json list = Json::array();
-  for (const auto& [path, bytes, vision_bytes, evaluation] : results) {
-    const double bpw = 8 * ratio(bytes - vision_bytes, source_parameters);
+  for (const Comparison& result : results) {
+    const auto& [path, bytes, vision_bytes, parameters, evaluation] = result;
+    const double bpw = result.bits_per_weight();
     auto& row = rows.emplace_back(std::vector{path, fmt::to_string(bytes), figure(bpw)});
     if (first.kl) {
       row.insert(row.end(),

@@ -36,11 +36,13 @@ struct Comparison {
   std::string path;
   std::int64_t bytes = 0;
   std::int64_t vision_bytes = 0;  ///< among `bytes`
+  std::int64_t parameters = 0;    ///< the source's, without its tower
   Evaluation evaluation;
+
+  [[nodiscard]] double bits_per_weight() const;
 };
 
-View comparison_view(std::span<const Comparison> results, std::int64_t source_parameters,
-                     std::int64_t tokens);
+View comparison_view(std::span<const Comparison> results, std::int64_t tokens);
 
 struct Inventory {
   struct Tensor {

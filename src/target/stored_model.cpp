@@ -12,6 +12,25 @@
 #include "target/names.h"
 
 namespace bitwright {
+namespace {
+
+struct FolderTop {
+  bool has_safetensors = false;
+  std::set<std::string> gguf_models;
+};
+
+FolderTop top_of(const fs::path& folder) {
+  FolderTop top;
+  for (const fs::directory_entry& entry : fs::directory_iterator(folder)) {
+    const std::string name = entry.path().filename().string();
+    top.has_safetensors |= name.ends_with(".safetensors");
+    if (starts_gguf_model(name)) top.gguf_models.insert(name);
+  }
+  return top;
+}
+
+}  // namespace
+
 bool starts_gguf_model(const fs::path& file) {
   const std::string name = lowercase(file.filename().string());
   if (!name.ends_with(".gguf") || name.starts_with('.')) return false;
@@ -20,18 +39,19 @@ bool starts_gguf_model(const fs::path& file) {
   return name.find("-of-0") == std::string::npos || name.find(kFirstPart) != std::string::npos;
 }
 
+bool holds_one_model(const fs::path& folder) {
+  const FolderTop top = top_of(folder);
+  return top.has_safetensors || top.gguf_models.size() == 1;
+}
+
 std::optional<fs::path> find_gguf(const fs::path& path) {
   if (!fs::exists(path)) refuse("{} does not exist", path.string());
   if (!fs::is_directory(path)) {
     if (lowercase(path.extension().string()) == ".gguf") return path;
     refuse("{} is not a .gguf file; for safetensors, give the folder", path.string());
   }
-  std::set<std::string> models;
-  for (const fs::directory_entry& entry : fs::directory_iterator(path)) {
-    const std::string name = entry.path().filename().string();
-    if (name.ends_with(".safetensors")) return std::nullopt;
-    if (starts_gguf_model(name)) models.insert(name);
-  }
+  const auto [has_safetensors, models] = top_of(path);
+  if (has_safetensors) return std::nullopt;
   if (models.empty()) refuse("{} holds no .gguf or .safetensors model", path.string());
   if (models.size() > 1) {
     refuse("{} holds several models; name one of {}", path.string(), fmt::join(models, ", "));

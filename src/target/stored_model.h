@@ -48,6 +48,9 @@ ModelSummary summarize_model(const fs::path& path);
 /// By its name: no tower, and of NAME-00001-of-00003.gguf only the first part.
 bool starts_gguf_model(const fs::path& file);
 
+/// Whether a folder has safetensors, or just one GGUF model, at its top.
+bool holds_one_model(const fs::path& folder);
+
 /// The GGUF file that `path` stands for; none if it is a folder of safetensors.
 std::optional<fs::path> find_gguf(const fs::path& path);
 

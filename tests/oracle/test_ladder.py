@@ -84,6 +84,19 @@ def test_the_other_commands_take_a_ladder_in_parts(tiny_vision, tmp_path):
     assert "--bpw 7" in bitwright("plan", "--costs", out / "bitwright.json", "--bpw", "5,7").stdout
 
 
+@pytest.mark.parametrize("form", ["gguf", "mlx"])
+def test_only_a_ladder_needs_its_record_to_be_read(tiny, tmp_path, form):
+    one = quantize(tiny(), tmp_path / "one", "--format", form, "--bits", 4)
+    ladder = quantize(tiny(), tmp_path / "ladder", "--format", form, "--bits", "4,8")
+    calls = [("inspect",), ("eval", "--tokens", 64, tiny())]
+    whole = [bitwright_json(*call, one) for call in calls]
+    for text in ("{", json.dumps({"bitwright": "record", "version": 99})):
+        for out in (one, ladder):
+            (out / "bitwright.json").write_text(text)
+        assert [bitwright_json(*call, one) for call in calls] == whole
+        assert all("bitwright.json" in refused(*call, ladder) for call in calls)
+
+
 def test_a_stopped_ladder_keeps_the_sizes_that_it_finished(tiny, tmp_path):
     source, options = tiny("llama", **DEEP), ("--format", "gguf", "--bpw", "4,5,6", *TEXT)
     expected = tree(quantize(source, tmp_path / "whole", *options))

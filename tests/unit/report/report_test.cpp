@@ -171,9 +171,9 @@ TEST(Experts, OverATenthColdDrawAWarningWhoseAdviceEndsIt) {
 }
 
 TEST(Comparison, ShowsTheHiddenStateWhenThereIsNoHead) {
-  const std::array results{
-      Comparison{.path = "a", .bytes = 50, .evaluation = {.hidden_error = 0.25}}};
-  const View view = comparison_view(results, 100, 64);
+  const std::array results{Comparison{
+      .path = "a", .bytes = 50, .parameters = 100, .evaluation = {.hidden_error = 0.25}}};
+  const View view = comparison_view(results, 64);
   EXPECT_THAT(view.text, AllOf(HasSubstr("hidden-state error"), Not(HasSubstr("KL"))));
   EXPECT_EQ(Json::parse(view.json)["results"][0],
             (Json{{"path", "a"}, {"bytes", 50}, {"bpw", 4}, {"hidden_error", 0.25}}));
