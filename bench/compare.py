@@ -55,7 +55,7 @@ def parse_arguments() -> argparse.Namespace:
         type=parse_rows,
         default=[parse_rows(name) for name in PEERS],
         metavar="PEER[:VARIANT]",
-        help="llama.cpp:PRESET, mlx-lm:BITS, dwq:BITS, llm-compressor:GROUP_SIZE or "
+        help="llama.cpp:PRESET, mlx-lm:BITS, dwq[-blas]:BITS, llm-compressor:GROUP_SIZE or "
         "auto-round:BITS; all by default",
     )
     add("--model", default="ibm-granite/granite-4.0-350m", help="a folder or a Hub name")

@@ -89,6 +89,10 @@ def dwq(job: Job, bits: str, out: Path) -> dict[str, Command]:
     return {"distill": (*program, *script_arguments(job, out), "--bits", bits)}
 
 
+def dwq_on_blas(job: Job, bits: str, out: Path) -> dict[str, Command]:
+    return {name: (*command, "--blas") for name, command in dwq(job, bits, out).items()}
+
+
 def llm_compressor(job: Job, group_size: str, out: Path) -> dict[str, Command]:
     program = in_own_environment("llm-compressor", "gptq.py")
     return {"gptq": (*program, *script_arguments(job, out), "--group-size", group_size)}
@@ -103,6 +107,7 @@ PEERS = {
     "llama.cpp": Peer("gguf", ("Q4_K_M", "IQ4_XS", "Q3_K_M", "IQ3_XXS"), llama_cpp),
     "mlx-lm": Peer("mlx", ("3", "4"), mlx_lm),
     "dwq": Peer("mlx", ("4",), dwq),
+    "dwq-blas": Peer("mlx", ("4",), dwq_on_blas),
     "llm-compressor": Peer("compressed-tensors", ("64",), llm_compressor),
     "auto-round": Peer("compressed-tensors", ("4",), auto_round),
 }

@@ -106,3 +106,35 @@ def test_a_peer_is_stopped_at_the_limit_and_other_rows_go_on(tmp_path, monkeypat
     (pid,) = filter(str.isdigit, log.read_text().splitlines())  # the shared step ran once
     with pytest.raises(ProcessLookupError):
         os.kill(int(pid), 0)
+
+
+# In a process of its own, since it changes MLX's layers.
+LOSS_AND_GRADIENTS = """
+import sys, dwq, mlx_lm, mlx.core as mx
+from mlx import nn
+from mlx.utils import tree_flatten
+
+model = mlx_lm.load(sys.argv[1])[0]
+model.set_dtype(mx.float32)
+nn.quantize(model, 32, 4, class_predicate=lambda path, _: path.endswith(("_proj", "tokens")))
+model.apply_to_modules(lambda _, m: m.unfreeze(keys=["scales", "biases"], recurse=False))
+
+def arrays():
+    both = nn.value_and_grad(model, lambda: (model(mx.arange(32).reshape(2, 16)) ** 2).mean())()
+    mx.eval(both)
+    return dict(tree_flatten(both))
+
+stock = arrays()
+dwq.multiply_in_float32()
+mx.quantized_matmul = None
+ours = arrays()
+assert any(name.endswith("scales") for name in stock)
+print(max(float(abs(ours[name] - a).max() / abs(a).max()) for name, a in stock.items()))
+"""
+
+
+@pytest.mark.parametrize("tied", [True, False])
+def test_dwq_on_blas_has_the_stock_loss_and_gradients(tiny, tied):
+    source = tiny("qwen2", tie_word_embeddings=tied)
+    done = run(sys.executable, "-c", LOSS_AND_GRADIENTS, source, cwd=ROOT / "bench")
+    assert float(done.stdout) < 1e-3
