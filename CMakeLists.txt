@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.28)
-project(bitwright VERSION 0.1.0 LANGUAGES C CXX)
+project(bitwright VERSION 0.2.0 LANGUAGES C CXX)
 
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
@@ -14,6 +14,7 @@ set(BITWRIGHT_CUDA_TORCH "" CACHE PATH "The `torch` folder of a PyTorch for CUDA
 
 include(cmake/dependencies.cmake)
 include(cmake/modules.cmake)
+include(cmake/tables.cmake)
 
 # A module can include only the headers of the modules that it names here, and of those below them.
 bitwright_module(base USES fmt::fmt nlohmann_json::nlohmann_json
@@ -22,7 +23,9 @@ bitwright_module(kernels USES base hwy::hwy)
 bitwright_module(codec USES kernels PRIVATE ggml::base)
 bitwright_module(gpu USES codec)
 bitwright_module(checkpoint USES base PRIVATE CURL::libcurl OpenSSL::Crypto yaml-cpp::yaml-cpp)
-bitwright_module(text USES base PRIVATE PkgConfig::pcre2 PkgConfig::utf8proc)
+bitwright_module(text USES base PRIVATE PkgConfig::pcre2 PkgConfig::utf8proc PkgConfig::sentencepiece)
+add_dependencies(bitwright_text bitwright_tables)
+target_link_libraries(bitwright_text PRIVATE ${CMAKE_DL_LIBS})
 bitwright_module(family USES checkpoint)
 bitwright_module(plan USES codec)
 bitwright_module(target USES family codec text)

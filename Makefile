@@ -9,6 +9,7 @@
 #   make test     the unit tests, then the tests against the stock runtimes
 #   make test-all the same, with the few that take a minute each
 #   make test-gpu compare a GPU with the CPU, and time a model of 8 billion parameters on it
+#   make test-vllm  compile vLLM for this CPU, and run compressed-tensors folders in it
 #   make test-sanitized  the tests under ASan and UBSan
 #   make test-arm the kernels' tests, compiled for Arm and run under qemu
 #   make fuzz     run each reader's fuzzer for FUZZ_SECONDS (600)
@@ -50,10 +51,10 @@ export PYTHONNOUSERSITE := 1
 IN_BUILD_ENV := CONDA_PREFIX="$(CURDIR)/.env/build" PATH="$(CURDIR)/.env/build/bin:$$PATH"
 LINT := .env/lint/bin
 PYTHON := .env/oracles/bin/python
-CXX_FILES = $(shell find examples include src tests -name '*.cpp' -o -name '*.h' -o -name '*.cu') bench/kernels.cpp
+CXX_FILES = $(shell find examples include src tests -name '*.cpp' -o -name '*.h' -o -name '*.hpp' -o -name '*.cu') bench/kernels.cpp
 
 .PHONY: build demo test test-all test-gpu lint format bench bench-kernels clean configure
-.PHONY: install package test-sanitized test-arm fuzz configure-sanitized
+.PHONY: install package test-vllm test-sanitized test-arm fuzz configure-sanitized
 .PHONY: build-env lint-env oracles-env vllm-env nvcc-env torch-cuda-env
 .NOTPARALLEL:
 
@@ -95,6 +96,12 @@ test-gpu: oracles-env
 	BITWRIGHT_BUILD=build-cuda BITWRIGHT_GPU_PROGRAM=bitwright $(PYTHON) -m pytest \
 	  tests/oracle/test_gpu.py -k 'not without_a_gpu'
 	$(PYTHON) bench/scale.py gpu --program build-cuda/bitwright
+
+test-vllm: configure oracles-env .env/mlx-vlm
+	$(IN_BUILD_ENV) cmake --build "$(BITWRIGHT_BUILD)" --parallel $(JOBS) \
+	  --target bitwright pipeline_probe
+	JOBS=$(JOBS) tests/oracle/vllm_env/cpu/build.sh
+	$(PYTHON) -m pytest tests/oracle/test_vllm.py
 
 # Sanitizers change what memory and time a run takes, and libraries keep memory to the end.
 # Open MPI crashes when it patches the mmap that ASan has already replaced.

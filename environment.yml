@@ -20,6 +20,9 @@ dependencies:
   - libutf8proc >=2.9,<3
   - fmt >=11
   - yaml-cpp >=0.8,<0.10
+  - libarrow >=20 *cpu
+  - libparquet >=20 *cpu
+  - libsentencepiece >=0.2,<0.3
   - openmpi >=5,<6
   - llama.cpp 9222 cpu*  # for libggml-base, which has the codebooks and decodes GGUF
   - gtest >=1.14,<2

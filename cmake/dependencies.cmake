@@ -16,6 +16,9 @@ find_package(OpenSSL REQUIRED)
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(pcre2 REQUIRED IMPORTED_TARGET libpcre2-8)
 pkg_check_modules(utf8proc REQUIRED IMPORTED_TARGET libutf8proc)
+# A SentencePiece model is a protocol buffer, and only that tells user-defined pieces from others.
+pkg_check_modules(sentencepiece REQUIRED IMPORTED_TARGET sentencepiece protobuf-lite)
+pkg_check_modules(parquet REQUIRED IMPORTED_TARGET parquet)
 find_package(yaml-cpp REQUIRED)
 
 # TorchConfig.cmake sets global flags and pulls in protobuf; two libraries are all that is needed.

@@ -3,7 +3,7 @@ include(CMakePackageConfigHelpers)
 
 set(BITWRIGHT_RUNTIME lib CACHE STRING "Where LibTorch and the rest will be, within the prefix")
 
-# Whole, since nothing in the library itself calls the five commands.
+# Whole, since nothing in the library itself calls the commands.
 add_library(bitwright_shared SHARED $<TARGET_OBJECTS:bitwright_pipeline>)
 add_library(bitwright::bitwright ALIAS bitwright_shared)
 target_link_libraries(bitwright_shared PRIVATE bitwright_pipeline)
@@ -16,26 +16,28 @@ set_target_properties(
   bitwright_shared PROPERTIES OUTPUT_NAME bitwright EXPORT_NAME bitwright
   SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
 
-if(APPLE)
-  set(runtime_path @loader_path/../${BITWRIGHT_RUNTIME})
-else()
-  set(runtime_path $ORIGIN/../${BITWRIGHT_RUNTIME})
-endif()
-set_target_properties(bitwright bitwright_shared PROPERTIES INSTALL_RPATH ${runtime_path})
+# The second place is that of bitwright_tables.
+set(runtime_path ${origin}/../${BITWRIGHT_RUNTIME} ${origin}/../lib)
+list(REMOVE_DUPLICATES runtime_path)
+set_target_properties(
+  bitwright bitwright_shared bitwright_tables PROPERTIES INSTALL_RPATH "${runtime_path}")
 
 install(TARGETS bitwright)
 install(TARGETS bitwright_shared EXPORT bitwright LIBRARY DESTINATION lib)
+install(TARGETS bitwright_tables LIBRARY DESTINATION lib)
 install(DIRECTORY include/ DESTINATION include)
 install(EXPORT bitwright NAMESPACE bitwright:: FILE bitwright-config.cmake
         DESTINATION lib/cmake/bitwright)
 write_basic_package_version_file(bitwright-config-version.cmake COMPATIBILITY AnyNewerVersion)
 install(FILES ${PROJECT_BINARY_DIR}/bitwright-config-version.cmake DESTINATION lib/cmake/bitwright)
-install(FILES LICENSE README.md DESTINATION share/doc/bitwright)
+install(FILES CHANGELOG.md LICENSE README.md DESTINATION share/doc/bitwright)
 install(DIRECTORY docs examples DESTINATION share/doc/bitwright)
 
 # conda's GCC adds its own environment to every search path, and CMake would leave that there.
 if(NOT APPLE)
-  foreach(file bin/bitwright lib/$<TARGET_FILE_NAME:bitwright_shared>)
+  list(JOIN runtime_path : runtime_path)
+  foreach(file bin/bitwright lib/$<TARGET_FILE_NAME:bitwright_shared>
+               lib/$<TARGET_FILE_NAME:bitwright_tables>)
     install(CODE "file(RPATH_SET FILE \"\$ENV{DESTDIR}\${CMAKE_INSTALL_PREFIX}/${file}\"
                        NEW_RPATH [[${runtime_path}]])")
   endforeach()

@@ -1,7 +1,7 @@
 # `make package` builds this with rattler-build. The bounds are those of environment.yml.
 package:
   name: bitwright
-  version: 0.1.0
+  version: 0.2.0
 
 source:
   path: ..
@@ -32,6 +32,11 @@ requirements:
     - openssl >=3,<4
     - pcre2 >=10.42,<11
     - libutf8proc >=2.9,<3
+    - libarrow >=20 *cpu
+    - libparquet >=20 *cpu
+    - libsentencepiece >=0.2,<0.3
+    - libprotobuf
+    - libabseil
     - fmt >=11
     - yaml-cpp >=0.8,<0.10
     - openmpi >=5,<6

@@ -9,7 +9,8 @@ for record in "$root"/.env/build/conda-meta/*.json; do
   [[ $(basename "$record" .json) =~ ^(.+)-([^-]+)-([^-]+)$ ]]
   case ${BASH_REMATCH[1]} in
     libtorch | onednn | libhwy | libcurl | openssl | pcre2 | libutf8proc | fmt | yaml-cpp | \
-      openmpi | llama.cpp | libstdcxx | libcxx | _openmp_mutex)
+      libarrow | libparquet | \
+      libsentencepiece | openmpi | llama.cpp | libstdcxx | libcxx | _openmp_mutex)
       wanted+=("${BASH_REMATCH[1]}==${BASH_REMATCH[2]}=${BASH_REMATCH[3]}") ;;
   esac
 done

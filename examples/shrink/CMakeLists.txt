@@ -2,6 +2,6 @@
 cmake_minimum_required(VERSION 3.20)
 project(shrink LANGUAGES CXX)
 
-find_package(bitwright 0.1 REQUIRED)
+find_package(bitwright 0.2 REQUIRED)
 add_executable(shrink main.cpp)
 target_link_libraries(shrink PRIVATE bitwright::bitwright)

@@ -1,6 +1,6 @@
 #pragma once
 
-// The five commands as functions. Each field means what the option of the same name means in
+// The commands as functions. Each field means what the option of the same name means in
 // docs/usage.md, and words are spelled as they are there. An empty or absent field takes its
 // default.
 
@@ -88,6 +88,14 @@ struct QuantizeOptions {
   std::string shard_size;
   bool dry_run = false;
   std::string base_model;
+
+  std::string column;
+  std::filesystem::path check_text;
+  bool add = false;
+  std::string name;
+  std::string repo;
+  std::string quantized_by;
+  std::filesystem::path chat_template;
 };
 
 struct EvalOptions {
@@ -99,6 +107,12 @@ struct EvalOptions {
   Resources resources;
   std::filesystem::path html;
   bool force = false;  ///< replace any file at `html`
+  std::string column;
+};
+
+struct EditOptions {
+  std::filesystem::path out;
+  std::filesystem::path chat_template;
 };
 
 /// One result in two forms, each with a final newline.
@@ -114,6 +128,9 @@ Outcome quantize(const QuantizeOptions& options, const Listener& listener = {});
 Outcome plan(const QuantizeOptions& options, const Listener& listener = {});
 
 Outcome eval(const EvalOptions& options, const Listener& listener = {});
+
+/// Changes what `quantize` wrote, and rounds nothing again.
+Outcome edit(const EditOptions& options, const Listener& listener = {});
 
 Outcome inspect(const std::filesystem::path& path);
 

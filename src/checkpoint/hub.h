@@ -10,14 +10,16 @@ namespace bitwright {
 
 /// The folder that holds a model. An existing folder is returned as it is. A Hub name,
 /// OWNER/NAME[@REVISION], is downloaded into the cache that huggingface_hub uses, unless it is
-/// there already; only the files that quantizing needs are fetched.
+/// there already; only the files that quantizing needs are fetched, several at once. While the Hub
+/// fails or refuses, a whole copy in the cache is used, with a note.
 ///
-/// Honours HF_HOME, HF_HUB_CACHE, HF_ENDPOINT, HF_TOKEN, HF_TOKEN_PATH, HF_HUB_OFFLINE and
-/// HF_HUB_DOWNLOAD_TIMEOUT. A model that does not exist or is not open to the user is an
-/// InputError; a network that keeps failing is not.
+/// Honours huggingface_hub's variables for the cache, the endpoint, the token and working offline.
+/// A model that does not exist, is not open to the user or does not fit the disk is an InputError;
+/// a network that keeps failing is not.
 ///
 /// `before_weights` sees the folder once its small files are there, and may throw to spare the
-/// download of a model that cannot be used.
+/// download of a model that cannot be used. It does not see a repository that holds only an
+/// adapter.
 fs::path resolve_model(std::string_view folder_or_name, Progress& progress,
                        const std::function<void(const fs::path&)>& before_weights = {});
 

@@ -13,8 +13,8 @@
 namespace bitwright {
 namespace {
 
-constexpr std::array kInherited{"license", "license_name", "license_link", "language",
-                                "pipeline_tag"};
+constexpr std::array kInherited{"license",      "license_name", "license_link", "language",
+                                "pipeline_tag", "tags",         "base_model"};
 
 std::optional<fs::path> find_card(const fs::path& folder) {
   static const std::regex name(R"(readme\.md)", std::regex::icase);
@@ -43,9 +43,13 @@ std::string front_matter(const std::string& card) {
 
 /// One value, or a list of them.
 std::vector<std::string> texts_of(const YAML::Node& node) {
-  if (!node || node.IsNull()) return {};
-  return node.IsSequence() ? node.as<std::vector<std::string>>()
-                           : std::vector{node.as<std::string>()};
+  if (!node) return {};
+  if (node.IsScalar()) return {node.Scalar()};
+  std::vector<std::string> texts;
+  for (std::size_t i = 0; node.IsSequence() && i < node.size(); ++i) {
+    if (node[i].IsScalar()) texts.push_back(node[i].Scalar());
+  }
+  return texts;
 }
 
 }  // namespace
@@ -68,7 +72,11 @@ CardFields read_card_fields(const fs::path& folder, Progress& progress) {
     const YAML::Node root = YAML::Load(front_matter(read_text(*card)));
     CardFields found;
     for (const char* key : kInherited) {
-      if (const auto values = texts_of(root[key]); !values.empty()) found[key] = values;
+      std::vector<std::string> values = texts_of(root[key]);
+      // Trainers often leave the base model's local path there.
+      if (key == std::string_view("base_model"))
+        std::erase_if(values, [](const std::string& name) { return !parse_hub_name(name); });
+      if (!values.empty()) found[key] = values;
     }
     return found;
   } catch (const std::runtime_error& error) {

@@ -20,7 +20,7 @@ struct Snapshot {
 std::optional<Snapshot> snapshot_at(const fs::path& folder);
 
 /// What a quantized model inherits from the front matter of the source's README.md: its
-/// licences, languages and pipeline tag.
+/// licences, languages, pipeline tag, other tags, and base models that are on the Hub.
 using CardFields = std::map<std::string, std::vector<std::string>>;
 
 inline constexpr std::size_t kMaxFrontMatterBytes = 1 << 20;

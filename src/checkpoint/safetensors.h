@@ -55,6 +55,12 @@ class Checkpoint {
   /// Throws one InputError that lists every bad file.
   explicit Checkpoint(const fs::path& folder, Shards shards = Shards::Indexed);
 
+  /// One file of any name.
+  static Checkpoint of_file(const fs::path& file);
+
+  /// Gives each tensor the name that `new_name` makes of its own.
+  void rename(std::string (*new_name)(std::string_view));
+
   /// Null if there is none.
   [[nodiscard]] const StoredTensor* find(std::string_view name) const;
 
@@ -73,6 +79,8 @@ class Checkpoint {
   [[nodiscard]] std::int64_t bytes() const;
 
  private:
+  Checkpoint() = default;
+
   void add(const fs::path& file);
 
   fs::path folder_;

@@ -93,6 +93,20 @@ Checkpoint::Checkpoint(const fs::path& folder, Shards shards) : folder_(folder) 
   drop_repeats(tensors_, folder);
 }
 
+Checkpoint Checkpoint::of_file(const fs::path& file) {
+  Checkpoint checkpoint;
+  checkpoint.folder_ = file.parent_path();
+  checkpoint.add(file);
+  std::ranges::sort(checkpoint.tensors_, {}, &StoredTensor::name);
+  return checkpoint;
+}
+
+void Checkpoint::rename(std::string (*new_name)(std::string_view)) {
+  for (StoredTensor& tensor : tensors_) tensor.name = new_name(tensor.name);
+  std::ranges::sort(tensors_, {}, &StoredTensor::name);
+  drop_repeats(tensors_, folder_);
+}
+
 void Checkpoint::add(const fs::path& file) {
   auto mapping = std::make_shared<const MappedFile>(file);
   SafetensorsContents contents = parse_safetensors(mapping->bytes(), file.string());

@@ -1,5 +1,6 @@
 #include "cli/console.h"
 
+#include <fcntl.h>
 #include <fmt/format.h>
 #include <unistd.h>
 
@@ -81,6 +82,12 @@ void Console::step(std::string_view stage, std::string_view unit, std::int64_t d
     line += fmt::format(", {} left", format_duration(pace * static_cast<double>(total - done)));
   }
   show(terminal_ ? kClearLine + line : line + "\n");
+}
+
+void open_standard_streams() {
+  int descriptor = STDIN_FILENO;
+  while (descriptor >= 0 && descriptor <= STDERR_FILENO) descriptor = open("/dev/null", O_RDWR);
+  close(descriptor);
 }
 
 void handle_signals() {

@@ -34,4 +34,7 @@ class Console {
 /// program, and turns the signals of a failed write into errors.
 void handle_signals();
 
+/// Gives each standard stream that is closed /dev/null, lest a file that we open take its place.
+void open_standard_streams();
+
 }  // namespace bitwright

@@ -1,6 +1,8 @@
 #include <bitwright/bitwright.h>
 
 #include <CLI/CLI.hpp>
+#include <algorithm>
+#include <csignal>
 #include <cstdio>
 #include <cstdlib>
 #include <string>
@@ -8,6 +10,7 @@
 
 #include "base/ranks.h"
 #include "cli/console.h"
+#include "cli/mistakes.h"
 
 namespace bitwright {
 namespace {
@@ -15,11 +18,13 @@ namespace {
 constexpr int kFailed = 1;
 constexpr int kRefused = 2;
 
-constexpr const char* kModelHelp = "A checkpoint folder, or a Hub name with an optional @revision";
+constexpr const char* kModelHelp =
+    "A checkpoint or LoRA folder, or a Hub name with an optional @revision";
 
 struct Arguments {
   QuantizeOptions run;
   EvalOptions eval;
+  EditOptions edit;
   std::filesystem::path path;
   std::string view;
   std::filesystem::path report_file;
@@ -69,7 +74,7 @@ void add_goals(CLI::App& command, QuantizeOptions& run) {
 void add_planning(CLI::App& command, QuantizeOptions& run) {
   const Section add{.command = command, .heading = "PLANNING"};
   add.list("--types", run.types, "LIST", "The types to choose from, such as Q4_K,Q6_K");
-  add("--pin", run.pins, "GLOB=TYPE", "Fix tensors by source name; repeatable");
+  add("--pin", run.pins, "GLOB=TYPE", "Fix tensors by source or stored name; repeatable");
   add("--score", run.score, "NAME", "fisher (default), kl, shapley or relative-mse");
   add("--solver", run.solver, "NAME", "exact (default), threshold or greedy");
   add("--costs", run.costs, "FILE", "Use stored costs and measure none");
@@ -82,13 +87,16 @@ void add_method(CLI::App& command, QuantizeOptions& run) {
   add("--effort", run.effort, "NAME", "standard (default), fast or max");
   add("--rounding", run.rounding, "NAME",
       "gptq (default), search (default with --bits) or nearest");
-  add("--calibration", run.calibration, "FILE", "Text, JSON or JSON Lines; repeatable");
+  add("--calibration", run.calibration, "FILE",
+      "Text, JSON Lines, JSON, CSV or Parquet, or a folder; repeatable");
+  add("--column", run.column, "NAME", "The field of those rows that has the text");
+  add("--check-text", run.check_text, "FILE", "The text for the final check");
   add("--tokens", run.tokens, "N", "Tokens for statistics; scoring takes half as many more");
   add("--seq-len", run.seq_len, "N", "Tokens in a window (512)");
   add("--seed", run.seed, "N", "Picks the windows and the samples (0)");
   command
       .add_flag("--keep-basis,!--no-keep-basis", run.keep_basis,
-                "Fold no scales, so adapters still fit (default for compressed-tensors)")
+                "Keep the source's adapters fitting (default), or fold scales for a lower KL")
       ->group(add.heading);
 }
 
@@ -106,6 +114,16 @@ void add_target(CLI::App& command, QuantizeOptions& run) {
   add("--kv-bits", run.kv_bits, "BITS", "MLX: write kv_config.json with at most this mean width");
 }
 
+void add_publishing(CLI::App& command, QuantizeOptions& run) {
+  const Section add{.command = command, .heading = "PUBLISHING"};
+  add("--name", run.name, "NAME",
+      "For file names, the card and the metadata; the source's by default");
+  add("--repo", run.repo, "OWNER/NAME", "Where it will be published, for the card's commands");
+  add("--quantized-by", run.quantized_by, "NAME", "For the card and the metadata");
+  add("--base-model", run.base_model, "OWNER/NAME", "The source's Hub name, if MODEL is a folder");
+  add("--chat-template", run.chat_template, "FILE", "A Jinja template in place of the source's");
+}
+
 void add_resources(CLI::App& command, Resources& resources) {
   const Section add{.command = command, .heading = "RESOURCES"};
   add("--work", resources.work, "DIR",
@@ -118,13 +136,15 @@ void add_resources(CLI::App& command, Resources& resources) {
 }
 
 void add_run_options(CLI::App& command, QuantizeOptions& run) {
-  command.add_flag("--force", run.force, "Replace the output if it exists");
+  command.add_flag("--force", run.force,
+                   "Replace what bitwright wrote there, and files of the same names");
   command.add_flag("--dry-run", run.dry_run,
                    "Read headers alone, and estimate size, memory, disk and time");
   add_goals(command, run);
   add_target(command, run);
   add_planning(command, run);
   add_method(command, run);
+  add_publishing(command, run);
   add_resources(command, run.resources);
 }
 
@@ -134,14 +154,14 @@ void add_quantize(CLI::App& app, Arguments& arguments) {
   command.add_option("-o,--out", arguments.run.out, "A folder, or a file that ends in .gguf")
       ->type_name("OUT")
       ->required();
-  command
-      .add_option("--base-model", arguments.run.base_model, "For the card, if MODEL is a folder")
-      ->type_name("OWNER/NAME");
+  command.add_flag("--add", arguments.run.add,
+                   "Add these sizes to the ladder in OUT, from its costs");
   add_run_options(command, arguments.run);
   command.footer(R"(Examples:
   bitwright quantize ibm-granite/granite-4.0-350m -o granite.gguf --size 237MB
   bitwright quantize HuggingFaceTB/SmolLM2-135M-Instruct -o out --format mlx --bpw 4.5
   bitwright quantize ./model -o ladder --like IQ3_M,Q4_K_M,Q5_K_M,Q6_K
+  bitwright quantize ./model -o ladder --like IQ4_XS --add
   bitwright quantize ./model -o laptop.gguf --fit 8GB --context 16384
   bitwright quantize ./mixture -o out --format mlx --recipe by-role --bits 4
   bitwright quantize ./model -o out --format gguf --max-kl 0.03
@@ -171,6 +191,7 @@ void add_eval(CLI::App& app, Arguments& arguments) {
   command.add_option("QUANTIZED", eval.quantized, "Files or folders made by any tool")->required();
   const Section add{.command = command, .heading = "TEXT"};
   add("--text", eval.text, "FILE", "The built-in corpus's final-check part by default");
+  add("--column", eval.column, "NAME", "The field of its rows that has the text");
   add("--tokens", eval.tokens, "N", "Tokens to compare on (4096)");
   add("--seq-len", eval.seq_len, "N", "Tokens in a window (512)");
   command.add_option("--html", eval.html, "Also save a page with a chart")->type_name("FILE");
@@ -179,6 +200,16 @@ void add_eval(CLI::App& app, Arguments& arguments) {
   command.footer(R"(Examples:
   bitwright eval ./model ours.gguf theirs.gguf --text wiki.txt
   bitwright eval ./model ladder their-mlx-folder --html compare.html)");
+}
+
+void add_edit(CLI::App& app, Arguments& arguments) {
+  CLI::App& command = *app.add_subcommand("edit", "Change a written model without rounding again");
+  command.add_option("OUT", arguments.edit.out, "A GGUF file, a model's folder or a ladder")
+      ->required();
+  command.add_option("--chat-template", arguments.edit.chat_template, "The new Jinja template")
+      ->type_name("FILE")
+      ->required();
+  command.footer("Example:\n  bitwright edit ladder --chat-template fixed.jinja");
 }
 
 void add_inspect(CLI::App& app, Arguments& arguments) {
@@ -208,9 +239,10 @@ Outcome dispatch(const CLI::App& app, const Arguments& arguments, const Listener
   if (this_rank().count > 1) throw Refusal("only `quantize` runs on several ranks; drop mpirun");
   if (app.got_subcommand("plan")) return plan(arguments.run, listener);
   if (app.got_subcommand("eval")) return eval(arguments.eval, listener);
+  if (app.got_subcommand("edit")) return edit(arguments.edit, listener);
   if (app.got_subcommand("inspect")) return inspect(arguments.path);
   if (!app.got_subcommand("report")) {
-    throw Refusal("give a command: quantize, plan, eval, inspect or report; see --help");
+    throw Refusal("give a command: quantize, plan, eval, edit, inspect or report; see --help");
   }
   Outcome outcome =
       report(arguments.path, arguments.view, arguments.report_file, arguments.run.force);
@@ -231,22 +263,26 @@ void run(int argc, char** argv, Console& console) {
 `bitwright COMMAND --help` lists a command's options.
 Exit status: 0 done, 1 the run failed, 2 the call or the input is wrong.)");
   Arguments arguments;
-  for (const auto add : {add_quantize, add_plan, add_eval, add_inspect, add_report})
+  for (const auto add : {add_quantize, add_plan, add_eval, add_edit, add_inspect, add_report})
     add(app, arguments);
   for (CLI::App* command : app.get_subcommands({})) {
     command->add_flag("--json", arguments.json, "Print one JSON object on standard output");
   }
   try {
-    app.parse(argc, argv);
+    std::vector<std::string> words = words_of(argc, argv);
+    std::ranges::reverse(words);  // as CLI11 takes them
+    app.parse(words);
   } catch (const CLI::Success& request) {
     if (is_leader()) app.exit(request);
     return;
   } catch (const CLI::ParseError& error) {
-    throw Refusal(std::string(error.what()) + "; see --help");
+    throw Refusal(explain(app, error));
   }
   handle_signals();
   const Outcome outcome = dispatch(app, arguments, console.listener());
   if (!is_leader()) return;
+  // The work is done, so a reader that has seen enough may end the program as it would any other.
+  std::signal(SIGPIPE, SIG_DFL);
   std::fputs((arguments.json ? outcome.json : outcome.text).c_str(), stdout);
   if (std::fflush(stdout) != 0 || std::ferror(stdout) != 0) {
     throw std::runtime_error("cannot write to standard output");
@@ -254,6 +290,7 @@ Exit status: 0 done, 1 the run failed, 2 the call or the input is wrong.)");
 }
 
 int exit_status(int argc, char** argv) {
+  open_standard_streams();
   Console console;
   try {
     join_ranks();

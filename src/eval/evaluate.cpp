@@ -1,13 +1,32 @@
 #include "eval/evaluate.h"
 
-#include "base/error.h"
 #include "base/parallel.h"
 #include "kernels/softmax.h"
 #include "model/walker.h"
 #include "round/rounded_inputs.h"
+#include "round/stage_sums.h"
 
 namespace bitwright {
 namespace {
+
+// Activations as a runtime has them: rounded where it rounds them, and within its range.
+struct RuntimeTap : RoundedInputs {
+  void output(Role role, const Tensor& x, const Tensor& y) override {
+    if (half) check(largest_element(y), role.layer);
+    if (half || half_inputs.contains(role)) check(largest_element(x), role.layer);
+  }
+
+  void check(float largest, int layer) const {
+    if (largest <= kF16Max) return;
+    throw NotFinite(fmt::format(
+        "activations reach {:.0f} in layer {}, beyond float16, so the logits would not be finite; "
+        "keep the model in bfloat16 ({})",
+        largest, layer, half ? "--dtype bfloat16" : "--like BF16, or bf16 in place of f16"));
+  }
+
+  std::set<Role> half_inputs;
+  bool half = false;
+};
 
 // One model on its way through the text.
 struct Run {
@@ -16,6 +35,8 @@ struct Run {
         blocks(blocks_of(architecture, model.weights)),
         stream(start_stream(model, tokens)) {
     tap.roundings = candidate.inputs;
+    tap.half = candidate.half;
+    tap.half_inputs = candidate.half_inputs;
   }
 
   void logits(std::int64_t first, const Tensor& out) {
@@ -24,7 +45,7 @@ struct Run {
 
   Model model;
   std::vector<Block> blocks;  // files differ in how they split latent attention
-  RoundedInputs tap;
+  RuntimeTap tap;
   Stream stream;
   Tensor hidden;
 };
@@ -32,8 +53,10 @@ struct Run {
 // Leaves each run's normed last hidden state.
 void run_layers(std::span<Run> runs, const Tokens& tokens, Progress& progress) {
   walk(runs.front().model, Direction::Forward, "check", progress, [&](const Block& block) {
-    for (Run& run : runs)
+    for (Run& run : runs) {
       run_block(run.model, run.blocks[block.index], tokens, run.stream, run.tap);
+      if (run.tap.half) run.tap.check(largest_element(run.stream.values), block.layer);
+    }
   });
   for (Run& run : runs) {
     run.hidden = normed_stream(run.model, tokens, std::exchange(run.stream, {}).values,
@@ -118,6 +141,12 @@ std::array<double, 2> hidden_squares(const Run& source, const Run& other) {
           std::pow(source.hidden.norm().item<double>(), 2)};
 }
 
+void require_finite(double sum, std::int64_t candidate) {
+  if (std::isfinite(sum)) return;
+  throw NotFinite(
+      fmt::format("quantized model {} computes values that are not finite", candidate + 1));
+}
+
 }  // namespace
 
 std::vector<Fidelity> evaluate(const Source& source, std::span<const Candidate> candidates,
@@ -135,8 +164,7 @@ std::vector<Fidelity> evaluate(const Source& source, std::span<const Candidate> 
     run_layers(runs, tokens, progress);
     for (std::int64_t i = 0; i < count; ++i) {
       squares[i] = hidden_squares(runs.front(), runs[i + 1]);
-      if (!std::isfinite(squares[i][0]))
-        fail("quantized model {} computes values that are not finite", i + 1);
+      require_finite(squares[i][0], i);
     }
     const Tensor own = tables.narrow(1, tokens.places[0].item<std::int64_t>(), tokens.size());
     if (architecture.has_head) compare_logits(runs, tokens, own, progress);
@@ -147,6 +175,7 @@ std::vector<Fidelity> evaluate(const Source& source, std::span<const Candidate> 
   for (std::int64_t i = 0; i < count; ++i) {
     sum_over_ranks(squares[i]);
     results[i].hidden_error = squares[i][0] / squares[i][1];
+    require_finite(tables[i].sum().item<double>(), i);
     if (architecture.has_head) results[i].divergence = summarize(tables[i], windows.length);
   }
   return results;

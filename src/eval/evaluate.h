@@ -2,7 +2,9 @@
 
 #include <map>
 #include <optional>
+#include <set>
 #include <span>
+#include <stdexcept>
 #include <vector>
 
 #include "base/progress.h"
@@ -16,6 +18,14 @@ namespace bitwright {
 struct Candidate {
   const Weights* weights = nullptr;
   std::map<Role, InputRounding> inputs;
+  bool half = false;           ///< its runtime holds activations in FP16
+  std::set<Role> half_inputs;  ///< or those that these matrices read
+};
+
+/// A candidate's runtime would compute infinities or NaNs. Running again would not help.
+class NotFinite : public std::runtime_error {
+ public:
+  using std::runtime_error::runtime_error;
 };
 
 /// How far a candidate's next-token distribution q is from the source's p, over all positions.
@@ -34,7 +44,7 @@ struct Fidelity {
   std::optional<Divergence> divergence;  ///< absent if the model has no head
 };
 
-/// Runs the source and each candidate in float32.
+/// Runs the source and each candidate in float32. Throws NotFinite.
 std::vector<Fidelity> evaluate(const Source& source, std::span<const Candidate> candidates,
                                const Windows& windows, Progress& progress);
 

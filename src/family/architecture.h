@@ -23,6 +23,9 @@ struct Rope {
   double mscale_all_dim = 0;         ///< Yarn: already in latent attention's `attention_scale`
   double attention_factor = 1;       ///< multiplies cosine and sine; resolved, also for Yarn
 
+  /// Of a dynamic rope, which is unscaled within the context and raises theta beyond it; else 0.
+  double dynamic_factor = 0;
+
   /// Of a head's channels, those that turn. They are the first ones, paired among themselves; under
   /// Proportional, the first pairs of the whole head.
   double share = 1;
@@ -108,6 +111,13 @@ struct Heads {
   bool operator==(const Heads&) const = default;
 };
 
+/// Scores for a text, read off its last token, or for each token.
+struct Classifier {
+  std::vector<std::string> labels;  ///< empty in a model that is no classifier
+  bool by_token = false;
+  bool chooses_one = false;  ///< the scores are the logits of a choice among the labels
+};
+
 enum class Activation : std::uint8_t { Silu, GeluTanh };
 
 /// A decoder, with every default of its config resolved. Biases and query and key norms are there
@@ -129,9 +139,11 @@ struct Architecture {
   Latent latent;
   Indexer indexer;
   Delta delta;
+  Classifier classifier;
   std::vector<std::int64_t> windows;  ///< the positions that each layer sees; 0 for all
   bool tied = false;                  ///< the embedding is also the head, so kHead is absent
-  bool has_head = true;               ///< false for an encoder that ends at its final norm
+  bool has_head = true;               ///< false for an encoder or a classifier
+  bool pooled = false;  ///< an embedder, whose result is made of the final norm's output
   double embedding_multiplier = 1;
   double residual_multiplier = 1;
   double attention_scale = 0;  ///< multiplies q . k

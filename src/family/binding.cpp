@@ -5,7 +5,9 @@
 #include <algorithm>
 #include <array>
 
+#include "family/adapter_merge.h"
 #include "family/binder.h"
+#include "family/classifier.h"
 
 namespace bitwright {
 namespace {
@@ -101,22 +103,28 @@ void keep_mtp_layer(const MtpLayer& mtp, const Blueprint& blueprint, const Store
 }
 
 // What is stored counts, since configs often declare layers that their publishers have removed.
-void claim_mtp_layers(const Blueprint& blueprint, const Placement& placement, bool keep,
+void claim_mtp_layers(const Blueprint& blueprint, const Placement& placement, SourceOptions options,
                       Binding& binding, Binder& binder) {
   if (!blueprint.mtp) return;
   const MtpLayer& mtp = *blueprint.mtp;
   const int first = blueprint.architecture.layers;
-  for (int& count = binding.stored_mtp_layers;; ++count) {
-    const StoredLayer layer =
-        mtp.root.empty() ? StoredLayer(placement, first + count)
-                         : StoredLayer(first + count, fmt::format("{}layers.{}.", mtp.root, count));
-    if (!binder.is_stored(layer.name(mtp.modules.front()))) return;
+  const auto layer_at = [&](int index) {
+    return mtp.root.empty()
+               ? StoredLayer(placement, first + index)
+               : StoredLayer(first + index, fmt::format("{}layers.{}.", mtp.root, index));
+  };
+  int& count = binding.stored_mtp_layers;
+  while (binder.is_stored(layer_at(count).name(mtp.modules.front()))) ++count;
+  const bool keep = options.keep_mtp && (options.loads_mtp == nullptr ||
+                                         options.loads_mtp(binding.architecture, count));
+  for (int index = 0; index < count; ++index) {
+    const StoredLayer layer = layer_at(index);
     if (!keep) {
       binder.skip(mtp.root.empty() ? std::string_view(layer.prefix) : mtp.root, /*reported=*/false);
       continue;
     }
     keep_mtp_layer(mtp, blueprint, layer, binding, binder);
-    if (count == 0) claim_modules(mtp.shared, StoredLayer(first, std::string(mtp.root)), binder);
+    if (index == 0) claim_modules(mtp.shared, StoredLayer(first, std::string(mtp.root)), binder);
   }
 }
 
@@ -128,12 +136,19 @@ void split_latent(int layer, Binding& binding) {
   for (const Kind kind : {Kind::KeyUp, Kind::ValueUp}) {
     const Role role{layer, kind};
     const bool keys = kind == Kind::KeyUp;
+    const std::int64_t row = keys ? 0 : model.latent.key_width;
+    const std::int64_t stride = model.latent.key_width + model.latent.value_width;
+    LowRank update = whole.mapped().update;
+    update.rows = update.rows.from(row);
+    update.rows.piece_step = stride * update.rows.step;
+    if (keys) std::swap(update.rows, update.cols);
     binding.locations[role] = {.matrix = whole.mapped().matrix,
                                .shape = shape_of(role, model),
-                               .row = keys ? 0 : model.latent.key_width,
+                               .row = row,
                                .transposed = keys,
                                .pieces = model.heads,
-                               .stride = model.latent.key_width + model.latent.value_width};
+                               .stride = stride,
+                               .update = update};
     SourceTensor& part = binding.tensors[role] = tensor.mapped();
     part.part = to_string(Role{.kind = kind});
     part.shape = shape_of(role, model);
@@ -141,22 +156,25 @@ void split_latent(int layer, Binding& binding) {
 }
 
 // A class such as Qwen3Model has no head to tie, whatever its config says.
-bool is_encoder_class(const Config& config) {
-  const auto classes = config.texts("architectures").value_or(std::vector<std::string>{});
-  return !classes.empty() && classes.front().ends_with("Model");
+bool is_encoder(const Stored& stored, const Placement& placement, const Architecture& model) {
+  if (stored.wrapper != nullptr && !placement.decoder.empty()) return false;
+  if (model_class(stored.config).ends_with("Model"))
+    return placement.decoder.empty() || !model.tied;
+  return !model.tied && (placement.decoder.empty() || model.pooled);
 }
 
 // transformers ties in either direction, so a tied table may be stored under either name.
-void claim_tables(const Checkpoint& checkpoint, const Config& config, const Placement& placement,
-                  Architecture& model, Binder& binder) {
+void claim_tables(const Stored& stored, const Placement& placement, Architecture& model,
+                  Binder& binder) {
   const std::string embedding = fmt::format("{}embed_tokens.weight", placement.decoder);
   const std::string head(placement.head);
-  const bool head_stored = checkpoint.find(head) != nullptr;
-  if (model.tied && head_stored && checkpoint.find(embedding) == nullptr) {
+  const bool head_stored = binder.is_stored(head);
+  if (model.tied && head_stored && !binder.is_stored(embedding)) {
     return binder.claim(head, {kEmbedding});
   }
   binder.claim(embedding, {kEmbedding});
-  if (!head_stored && placement.decoder.empty() && (!model.tied || is_encoder_class(config))) {
+  if (!model.has_head) return binder.skip(head, /*reported=*/true);
+  if (!head_stored && is_encoder(stored, placement, model)) {
     model.has_head = false;
     model.tied = false;
   } else if (head_stored || !model.tied) {
@@ -178,7 +196,7 @@ bool same_values(const Location& a, const Location& b) {
 }
 
 // A tied config with both tables stored: transformers ties them only if they are equal.
-void settle_stored_head(const Config& config, Binding& binding) {
+void settle_stored_head(const Stored& stored, Binding& binding) {
   const auto head = binding.tensors.find(kHead);
   if (!binding.architecture.tied || head == binding.tensors.end()) return;
   if (same_values(binding.locations.at(kEmbedding), binding.locations.at(kHead))) {
@@ -186,37 +204,46 @@ void settle_stored_head(const Config& config, Binding& binding) {
     binding.tensors.erase(head);
   } else {
     binding.architecture.tied = false;
-    config.warn(fmt::format(
-        "the config ties the head to the embedding, but {} differs from it; keeping both, as "
+    stored.config.warn(fmt::format(
+        "the config ties the head to the embedding, but {}{} differs from it; keeping both, as "
         "transformers does",
-        head->second.name));
+        stored.adapter != nullptr ? "with the adapter " : "", head->second.name));
   }
 }
 
 }  // namespace
 
-Binding bind_tensors(const Blueprint& blueprint, const Checkpoint& checkpoint, const Config& config,
-                     const Wrapper* wrapper, Shape fp8_block, SourceOptions options) {
+std::string model_class(const Config& config) {
+  const auto classes = config.texts("architectures").value_or(std::vector<std::string>{});
+  return classes.empty() ? "" : classes.front();
+}
+
+Binding bind_tensors(const Blueprint& blueprint, const Stored& stored, SourceOptions options) {
   Binding binding{blueprint.architecture};
   Architecture& model = binding.architecture;
-  const Placement placement = find_placement(checkpoint);
-  Binder binder(checkpoint, fp8_block, binding);
-  claim_tables(checkpoint, config, placement, model, binder);
+  const Placement placement = find_placement(stored.checkpoint);
+  Binder binder(stored.checkpoint, stored.fp8_block, binding);
+  claim_classifier(stored, model, binder);
+  claim_tables(stored, placement, model, binder);
   claim_modules(blueprint.outside_layers, StoredLayer(-1, std::string(placement.decoder)), binder);
-  if (wrapper != nullptr) binder.skip_tower(*wrapper);
+  if (stored.wrapper != nullptr) binder.skip_tower(*stored.wrapper);
   for (int number = 0; number < model.layers; ++number) {
     const StoredLayer layer(placement, number);
     claim_modules(blueprint.layers[number], layer, binder);
     if (model.experts.replace_mlp(number)) claim_experts(blueprint, layer, binder);
   }
-  claim_mtp_layers(blueprint, placement, options.keep_mtp, binding, binder);
+  claim_mtp_layers(blueprint, placement, options, binding, binder);
   binder.claim(fmt::format("{}norm.weight", placement.decoder), {kFinalNorm});
   for (const std::string& prefix : blueprint.unused) {
     binder.skip(fmt::format("{}{}", placement.decoder, prefix), /*reported=*/true);
   }
-  binder.finish(config);
+  binder.finish(stored.config);
 
-  settle_stored_head(config, binding);
+  if (stored.wrapper != nullptr && options.keep_tower) {
+    binding.tower = tower_tensors(*stored.wrapper, stored.checkpoint);
+  }
+  if (stored.adapter != nullptr) merge_adapter(*stored.adapter, blueprint, stored, binding);
+  settle_stored_head(stored, binding);
   if (options.split_latent && model.latent.rank > 0) {
     for (int layer = 0; layer < model.layers + model.mtp_layers; ++layer)
       split_latent(layer, binding);

@@ -5,6 +5,9 @@
 #include <algorithm>
 #include <array>
 #include <ranges>
+#include <set>
+
+#include "family/wrapper.h"
 
 namespace bitwright {
 
@@ -70,6 +73,8 @@ Shape weight_shape(Role role, const Architecture& model) {
     case Kind::MtpEmbedding:
     case Kind::MtpHead:
     case Kind::Head: return {model.vocabulary, model.hidden};
+    case Kind::ScoreHidden: return {model.hidden, model.hidden};
+    case Kind::Score: return {std::ssize(model.classifier.labels), model.hidden};
     case Kind::LayerEmbedding: return {model.vocabulary, model.layers * model.layer_input};
     case Kind::LayerInputProjection: return {model.layers * model.layer_input, model.hidden};
     case Kind::LayerInputNorm: return {1, model.layer_input};
@@ -137,11 +142,21 @@ Blueprint read_blueprint(const Config& config) {
   for (const auto& [name, read] : kFamilies) {
     if (model_type == name) return read(config);
   }
-  const std::string problem = model_type
-                                  ? fmt::format("model_type {:?} is not supported", *model_type)
-                                  : "model_type is missing";
-  config.reject(fmt::format("{}; the supported ones are {}", problem,
-                            fmt::join(std::views::keys(kFamilies), ", ")));
+  if (!model_type) config.reject("model_type is missing");
+  reject_family(config, *model_type);
+}
+
+// A decoder's own type, such as gemma3_text, is listed under that of its vision model.
+void reject_family(const Config& config, std::string_view model_type) {
+  std::set<std::string_view> names;
+  for (std::string_view name : std::views::keys(kFamilies)) {
+    if (!name.ends_with("_text")) names.insert(name);
+  }
+  for (const Wrapper& wrapper : wrappers()) names.insert(wrapper.model_type);
+  config.reject(fmt::format(
+      "model_type {:?} is not supported; the supported ones are {}. For another, use the "
+      "runtime's own converter",
+      model_type, fmt::join(names, ", ")));
 }
 
 Shape shape_of(Role role, const Architecture& architecture) {

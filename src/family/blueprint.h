@@ -57,6 +57,8 @@ struct Blueprint {
 /// Asks the family that `model_type` names. Refuses an unknown one, and lists those supported.
 Blueprint read_blueprint(const Config& config);
 
+[[noreturn]] void reject_family(const Config& config, std::string_view model_type);
+
 Shape shape_of(Role role, const Architecture& architecture);
 
 }  // namespace bitwright

@@ -71,18 +71,33 @@ std::optional<std::int64_t> span_of_scale(std::int64_t extent, std::int64_t scal
   return std::nullopt;
 }
 
+struct Declaration {
+  std::string method;
+  std::string_view key;
+  bool rotates = false;  ///< which changes floats too
+};
+
+std::optional<Declaration> declared_quantization(const Config& config) {
+  if (config.object("quantization")) return Declaration{"MLX", "quantization"};
+  const auto quantization = config.object("quantization_config");
+  if (!quantization || declares_fp8(*quantization)) return std::nullopt;
+  const bool early_bitsandbytes = quantization->mentions("load_in_8bit");
+  return Declaration{quantization->text("quant_method")
+                         .value_or(early_bitsandbytes ? "bitsandbytes" : "an unnamed method"),
+                     "quantization_config", quantization->object("transform_config").has_value()};
+}
+
+bool is_plain(const StoredTensor& tensor) {
+  if (tensor.name.ends_with("position_ids") || tensor.bytes.empty()) return true;
+  return to_float_type(tensor.dtype) && !tensor.name.ends_with(".weight_scale") &&
+         !tensor.name.ends_with(".scales");
+}
+
 }  // namespace
 
-std::optional<Shape> read_source_quantization(const Config& config) {
-  if (config.object("quantization")) refuse_quantized("MLX", "quantization in config.json");
+std::optional<Shape> read_fp8_block(const Config& config) {
   const auto quantization = config.object("quantization_config");
-  if (!quantization) return std::nullopt;
-  if (!declares_fp8(*quantization)) {
-    const bool early_bitsandbytes = quantization->mentions("load_in_8bit");
-    refuse_quantized(quantization->text("quant_method")
-                         .value_or(early_bitsandbytes ? "bitsandbytes" : "an unnamed method"),
-                     "quantization_config in config.json");
-  }
+  if (!quantization || !declares_fp8(*quantization)) return std::nullopt;
   const auto groups = quantization->object("config_groups");
   return groups ? read_group_block(*groups) : read_block(*quantization, "weight_block_size");
 }
@@ -112,7 +127,18 @@ std::optional<Shape> scaled_block(const StoredTensor& weights, const StoredTenso
   return Shape{*rows, *cols};
 }
 
-void check_source_quantization(const Checkpoint& checkpoint) {
+void check_source_quantization(std::span<const Config> configs, const Checkpoint& checkpoint) {
+  for (const Config& config : configs) {
+    const std::optional<Declaration> declared = declared_quantization(config);
+    if (!declared) continue;
+    if (declared->rotates || !std::ranges::all_of(checkpoint.tensors(), is_plain)) {
+      refuse_quantized(declared->method, fmt::format("{} in config.json", declared->key));
+    }
+    config.warn(fmt::format(
+        "ignored a stale {} in config.json: it names {}, but the weights are plain floats",
+        declared->key, declared->method));
+    break;
+  }
   for (const StoredTensor& tensor : checkpoint.tensors()) {
     for (const auto& [suffix, method] : kSigns) {
       if (tensor.name.ends_with(suffix)) refuse_quantized(method, tensor.name);

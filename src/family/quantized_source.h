@@ -3,6 +3,7 @@
 // Of sources that are quantized already, those in FP8 are decoded and the others refused.
 
 #include <optional>
+#include <span>
 
 #include "checkpoint/safetensors.h"
 #include "family/config.h"
@@ -10,12 +11,12 @@
 
 namespace bitwright {
 
-/// Refuses, by its method's name, a source whose config says that it is quantized, unless to FP8.
-/// Returns the size of an FP8 block, if the config gives one.
-std::optional<Shape> read_source_quantization(const Config& config);
+/// The size of an FP8 block, if the config gives one.
+std::optional<Shape> read_fp8_block(const Config& config);
 
-/// The same refusal for a source whose tensors show it.
-void check_source_quantization(const Checkpoint& checkpoint);
+/// Refuses, by its method's name, a source that is quantized, unless to FP8. A config that says so
+/// of plain floats is stale, and gets a warning.
+void check_source_quantization(std::span<const Config> configs, const Checkpoint& checkpoint);
 
 /// The multipliers of an FP8 tensor, under either of their names; null if there are none.
 const StoredTensor* find_scales(const Checkpoint& checkpoint, const StoredTensor& weights);

@@ -55,6 +55,7 @@ void read_rows(const Location& location, std::int64_t first_row, std::span<float
     const std::int64_t taken =
         std::min<std::int64_t>(piece_rows - within, std::ssize(values) / cols);
     read_piece(location, row / piece_rows, within, values.first(taken * cols));
+    location.update.add_to(values.first(taken * cols), cols, within, row / piece_rows);
     values = values.subspan(taken * cols);
     row += taken;
   }

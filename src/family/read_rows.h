@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <span>
 
+#include "family/low_rank.h"
 #include "family/stored_matrix.h"
 
 namespace bitwright {
@@ -17,6 +18,7 @@ struct Location {
   bool transposed = false;
   std::int64_t pieces = 1;
   std::int64_t stride = 0;
+  LowRank update;  ///< in the role's rows and columns, within each piece
 };
 
 /// Fills `values` with whole rows from `first_row` on. Refuses a NaN or an infinity.

@@ -73,6 +73,8 @@ constexpr std::array kKinds{
     KindRow{Kind::MtpHeadNorm, "mtp_head_norm", Form::Vector},
     KindRow{Kind::MtpHead, "mtp_head", Form::Matrix},
     KindRow{Kind::FinalNorm, "final_norm", Form::Vector},
+    KindRow{Kind::ScoreHidden, "score_hidden", Form::FloatMatrix},
+    KindRow{Kind::Score, "score", Form::FloatMatrix},
     KindRow{Kind::Head, "head", Form::Matrix},
 };
 static_assert(kKinds.size() == static_cast<std::size_t>(Kind::Head) + 1);

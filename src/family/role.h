@@ -64,6 +64,8 @@ enum class Kind : std::uint8_t {
   MtpHeadNorm,
   MtpHead,
   FinalNorm,
+  ScoreHidden,  ///< the hidden layer of a reward model that has one
+  Score,        ///< a classifier's head, with a row for each label
   Head,
 };
 
@@ -80,6 +82,8 @@ struct Role {
 inline constexpr Role kEmbedding{.kind = Kind::Embedding};
 inline constexpr Role kLayerEmbedding{.kind = Kind::LayerEmbedding};
 inline constexpr Role kFinalNorm{.kind = Kind::FinalNorm};
+inline constexpr Role kScoreHidden{.kind = Kind::ScoreHidden};
+inline constexpr Role kScore{.kind = Kind::Score};
 inline constexpr Role kHead{.kind = Kind::Head};
 
 constexpr Role bias_of(Role role) {

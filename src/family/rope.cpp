@@ -77,6 +77,10 @@ void read_scaling(const Config& config, const Config& scaling, std::int64_t cont
     rope.scaling = Rope::Scaling::Proportional;
     return;
   }
+  if (type == "dynamic") {
+    rope.dynamic_factor = required(scaling, "factor");
+    return;
+  }
   constexpr std::string_view kOriginal = "original_max_position_embeddings";
   rope.original_context =
       config.count(kOriginal).value_or(scaling.count(kOriginal).value_or(context));
@@ -90,7 +94,7 @@ void read_scaling(const Config& config, const Config& scaling, std::int64_t cont
     read_yarn(scaling, context, rope);
   } else {
     scaling.reject(fmt::format(
-        "rope of type {:?} is not supported; default, linear, llama3 and yarn are", type));
+        "rope of type {:?} is not supported; default, linear, dynamic, llama3 and yarn are", type));
   }
 }
 

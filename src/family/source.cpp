@@ -1,9 +1,15 @@
 #include "family/source.h"
 
+#include <algorithm>
+#include <array>
+
 #include "base/error.h"
 #include "base/json.h"
+#include "family/adapter.h"
 #include "family/binding.h"
+#include "family/embedder.h"
 #include "family/quantized_source.h"
+#include "family/tensor_names.h"
 #include "family/tiled_heads.h"
 
 namespace bitwright {
@@ -14,7 +20,24 @@ constexpr std::string_view kConfigName = "config.json";
 // What transformers assumes where a config gives none.
 constexpr Shape kUsualFp8Block{128, 128};
 
-/// What config.json says.
+/// The decoder of an unknown vision model is read if it is all that is stored. If it cannot be, the
+/// cause is that model.
+template <class Read>
+auto within_known_model(const Config& whole, Read read) {
+  try {
+    return read();
+  } catch (const InputError&) {
+    const auto type = whole.text("model_type");
+    const auto decoder = whole.object("text_config");
+    if (type && decoder && find_wrapper(*type) == nullptr &&
+        decoder->text("model_type").value_or(*type) != *type) {
+      reject_family(whole, *type);
+    }
+    throw;
+  }
+}
+
+/// What config.json, and the other configs beside it, say.
 struct Description {
   explicit Description(const fs::path& folder);
 
@@ -24,41 +47,70 @@ struct Description {
   Json decoder;
   Shape fp8_block;
   Blueprint blueprint;
+  std::optional<AdapterConfig> adapter;
   std::vector<std::string> warnings;
 };
 
 // A wrapper keeps its decoder's config under text_config, all but the tie and the token ids.
 Description::Description(const fs::path& folder)
-    : origin((folder / kConfigName).string()), stored(read_json(origin)) {
+    : origin((folder / kConfigName).string()),
+      stored(read_json(origin)),
+      adapter(read_adapter_config(folder)) {
   const Config whole(stored, origin, warnings);
   const Config own = whole.object("text_config").value_or(whole);
-  const Shape outer_block = read_source_quantization(whole).value_or(kUsualFp8Block);
-  fp8_block = read_source_quantization(own).value_or(outer_block);
+  fp8_block = read_fp8_block(own).value_or(read_fp8_block(whole).value_or(kUsualFp8Block));
   decoder = own.json();
   decoder.erase("quantization_config");
   for (const char* key :
        {"model_type", "tie_word_embeddings", "bos_token_id", "eos_token_id", "pad_token_id"}) {
     if (!own.mentions(key) && whole.mentions(key)) decoder[key] = stored[key];
   }
-  if (whole.object("text_config")) wrapper = find_wrapper(whole.text("model_type").value_or(""));
+  const Wrapper* named = find_wrapper(whole.text("model_type").value_or(""));
+  if (whole.object("text_config")) wrapper = named;
   if (wrapper != nullptr) {
     constexpr const char* kTie = "tie_word_embeddings";
     const std::optional<bool> outer = whole.flag(kTie);
     decoder[kTie] = outer == true || own.flag(kTie).value_or(outer.value_or(wrapper->tied));
-    if (decoder["model_type"] == wrapper->model_type) decoder["model_type"] = wrapper->decoder_type;
   }
-  blueprint = read_blueprint(Config(decoder, origin, warnings));
+  if (named != nullptr && decoder["model_type"] == named->model_type) {
+    decoder["model_type"] = named->decoder_type;
+  }
+  blueprint =
+      within_known_model(whole, [&] { return read_blueprint(Config(decoder, origin, warnings)); });
+  const std::vector<EmbedderModule> modules = read_embedder_modules(folder);
+  blueprint.architecture.pooled = std::ranges::count(modules, "Pooling", &EmbedderModule::kind) > 0;
+}
+
+// transformers would load none of these, and leave the model at its random start.
+void check_no_factors(const Checkpoint& checkpoint) {
+  for (const StoredTensor& tensor : checkpoint.tensors()) {
+    if (tensor.name.find(".lora_A.") == std::string::npos) continue;
+    refuse(
+        "the weights were saved with an adapter still in them (see {}); call peft's "
+        "merge_and_unload before save_pretrained",
+        tensor.name);
+  }
 }
 
 /// What all views of one source share.
 struct Files {
   explicit Files(const fs::path& path) : folder(path), description(path), checkpoint(path) {
-    check_source_quantization(checkpoint);
+    checkpoint.rename(without_training_wrappers);
+    const Config whole(description.stored, description.origin, description.warnings);
+    check_source_quantization(std::array{whole, whole.object("text_config").value_or(whole)},
+                              checkpoint);
+    check_no_factors(checkpoint);
+    if (!description.adapter) return;
+    adapter.emplace(path, *description.adapter);
+    whole.warn(fmt::format(
+        "merged the LoRA adapter into the weights: {} modules adapted, {} tensors replaced",
+        adapter->pairs.size(), adapter->replacements.size()));
   }
 
   fs::path folder;
   Description description;
   Checkpoint checkpoint;
+  std::optional<Adapter> adapter;
 };
 
 void settle_mtp(const Binding& binding, std::string_view key, const Config& config, Json& decoder) {
@@ -95,14 +147,21 @@ struct Source::State {
         warnings(files->description.warnings) {
     const Description& description = files->description;
     const Config view(description.decoder, description.origin, warnings);
-    binding = bind_tensors(description.blueprint, files->checkpoint, view, description.wrapper,
-                           description.fp8_block, options);
+    const Config whole(description.stored, description.origin, warnings);
+    const Stored stored{files->checkpoint,
+                        view,
+                        whole,
+                        description.wrapper,
+                        files->adapter ? &*files->adapter : nullptr,
+                        description.fp8_block};
+    binding = within_known_model(
+        whole, [&] { return bind_tensors(description.blueprint, stored, options); });
+    if (binding.architecture.vocabulary != description.blueprint.architecture.vocabulary) {
+      config["vocab_size"] = binding.architecture.vocabulary;
+    }
     config["tie_word_embeddings"] = binding.architecture.tied;
     if (const auto& mtp = description.blueprint.mtp)
       settle_mtp(binding, mtp->count_key, view, config);
-    if (description.wrapper != nullptr && options.keep_tower) {
-      tower = tower_tensors(*description.wrapper, files->checkpoint);
-    }
   }
 
   std::shared_ptr<const Files> files;
@@ -110,7 +169,6 @@ struct Source::State {
   Json config;
   std::vector<std::string> warnings;
   Binding binding;
-  std::vector<TowerTensor> tower;
 };
 
 void Source::check_config(const fs::path& folder) { const Description checked(folder); }
@@ -129,7 +187,7 @@ int Source::stored_mtp_layers() const { return state_->binding.stored_mtp_layers
 const Json& Source::config() const { return state_->config; }
 const Wrapper* Source::wrapper() const { return state_->files->description.wrapper; }
 const Json& Source::whole_config() const { return state_->files->description.stored; }
-const std::vector<TowerTensor>& Source::tower() const { return state_->tower; }
+const std::vector<TowerTensor>& Source::tower() const { return state_->binding.tower; }
 const Architecture& Source::architecture() const { return state_->binding.architecture; }
 const std::map<Role, SourceTensor>& Source::tensors() const { return state_->binding.tensors; }
 const std::vector<std::string>& Source::warnings() const { return state_->warnings; }

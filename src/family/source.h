@@ -40,16 +40,20 @@ struct SourceOptions {
   bool keep_tower = false;
   bool tile_value_heads = false;  ///< see Weights::tiles_value_heads
 
+  /// If set, `keep_mtp` holds only where this is true of the model and its stored layers.
+  bool (*loads_mtp)(const Architecture& model, int layers) = nullptr;
+
   bool operator==(const SourceOptions&) const = default;
 };
 
-/// A checkpoint of a supported family, checked from its headers. `read` refuses a NaN or an
+/// A checkpoint of a supported family, checked from its headers, with the LoRA adapter
+/// beside it merged in. `read` refuses a NaN or an
 /// infinity, with the tensor's name and the index.
 class Source : public Weights {
  public:
   explicit Source(const fs::path& folder, SourceOptions options = {});
 
-  /// Refuses what the constructor would on config.json alone, so it needs no weights.
+  /// Refuses what the constructor would on the configs alone, so it needs no weights.
   static void check_config(const fs::path& folder);
 
   [[nodiscard]] const fs::path& folder() const;

@@ -54,6 +54,8 @@ std::string published_name(const Wrapper& wrapper, std::string_view stored) {
 
 }  // namespace
 
+std::span<const Wrapper> wrappers() { return kWrappers; }
+
 const Wrapper* find_wrapper(std::string_view model_type) {
   const auto found = std::ranges::find(kWrappers, model_type, &Wrapper::model_type);
   return found == kWrappers.end() ? nullptr : &*found;
@@ -70,6 +72,7 @@ std::vector<float> TowerTensor::read() const {
   std::vector<float> values(stored->elements());
   load_floats(to_float_type(stored->dtype).value_or(FloatType::F32), stored->bytes, values);
   release_pages(stored->bytes);
+  if (update.rank > 0) update.add_to(values, stored->elements() / stored->shape.front());
   const bool bound = values.size() == 1;
   const auto bad = std::ranges::find_if(
       values, [&](float value) { return bound ? std::isnan(value) : !std::isfinite(value); });

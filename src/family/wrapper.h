@@ -4,11 +4,13 @@
 // pass runs the tower, so its tensors have names and no roles.
 
 #include <array>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
 
 #include "checkpoint/safetensors.h"
+#include "family/low_rank.h"
 
 namespace bitwright {
 
@@ -33,6 +35,8 @@ struct Wrapper {
   std::string_view inner;
 };
 
+std::span<const Wrapper> wrappers();
+
 /// Null unless `model_type` is a wrapper's.
 const Wrapper* find_wrapper(std::string_view model_type);
 
@@ -42,6 +46,7 @@ bool is_in_tower(const Wrapper& wrapper, std::string_view name);
 struct TowerTensor {
   std::string name;  ///< as published, from its module on: "visual.merger.norm.weight"
   const StoredTensor* stored = nullptr;
+  LowRank update;  ///< with the first axis as rows
 
   /// Refuses a NaN. An infinity may be the bound of a range.
   [[nodiscard]] std::vector<float> read() const;

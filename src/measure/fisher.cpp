@@ -1,5 +1,6 @@
 #include "base/error.h"
 #include "family/role_json.h"
+#include "measure/range_tap.h"
 #include "measure/stage_measure.h"
 #include "measure/tables.h"
 #include "model/backward.h"
@@ -8,6 +9,8 @@
 
 namespace bitwright {
 namespace {
+
+constexpr const char* kLoudFile = "loud.json";
 
 // What the way down carries, and what it holds for the tables at its end.
 struct Descent {
@@ -39,19 +42,23 @@ Descent restore_descent(const Savepoints::Saved& saved) {
 }
 
 // Returns the stream after the last block, and leaves each block's input in the work folder.
-Stream sweep_forward(const Measurement& measurement, Savepoints& savepoints, Progress& progress) {
+Stream sweep_forward(const Measurement& measurement, const fs::path& work, Savepoints& savepoints,
+                     Progress& progress) {
   const Model& model = measurement.model;
   const std::optional<Savepoints::Saved>& saved = savepoints.found();
   Stream stream = saved ? restore_stream(saved->values.at("forward"), saved->folder)
                         : start_stream(model, measurement.tokens);
-  Tap untapped;
+  RangeTap ranges;
+  if (saved) saved->values.at("loud").get_to(ranges.loud);
   const auto visit = [&](const Block& block) {
     measurement.work.save(Kept::Stream, block.key(), stream.values, at::kBFloat16);
-    run_block(model, block, measurement.tokens, stream, untapped);
+    run_block(model, block, measurement.tokens, stream, ranges);
   };
   const auto reached = [&](int done) {
     savepoints.offer([&](Json& values, const fs::path& folder) {
-      values = {{"done", done}, {"forward", save_stream(stream, folder, "forward")}};
+      values = {{"done", done},
+                {"forward", save_stream(stream, folder, "forward")},
+                {"loud", ranges.loud}};
     });
   };
   walk(model, Direction::Forward, "run", progress, visit,
@@ -59,6 +66,7 @@ Stream sweep_forward(const Measurement& measurement, Savepoints& savepoints, Pro
   if (!std::isfinite(token_lengths(stream.values).sum().item<double>())) {
     refuse("the source model's activations overflow float32 on the calibration text");
   }
+  write_json(work / kLoudFile, ranges.finish(model, measurement.tokens, stream.values));
   return stream;
 }
 
@@ -139,6 +147,8 @@ Descent start_descent(const Measurement& measurement, Stream last, Progress& pro
 
 }  // namespace
 
+LoudMatrices read_loud_matrices(const fs::path& work) { return read_json(work / kLoudFile); }
+
 Damage measure_fisher(const Source& source, const Menus& menus, const Windows& statistics,
                       const Windows& scoring, const Method& method, const fs::path& work,
                       Savepoints& savepoints, Progress& progress) {
@@ -156,8 +166,8 @@ Damage measure_fisher(const Source& source, const Menus& menus, const Windows& s
     saved->values.at("damage").get_to(measurement.damage);
     done = saved->values.at("done");
   } else {
-    descent =
-        start_descent(measurement, sweep_forward(measurement, savepoints, progress), progress);
+    descent = start_descent(measurement, sweep_forward(measurement, work, savepoints, progress),
+                            progress);
     if (source.has(kHead)) measure_table(measurement, kHead, std::exchange(descent.head, {}), {});
   }
   sweep_backward(measurement, descent, done, savepoints, progress);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+#include <set>
 #include <vector>
 
 #include "base/progress.h"
@@ -24,6 +25,15 @@ using Damage = std::map<Role, std::vector<double>>;
 Damage measure_fisher(const Source& source, const Menus& menus, const Windows& statistics,
                       const Windows& scoring, const Method& method, const fs::path& work,
                       Savepoints& savepoints, Progress& progress);
+
+/// Those whose inputs, alone or in sums of 32, come near FP16's limit.
+using LoudMatrices = std::set<Role>;
+
+/// From one forward pass.
+LoudMatrices find_loud_matrices(const Source& source, const Windows& windows, Progress& progress);
+
+/// Those that measure_fisher met on its way, from its `work`.
+LoudMatrices read_loud_matrices(const fs::path& work);
 
 /// Energies of a matrix's output over the calibration tokens. Sum them over a unit, then divide.
 struct OutputError {

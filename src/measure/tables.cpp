@@ -133,7 +133,9 @@ void measure_table(Measurement& measurement, Role table, const std::optional<Hea
 
   Tensor fold;
   // A prediction layer reads the final norm's output, and feeds the head through a norm of its own.
-  if (table == kHead && measurement.folds() && measurement.model.architecture.mtp_layers == 0) {
+  // An embedder's result is that output too.
+  const Architecture& model = measurement.model.architecture;
+  if (table == kHead && measurement.folds() && model.mtp_layers == 0 && !model.pooled) {
     fold = choose_head_fold(measurement, hessian, tokens);
     measurement.keep_fold(kFinalNorm, fold, hessian);
   }

@@ -2,14 +2,15 @@
 
 #include "base/parallel.h"
 #include "kernels/softmax.h"
+#include "model/machine.h"
 #include "model/matmul.h"
 
 // LibTorch's own CPU attention multiplies through MKL, and takes three times as long on AMD.
 namespace bitwright {
 namespace {
 
-// Query positions handled at once, so that their scores stay in the second-level cache.
-constexpr std::int64_t kStripPositions = 64;
+// Code is compiled and kept for each size of product, so a strip's keys come in few lengths.
+constexpr std::int64_t kKeyLengths = 16;
 
 struct Mask {
   std::int64_t group;  // query heads that share a key head
@@ -27,6 +28,8 @@ struct Strip {
   std::int64_t head;
   std::int64_t first;
   std::int64_t end;
+  std::int64_t first_key;  // these may take in some that no position sees
+  std::int64_t end_key;
 
   // From [sequences x key heads, positions x group, width].
   [[nodiscard]] Tensor queries(const Tensor& all) const {
@@ -35,19 +38,18 @@ struct Strip {
 
   // From [sequences x key heads, positions, width].
   [[nodiscard]] Tensor keys(const Tensor& all) const {
-    return all[head].slice(0, mask.first_seen(first), end);
+    return all[head].slice(0, first_key, end_key);
   }
 
   [[nodiscard]] Tensor probabilities(const Tensor& q, const Tensor& k) const {
     Tensor scores = product(queries(q), keys(k).t());
     const std::span all = elements(scores);
     const std::int64_t width = scores.size(1);
-    const std::int64_t origin = mask.first_seen(first);
     for (std::int64_t r = 0; r < scores.size(0); ++r) {
       const std::span row = all.subspan(r * width, width);
       const std::int64_t position = first + r / mask.group;
-      const std::int64_t from = mask.first_seen(position) - origin;
-      const std::int64_t to = position + 1 - origin;
+      const std::int64_t from = mask.first_seen(position) - first_key;
+      const std::int64_t to = position + 1 - first_key;
       std::ranges::fill(row.first(from), 0);
       std::ranges::fill(row.subspan(to), 0);
       kernels::softmax(row.subspan(from, to - from), static_cast<float>(mask.scale));
@@ -58,11 +60,21 @@ struct Strip {
 
 void for_each_strip(const Tensor& keys, const Mask& mask,
                     const std::function<void(const Strip&)>& body) {
+  const std::int64_t length = keys.size(1);
+  const std::int64_t step =
+      kStripPositions * std::max<std::int64_t>(1, length / kStripPositions / kKeyLengths);
   parallel_for(keys.size(0), [&](std::int64_t head) {
     const at::AutoDispatchBelowADInplaceOrView plain;
-    for (std::int64_t first = 0; first < keys.size(1); first += kStripPositions) {
-      const std::int64_t end = std::min(keys.size(1), first + kStripPositions);
-      body({.mask = mask, .head = head, .first = first, .end = end});
+    for (std::int64_t first = 0; first < length; first += kStripPositions) {
+      const std::int64_t end = std::min(length, first + kStripPositions);
+      const std::int64_t seen = (end - mask.first_seen(first) + step - 1) / step * step;
+      const std::int64_t first_key = std::max<std::int64_t>(0, end - seen);
+      body({.mask = mask,
+            .head = head,
+            .first = first,
+            .end = end,
+            .first_key = first_key,
+            .end_key = std::min(length, first_key + seen)});
     }
   });
 }

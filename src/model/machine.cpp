@@ -1,5 +1,10 @@
 #include "model/machine.h"
 
+#include <ATen/Parallel.h>
+#include <ATen/Version.h>
+#include <oneapi/dnnl/dnnl.h>
+#include <torch/version.h>
+
 #include <algorithm>
 
 #include "base/progress.h"
@@ -17,6 +22,16 @@ double product_rate(at::ScalarType type) {
 }
 
 }  // namespace
+
+void use_threads(int threads) { at::set_num_threads(threads); }
+
+std::string arithmetic() {
+  const dnnl_version_t& dnnl = *dnnl_version();
+  return fmt::format("{} {}, LibTorch {}, oneDNN {}.{}.{} with instructions {:x}",
+                     c10::DeviceTypeName(device().type()), at::get_cpu_capability(), TORCH_VERSION,
+                     dnnl.major, dnnl.minor, dnnl.patch,
+                     static_cast<unsigned>(dnnl_get_effective_cpu_isa()));
+}
 
 int fast_type_bytes() { return static_cast<int>(c10::elementSize(fast_type())); }
 

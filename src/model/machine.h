@@ -11,6 +11,15 @@ namespace bitwright {
 void use_device(const std::string& name);
 bool on_gpu();
 
+/// Sets the size of the pool for our loops and for LibTorch, which would otherwise set its own.
+void use_threads(int threads);
+
+/// All that decides how products are summed here: the device, instructions and libraries.
+std::string arithmetic();
+
+/// Query positions that attention takes at once, on each thread of the CPU.
+inline constexpr std::int64_t kStripPositions = 64;
+
 /// The bytes of a value in the type that calibration multiplies in.
 int fast_type_bytes();
 

@@ -71,7 +71,9 @@ bool Catalog::accepts(std::size_t unit, const Codec& codec) const {
 
 std::vector<Codec> Catalog::default_menu(std::size_t unit) const {
   std::vector<Codec> legal = menu_;
-  std::erase_if(legal, [&](const Codec& codec) { return !accepts(unit, codec); });
+  std::erase_if(legal, [&](const Codec& codec) {
+    return !accepts(unit, codec) || !target_.is_usual(roles_[unit].front(), codec);
+  });
   std::vector<Codec> menu = legal;
   for (const auto& [worse, better] : kOutclassed) {
     if (std::ranges::find(legal, better, &Codec::name) == legal.end()) continue;

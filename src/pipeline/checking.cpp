@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "eval/evaluate.h"
+#include "target/gguf/names.h"
 #include "text/tokenizer.h"
 
 namespace bitwright {
@@ -51,12 +52,32 @@ void check_token_ids(const Source& source, const Tokenizer& tokenizer, const Win
   }
 }
 
-std::vector<Evaluation> evaluate_stored(const Source& source,
-                                        std::span<const std::unique_ptr<StoredModel>> models,
+CheckedModel open_for_check(const fs::path& path, const Source& source) {
+  CheckedModel model{.weights = open_stored_model(path, source)};
+  std::set<std::string> halves;
+  for (const TensorSummary& tensor : summarize_model(path).tensors) {
+    if (tensor.type == "f16") halves.insert(tensor.name);
+  }
+  if (!find_gguf(path)) {
+    model.half = std::ranges::any_of(
+        halves, [](const std::string& name) { return name.ends_with("norm.weight"); });
+    return model;
+  }
+  for (const auto& [role, tensor] : source.tensors()) {
+    if (is_matrix(role) && halves.contains(gguf::tensor_name(role, source.architecture())))
+      model.half_inputs.insert(role);
+  }
+  return model;
+}
+
+std::vector<Evaluation> evaluate_stored(const Source& source, std::span<const CheckedModel> models,
                                         const Windows& windows, Progress& progress) {
   std::vector<Candidate> candidates;
-  for (const std::unique_ptr<StoredModel>& model : models) {
-    candidates.push_back({.weights = model.get(), .inputs = model->input_roundings()});
+  for (const auto& [weights, half, half_inputs] : models) {
+    candidates.push_back({.weights = weights.get(),
+                          .inputs = weights->input_roundings(),
+                          .half = half,
+                          .half_inputs = half_inputs});
   }
   std::vector<Evaluation> evaluations;
   for (const Fidelity& fidelity : evaluate(source, candidates, windows, progress)) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <set>
 #include <span>
 
 #include "base/progress.h"
@@ -19,9 +20,17 @@ class Tokenizer;
 /// Refuses, by id and spelling, a token that the embedding has no row for.
 void check_token_ids(const Source& source, const Tokenizer& tokenizer, const Windows& windows);
 
+/// A stored model, and what its runtime computes in.
+struct CheckedModel {
+  std::unique_ptr<StoredModel> weights;
+  bool half = false;           ///< FP16, which is the case where a folder's float tensors are
+  std::set<Role> half_inputs;  ///< llama.cpp narrows the inputs of each matrix in f16
+};
+
+CheckedModel open_for_check(const fs::path& path, const Source& source);
+
 /// Compares stored models with their source.
-std::vector<Evaluation> evaluate_stored(const Source& source,
-                                        std::span<const std::unique_ptr<StoredModel>> models,
+std::vector<Evaluation> evaluate_stored(const Source& source, std::span<const CheckedModel> models,
                                         const Windows& windows, Progress& progress);
 
 }  // namespace bitwright

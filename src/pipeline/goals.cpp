@@ -40,11 +40,9 @@ Quality quality_of(std::string_view name, Quality::Measure measure, double bound
 
 std::int64_t room_beside_cache(const Request& request, const Architecture& model,
                                Progress& progress) {
-  const std::int64_t context =
-      request.options.goal.context.value_or(std::min(kUsualContext, model.context));
+  const auto [context, cache] = cache_need(request, model);
   if (context > model.context)
     progress.warn(fmt::format("--context is above the model's own, which is {}", model.context));
-  const std::int64_t cache = cache_bytes(model, context, request.target.fp8_cache ? 1 : 2);
   const std::int64_t room = parse_size(request.options.goal.fit) - cache;
   const std::string cost =
       fmt::format("a KV cache of {} tokens takes {}", context, short_bytes(cache));
@@ -54,6 +52,12 @@ std::int64_t room_beside_cache(const Request& request, const Architecture& model
 }
 
 }  // namespace
+
+CacheNeed cache_need(const Request& request, const Architecture& model) {
+  const std::int64_t tokens =
+      request.options.goal.context.value_or(std::min(kUsualContext, model.context));
+  return {.tokens = tokens, .bytes = cache_bytes(model, tokens, request.target.fp8_cache ? 1 : 2)};
+}
 
 void parse_goal(Request& request) {
   const Goal& goal = request.options.goal;
@@ -74,8 +78,10 @@ void parse_goal(Request& request) {
   if (goal.nominal_bits)
     add("nominal-bits", budget_rung("nominal-bits", NominalBits, *goal.nominal_bits));
   for (const std::string& name : goal.like) {
-    const std::string preset(gguf::find_preset(fold_word(name)).name);
-    add("like", {.value = preset, .preset = preset});
+    const gguf::Preset& preset = gguf::find_preset(fold_word(name));
+    add("like", {.value = std::string(preset.name),
+                 .preset = std::string(preset.name),
+                 .type = std::string(preset.mixed ? "" : preset.type)});
   }
   if (!goal.fit.empty()) add("fit", {.value = fmt::to_string(parse_size(goal.fit))});
   if (goal.max_kl) add_quality("max-kl", Quality::Measure::Kl, *goal.max_kl);
@@ -100,7 +106,8 @@ std::vector<Rung> sized_rungs(const Request& request, const Source& source,
     if (!rung.preset.empty()) {
       const std::int64_t size =
           overhead_bytes + gguf::preset_bytes(source, gguf::find_preset(rung.preset));
-      progress.note(fmt::format("the size of {} is {} bytes", rung.preset, size));
+      if (rung.type.empty())
+        progress.note(fmt::format("the size of {} is {} bytes", rung.preset, size));
       rung.budget = bytes(size);
     } else if (!request.options.goal.fit.empty()) {
       rung.budget = bytes(room_beside_cache(request, source.architecture(), progress));

@@ -8,15 +8,18 @@
 
 #include "base/memory.h"
 #include "base/ranks.h"
+#include "base/utf8.h"
 #include "distil/distil.h"
 #include "pipeline/checking.h"
 #include "pipeline/goals.h"
 #include "pipeline/menus.h"
+#include "pipeline/open_source.h"
 #include "pipeline/provenance.h"
 #include "pipeline/recipes.h"
 #include "pipeline/recording.h"
 #include "pipeline/scoring.h"
 #include "pipeline/scratch.h"
+#include "pipeline/work_key.h"
 #include "pipeline/writer_sink.h"
 #include "plan/recipe.h"
 #include "plan/rescoring.h"
@@ -61,11 +64,10 @@ std::int64_t longest_share(const Windows& windows) {
   return Share{0, this_rank().count}.of(windows).tokens();
 }
 
-std::int64_t scoring_tokens(const Request& request) {
+std::int64_t scoring_tokens(const Request& request, Score score) {
   if (request.method.distil) return request.method.scoring_tokens;
-  if (!request.weighs_types() || request.costs || request.score == Score::RelativeMse) return 0;
-  return request.score == Score::Fisher ? request.method.scoring_tokens
-                                        : request.method.replay_tokens;
+  if (!request.weighs_types() || request.costs || score == Score::RelativeMse) return 0;
+  return score == Score::Fisher ? request.method.scoring_tokens : request.method.replay_tokens;
 }
 
 /// An effort's count suits a model in which each expert sees a quarter of the tokens. Sparser ones
@@ -76,14 +78,21 @@ std::int64_t extra_tokens(const Experts& experts, std::int64_t tokens) {
   return std::llround(static_cast<double>(tokens) * (growth - 1));
 }
 
+/// A model with no language head has no KL.
+Score score_for(const Request& request, const Architecture& model) {
+  return request.options.score.empty() && !model.has_head ? Score::RelativeMse : request.score;
+}
+
 }  // namespace
 
-Job::Job(const Request& request, const fs::path& model, const ScratchFolder& scratch, bool writes,
-         Journal& journal)
+Job::Job(const Request& request, const ModelFolder& model, const ScratchFolder& scratch,
+         bool writes, Journal& journal)
     : request_(request),
       journal_(journal),
-      source_(model, source_options(request.target)),
-      target_(make_target(source_, request.target, journal)),
+      origin_(origin_of(request.options, model, journal)),
+      source_(open_source(request, model.path)),
+      score_(score_for(request, source_.architecture())),
+      target_(make_target(source_, credited(request.target, origin_), journal)),
       catalog_(source_, *target_),
       scratch_(scratch),
       writes_(writes),
@@ -93,7 +102,7 @@ Job::Job(const Request& request, const fs::path& model, const ScratchFolder& scr
       measurements_(work_parent_, [this] { scratch_.set_kept(writes_); }),
       record_{.settings = request.settings} {
   for (const std::string& warning : source_.warnings()) journal.warn(warning);
-  catalog_.table.model = request.target.model_name;
+  catalog_.table.model = model_name(request.options.model);
   catalog_.table.format = request.format;
   if (request.costs && request.costs->selection) {
     refuse("a selection table is planned from without a model; drop MODEL or --costs");
@@ -104,19 +113,35 @@ Job::Job(const Request& request, const fs::path& model, const ScratchFolder& scr
   if (request.quality && !source_.architecture().has_head) {
     refuse("this model has no head, so --{} has nothing to measure", request.settings.goal);
   }
+  if (score_ != Score::RelativeMse && !source_.architecture().has_head) {
+    refuse("this model has no head, so it has no KL to predict; use --score relative-mse");
+  }
   if (const std::optional<double> bits = request.options.kv_bits) {
     cache_planner_.emplace(source_.architecture(), *bits, target_->float_type(kFinalNorm));
   }
   record_tower(source_, *target_, record_, journal);
-  if (writes) record_.origin = origin_of(request.options, model, journal);
+  if (!writes) return;
+  if (model.download_bytes == 0 && !request.options.dry_run)
+    origin_.fingerprint = fingerprint_of(source_);
+  record_.origin = origin_;
+  record_.cache_need = cache_need(request, source_.architecture());
 }
 
 FileBytes Job::file_bytes() const {
   return [this](const Choice& choice) { return catalog_.file_bytes(choice); };
 }
 
-bool Job::rounds_on_text() const {
-  if (request_.method.rounding == Rounding::Gptq) return true;
+bool Job::weighs_any() const {
+  return rungs_.empty() ||
+         std::ranges::any_of(rungs_, [&](const Rung& rung) { return is_weighed(rung); });
+}
+
+bool Job::rounds_on_text(const Rung& rung) const {
+  const bool all_floats = !rung.type.empty() && target_->codec(rung.type).plain &&
+                          request_.pins.empty() && request_.options.rounding.empty() &&
+                          !request_.method.fold;
+  if (request_.method.rounding == Rounding::Gptq && !all_floats) return true;
+  if (all_floats) return request_.target.fp8_cache;
   if (!choice_.empty()) return target_->needs_ranges(catalog_.assignment(choice_));
   // It may, once types are chosen.
   const auto static_inputs = [&](const TypeOption& option) {
@@ -128,10 +153,20 @@ bool Job::rounds_on_text() const {
          });
 }
 
+// Only a run shows whether activations that were made for a wider type stay within FP16.
+bool Job::wants_check() const {
+  const bool narrows = request_.target.dtype == FloatType::F16 &&
+                       source_.tensors().at(kEmbedding).type != FloatType::F16;
+  return writes_ && (request_.method.rounding == Rounding::Gptq || request_.quality ||
+                     cache_planner_ || narrows || !request_.options.check_text.empty());
+}
+
 Workload Job::workload() {
-  const bool scores = request_.weighs_types() && !request_.costs;
-  const bool by_gradients = scores && request_.score == Score::Fisher;
-  Workload load{.method = request_.method, .calibrates = writes_ && rounds_on_text()};
+  const bool scores = weighs_any() && !request_.costs;
+  const auto on_text = [&](const Rung& rung) { return rounds_on_text(rung); };
+  const bool by_gradients = scores && score_ == Score::Fisher;
+  Workload load{.method = request_.method,
+                .calibrates = writes_ && std::ranges::any_of(rungs_, on_text)};
   load.measures = by_gradients || load.calibrates;
   load.stores_words = request_.target.format == Format::Gguf;
   load.roundings = writes_ ? static_cast<int>(rungs_.size()) + (request_.quality ? 1 : 0) : 0;
@@ -141,14 +176,14 @@ Workload Job::workload() {
       load.floats |= catalog_.codec(option).plain.has_value();
     }
   }
-  if (!scores && !load.calibrates && !(writes_ && (request_.quality || cache_planner_)))
-    return load;
+  load.floats |= std::ranges::any_of(rungs_, [](const Rung& rung) { return !rung.type.empty(); });
+  if (!scores && !load.calibrates && !wants_check()) return load;
 
   const Calibration& all = text();
   load.window = all.statistics.length;
-  if (load.measures || (scores && request_.score == Score::RelativeMse))
+  if (load.measures || (scores && score_ == Score::RelativeMse))
     load.statistics = longest_share(all.statistics);
-  if (writes_) load.check = longest_share(all.check);
+  if (writes_) load.check = std::max(longest_share(all.check), longest_share(all.builtin_check));
   if (load.calibrates && request_.method.distil) load.distilled = text_to_distil(all).tokens();
   std::int64_t trials = 0;
   for (const CostUnit& unit : catalog_.table.units) {
@@ -156,60 +191,81 @@ Workload Job::workload() {
     trials += std::ssize(unit.options);
   }
   if (by_gradients) load.scoring = longest_share(all.scoring);
-  if (scores && request_.score == Score::Kl) load.replays = trials;
-  if (scores && request_.score == Score::Shapley)
+  if (scores && score_ == Score::Kl) load.replays = trials;
+  if (scores && score_ == Score::Shapley)
     load.replays = (trials - std::ssize(catalog_.table.units)) * request_.method.orders;
   if (load.replays > 0) {
     const CostUnit& largest =
         *std::ranges::max_element(catalog_.table.units, {}, &CostUnit::parameters);
-    load.rounded_copies =
-        request_.score == Score::Kl ? largest.parameters : 2 * source_.parameters();
+    load.rounded_copies = score_ == Score::Kl ? largest.parameters : 2 * source_.parameters();
   }
   if (cache_planner_) load.replays += cache_planner_->runs();
   if (load.replays > 0) load.replay = std::max(request_.method.replay_tokens, load.window);
   return load;
 }
 
-// Both give the most bytes of each size.
-std::vector<std::int64_t> Job::check_budgets() {
-  offer_menus(catalog_, *target_, request_, journal_);
-  catalog_.estimate_overhead();
-  rungs_ = sized_rungs(request_, source_, catalog_.table.overhead_bytes, journal_);
-  std::vector<std::int64_t> sizes;
-  for (const Rung& rung : rungs_) {
-    if (!rung.budget) continue;
-    try {
-      check_budget(catalog_.table, *rung.budget, file_bytes());
-    } catch (const InputError& error) {
-      refuse("--{} {}: {}", request_.settings.goal, rung.value, error.what());
-    }
-    sizes.push_back(most_bytes(catalog_.table, *rung.budget));
+bool Job::has_room_for_floats(const Budget& budget) const {
+  if (!writes_ || request_.costs || !request_.options.types.empty() || !request_.pins.empty() ||
+      budget.measure == Budget::Measure::NominalBits)
+    return false;
+  const Codec floats = target_->default_menu().back();
+  Assignment assignment;
+  for (const auto& [role, tensor] : source_.tensors()) {
+    if (is_matrix(role)) assignment.emplace(role, floats);
   }
-  return sizes;
+  const std::int64_t bytes = target_->file_bytes(assignment);
+  return budget.amount >= (budget.measure == Budget::Measure::Bytes
+                               ? static_cast<double>(bytes)
+                               : bits_per_weight(catalog_.table, bytes));
 }
 
-std::vector<std::int64_t> Job::check_recipes() {
-  rungs_ = sized_rungs(request_, source_, 0, journal_);
+// Gives the most bytes of each size.
+std::vector<std::int64_t> Job::check_rungs() {
+  if (request_.weighs_types()) {
+    offer_menus(catalog_, *target_, request_, journal_);
+    catalog_.estimate_overhead();
+  }
+  rungs_ = sized_rungs(request_, source_, catalog_.table.overhead_bytes, journal_);
   Progress unheard;  // a ladder's sizes give their warnings in turn
   std::vector<std::int64_t> sizes;
-  for (const Rung& rung : rungs_) {
-    rung_ = rung;
-    follow_recipe(request_.is_ladder() && !request_.options.dry_run ? unheard : journal_);
-    sizes.push_back(record_.bytes);
+  for (Rung& rung : rungs_) {
+    if (is_weighed(rung) && rung.budget && has_room_for_floats(*rung.budget))
+      rung.type = target_->default_menu().back().name;
+    if (!is_weighed(rung)) {
+      rung_ = rung;
+      follow_recipe(request_.is_ladder() && !request_.options.dry_run ? unheard : journal_);
+      sizes.push_back(record_.bytes);
+      restore_menus();
+    } else if (rung.budget) {
+      try {
+        check_budget(catalog_.table, *rung.budget, file_bytes());
+      } catch (const InputError& error) {
+        refuse("--{} {}: {}", request_.settings.goal, rung.value, error.what());
+      }
+      sizes.push_back(most_bytes(catalog_.table, *rung.budget));
+    }
   }
   return sizes;
 }
 
 void Job::follow_recipe(Progress& progress) {
+  if (request_.weighs_types() && !menus_) menus_ = catalog_.table;
   Choice choice = choose_fixed(catalog_, *target_, request_, rung_, progress);
-  if (request_.costs) adopt_costs(catalog_.table, request_.costs->table, progress);
+  if (menus_) catalog_.table.score.reset();
+  if (request_.costs && rung_.type.empty())
+    adopt_costs(catalog_.table, request_.costs->table, progress);
   settle(std::move(choice));
+}
+
+void Job::restore_menus() {
+  if (!menus_) return;
+  catalog_.table = *std::exchange(menus_, std::nullopt);
+  choice_.clear();
 }
 
 Forecast Job::prepare() {
   Forecast forecast{.parameters = source_.parameters()};
-  const std::vector<std::int64_t> sizes =
-      request_.weighs_types() ? check_budgets() : check_recipes();
+  const std::vector<std::int64_t> sizes = check_rungs();
   if (!sizes.empty()) forecast.bytes = std::reduce(sizes.begin(), sizes.end());
   // A quality target may have two files at a time, which are seldom above 8 bits.
   const std::int64_t on_disk =
@@ -218,7 +274,8 @@ Forecast Job::prepare() {
   const Workload load = workload();
   const MemoryNeed memory = fit_memory(source_, load, request_.options.resources.memory);
   if (memory.frugal) frugality_.emplace(work_parent_);
-  forecast.matrices = quantized_matrices(catalog_, choice_);
+  forecast.matrices =
+      weighs_any() || !request_.weighs_types() ? quantized_matrices(catalog_, choice_) : 0;
   forecast.memory_bytes = memory.bytes;
   const int ranks = this_rank().count;
   forecast.work_bytes = ranks * (work_bytes(source_, load) + memory.spilled_bytes);
@@ -229,7 +286,23 @@ Forecast Job::prepare() {
   return forecast;
 }
 
+// Stored costs may be from other text, so the pass that rounding will need anyway is asked too.
+LoudMatrices Job::loud_matrices() {
+  if (request_.costs) {
+    if (!writes_ || request_.method.rounding != Rounding::Gptq) return {};
+    gather_statistics();
+  }
+  return measurements_.taken() ? read_loud_matrices(measurements_.folder())
+                               : find_loud_matrices(source_, text().statistics, journal_);
+}
+
+void Job::gather_statistics() {
+  if (!measurements_.taken())
+    measurements_.take(source_, {}, text().statistics, {}, request_.method, journal_);
+}
+
 const CostTable& Job::costs() {
+  restore_menus();
   if (std::exchange(weighed_, true)) return catalog_.table;
   cost_lossless_options(catalog_);
   if (request_.costs) {
@@ -238,6 +311,8 @@ const CostTable& Job::costs() {
     measure();
   }
   drop_unusable_options(catalog_.table);
+  if (request_.target.format == Format::Gguf && may_overflow(catalog_))
+    drop_overflowing_options(catalog_, loud_matrices(), journal_);
   catalog_.estimate_overhead();
   return catalog_.table;
 }
@@ -245,12 +320,12 @@ const CostTable& Job::costs() {
 void Job::choose(std::size_t rung) {
   rung_ = rungs_.at(rung);
   record_.settings.goal_value = rung_.value;
-  if (request_.weighs_types()) costs();
+  if (weighs_any()) costs();
   if (!common_warnings_) common_warnings_ = journal_.warnings().size();
   journal_.keep_warnings(*common_warnings_);
-  if (request_.weighs_types()) {
+  if (is_weighed(rung_)) {
     settle(choose_by_costs(catalog_.table, request_, rung_, file_bytes(), journal_));
-  } else if (request_.is_ladder()) {
+  } else if (request_.is_ladder() || request_.weighs_types()) {
     follow_recipe(journal_);
   }
 }
@@ -264,13 +339,14 @@ void Job::settle(Choice choice) {
   catalog_.estimate_overhead();
   record_choice(*target_, catalog_, choice_, record_);
   if (request_.target.format != Format::Gguf) return;
-  const bool as_asked = !rung_.preset.empty() && gguf::find_preset(rung_.preset).mixed;
-  record_.preset =
-      as_asked ? rung_.preset : gguf::nearest_preset(source_, catalog_.assignment(choice_)).name;
+  const gguf::Preset* asked = rung_.preset.empty() ? nullptr : &gguf::find_preset(rung_.preset);
+  record_.preset.reset();
+  if (const gguf::Preset* tag = gguf::tag_of(source_, catalog_.assignment(choice_), asked))
+    record_.preset = tag->name;
 }
 
 std::string Job::size_name() const {
-  return fmt::format("{}-{:.2f}bpw{}", file_stem(request_.options.model),
+  return fmt::format("{}-{:.2f}bpw{}", file_stem(request_.target.model_name),
                      bits_per_weight(catalog_.table, record_.bytes),
                      record_.preset ? "-" + *record_.preset : "");
 }
@@ -292,17 +368,14 @@ void Job::score_by_gradients(std::int64_t thinning) {
 }
 
 void Job::measure() {
-  catalog_.table.score = score_name(request_.score);
-  if (request_.score == Score::RelativeMse) {
+  catalog_.table.score = score_name(score_);
+  if (score_ == Score::RelativeMse) {
     cost_by_output_error(catalog_, measure_output_error(source_, unscored_menus(catalog_),
                                                         text().statistics, journal_));
     return;
   }
-  if (!source_.architecture().has_head) {
-    refuse("this model has no head, so it has no KL to predict; use --score relative-mse");
-  }
   const Windows& all = text().scoring;
-  if (request_.score == Score::Fisher) {
+  if (score_ == Score::Fisher) {
     record_.tokens.scoring = all.tokens();
     // A second pass looks near one plan, so it serves one size.
     if (!request_.method.rescore || rungs_.size() != 1) return score_by_gradients(1);
@@ -316,7 +389,7 @@ void Job::measure() {
   record_.tokens.scoring = scoring.tokens();
   const ScratchFolder scratch(work_parent_);
   // A unit's KL stands alone, so ranks take turns. An order of Shapley's needs every unit.
-  const bool alone = request_.score == Score::Kl;
+  const bool alone = score_ == Score::Kl;
   const auto score = alone ? measure_kl : measure_shapley;
   cost_by_trials(catalog_,
                  score_among_ranks(unscored_trials(catalog_), alone ? this_rank().count : 1,
@@ -336,13 +409,15 @@ const Calibration& Job::text() {
       load_calibration(tokenizer,
                        {.files = request_.options.calibration,
                         .statistics_tokens = method.statistics_tokens,
-                        .scoring_tokens = scoring_tokens(request_),
+                        .scoring_tokens = scoring_tokens(request_, score_),
                         .check_tokens = method.check_tokens,
                         .length = window_length(source_, request_.options.seq_len, journal_),
                         .seed = method.seed,
-                        .extra_tokens = request_.options.tokens ? 0 : extra},
+                        .extra_tokens = request_.options.tokens ? 0 : extra,
+                        .column = request_.options.column,
+                        .check_file = request_.options.check_text},
                        journal_));
-  for (const Windows* part : {&text.statistics, &text.scoring, &text.check}) {
+  for (const Windows* part : {&text.statistics, &text.scoring, &text.check, &text.builtin_check}) {
     check_token_ids(source_, tokenizer, *part);
   }
   if (text.statistics.count() < this_rank().count) {
@@ -354,35 +429,70 @@ const Calibration& Job::text() {
 }
 
 std::uint64_t Job::key() {
-  if (rounds_on_text() && !measurements_.taken())
-    measurements_.take(source_, {}, text().statistics, {}, request_.method, journal_);
+  if (rounds_on_text(rung_)) gather_statistics();
   Json types = Json::array();
   for (const auto& [role, codec] : catalog_.assignment(choice_)) types.push_back(codec.name);
   const TargetOptions& target = request_.target;
-  return work_key(
-      source_, request_.method,
-      {types, measurements_.key(), text_ ? Json(text_->check.ids) : Json(), record_.bytes,
-       target_->plain_config(), target.format, target.file_name, target.runtime,
-       target.tensor_parallel, target.fp8_cache, target.vision, target.shard_bytes.value_or(0),
-       request_.method.distil, size_name(), request_.options.kv_bits.value_or(0)});
+  return work_key(source_, request_.method,
+                  {types,
+                   measurements_.key(),
+                   text_ ? Json(text_->check.ids) : Json(),
+                   record_.bytes,
+                   target_->plain_config(),
+                   target.format,
+                   target.file_name,
+                   target.runtime,
+                   target.tensor_parallel,
+                   target.fp8_cache,
+                   target.vision,
+                   target.shard_bytes.value_or(0),
+                   request_.method.distil,
+                   size_name(),
+                   request_.options.kv_bits.value_or(0),
+                   request_.chat_template,
+                   origin_.repository.value_or(""),
+                   origin_.fields,
+                   target.model_name,
+                   request_.options.repo,
+                   request_.options.quantized_by});
 }
 
 bool Job::will_distil(const RoundingPlan& plan) {
-  if (!request_.method.distil) return false;
+  if (!request_.method.distil || !rounds_on_text(rung_)) return false;
   const std::string_view obstacle =
       obstacle_to_distilling(source_.architecture(), plan, text_to_distil(text()));
   if (!obstacle.empty()) journal_.warn(fmt::format("there is no distillation, since {}", obstacle));
   return obstacle.empty();
 }
 
+// A later size or rounding finds this run's own savepoint of the one before, which is no news.
+void Job::open_savepoints(const Output& output, std::uint64_t key, Savepoints::Fill fill) {
+  const fs::path folder = scratch_.path() / "rounding";
+  const bool first = !std::exchange(wrote_, true) && rung_.value == rungs_.front().value;
+  const bool left = first && fs::exists(folder);
+  savepoints_ = Savepoints(folder, key, std::move(fill));
+  if (const auto& saved = savepoints_.found();
+      saved && !output.return_to(saved->values.at("files"))) {
+    savepoints_.clear();
+    journal_.note("the rounding that an earlier run saved has lost a file; rounding again");
+  } else if (left && !saved) {
+    journal_.note(fmt::format("the rounding that an earlier run saved cannot be used, since {}",
+                              why_unusable(scratch_.path())));
+  }
+  mark_conditions(scratch_.path());
+}
+
 void Job::write(const Output& output) {
   const RoundingPlan plan{.codecs = catalog_.assignment(choice_), .units = target_->scale_sets()};
   const Method& method = request_.method;
   const QuantizeOptions& options = request_.options;
-  const bool on_text = rounds_on_text();
+  const bool on_text = rounds_on_text(rung_);
   const std::uint64_t rounding_key = key();
-  if (!text_ &&
-      (!options.calibration.empty() || options.tokens || options.seq_len || method.rescore)) {
+  const bool uses_text = text_ && (on_text || is_weighed(rung_) || cache_planner_);
+  record_.tokens.statistics = uses_text ? text_->statistics.tokens() : 0;
+  if (!uses_text && method.rounding != Rounding::Gptq &&
+      (!options.calibration.empty() || options.tokens || (options.seq_len && !text_) ||
+       method.rescore)) {
     journal_.warn("this run uses no text; add --rounding gptq to calibrate");
   }
 
@@ -390,17 +500,13 @@ void Job::write(const Output& output) {
   std::optional<WriterSink> sink;
   std::optional<HeldModel> held;  // stands before the sink until it is distilled
   const fs::path held_folder = scratch_.path() / "held";
-  savepoints_ =
-      Savepoints(scratch_.path() / "rounding", rounding_key, [&](Json& values, const fs::path&) {
-        if (held) held->sync();
-        values["sink"] = sink->save();
-        values["files"] = output.sizes();
-        values["warnings"] = journal_.warnings();
-        scratch_.set_kept(true);
-      });
-  if (const auto& saved = savepoints_.found();
-      saved && !output.return_to(saved->values.at("files")))
-    savepoints_.clear();
+  open_savepoints(output, rounding_key, [&](Json& values, const fs::path&) {
+    if (held) held->sync();
+    values["sink"] = sink->save();
+    values["files"] = output.sizes();
+    values["warnings"] = journal_.warnings();
+    scratch_.set_kept(true);
+  });
   if (!savepoints_.found()) {
     output.clear();
     fs::remove_all(held_folder);
@@ -435,7 +541,7 @@ void Job::write(const Output& output) {
   writer->finish();
   wait_for_ranks();
   if (!is_leader()) return;
-  if (record_.preset) record_.file = find_gguf(output.staged()).value_or("").filename().string();
+  if (record_.is_gguf()) record_.file = as_utf8(find_gguf(output.staged()).value_or("").filename());
   record_rounding(catalog_, report, layer_seconds, record_);
   if (!record_.experts) return;
   if (const auto warning = cold_experts_warning(*record_.experts, record_.tokens.statistics)) {
@@ -444,18 +550,20 @@ void Job::write(const Output& output) {
 }
 
 void Job::verify(const Output& output) {
-  const std::array models{open_stored_model(output.staged(), source_)};
+  const std::array models{open_for_check(output.staged(), source_)};
   const std::uintmax_t apart =
       writes_projector()
           ? fs::file_size(projector_path(output.folder() / request_.target.file_name))
           : 0;
-  const std::int64_t written = models[0]->bytes() + static_cast<std::int64_t>(apart);
+  const std::int64_t written = models[0].weights->bytes() + static_cast<std::int64_t>(apart);
   if (written != record_.bytes)
     fail("wrote {} bytes of weights, but planned {}", written, record_.bytes);
   if (text_) {
     release_freed_memory();
     record_.evaluation = evaluate_stored(source_, models, text_->check, journal_).front();
     record_.tokens.check = text_->check.tokens();
+    if (const Windows& builtin = text_->builtin_check; builtin.tokens() > 0)
+      record_.builtin_evaluation = evaluate_stored(source_, models, builtin, journal_).front();
   }
   wait_for_ranks();
   if (request_.quality) savepoints_.clear();  // another rounding's files may take these ones' place

@@ -6,6 +6,7 @@
 #include "pipeline/forecast.h"
 #include "pipeline/journal.h"
 #include "pipeline/measurements.h"
+#include "pipeline/model_folder.h"
 #include "pipeline/output.h"
 #include "pipeline/request.h"
 #include "round/round_model.h"
@@ -19,7 +20,7 @@ class Job {
  public:
   /// `request`, `scratch` and `journal` must outlive the job. Its files go in --work or else in
   /// `scratch`, which it keeps once a later run could go on from them if it `writes`.
-  Job(const Request& request, const fs::path& model, const ScratchFolder& scratch, bool writes,
+  Job(const Request& request, const ModelFolder& model, const ScratchFolder& scratch, bool writes,
       Journal& journal);
 
   /// Does all that needs only headers and text, and refuses a run that its memory cannot hold.
@@ -38,7 +39,7 @@ class Job {
   /// After `choose` for a quality target: the smallest plan that predicts at most this KL.
   void choose_within(double predicted_kl);
 
-  /// Of the chosen size: "Model-4.52bpw", and in GGUF a preset's name after that.
+  /// Of the chosen size: "Model-4.52bpw", and in GGUF a preset's name after that, if one fits.
   [[nodiscard]] std::string size_name() const;
 
   /// Names all that the files of the chosen size depend on. Measures first, if rounding needs it.
@@ -60,14 +61,23 @@ class Job {
   [[nodiscard]] Record record() const;
 
  private:
-  [[nodiscard]] bool rounds_on_text() const;
+  [[nodiscard]] bool is_weighed(const Rung& rung) const {
+    return request_.weighs_types() && rung.type.empty();
+  }
+  [[nodiscard]] bool weighs_any() const;
+  [[nodiscard]] bool rounds_on_text(const Rung& rung) const;
+  [[nodiscard]] bool wants_check() const;
   [[nodiscard]] Workload workload();
   [[nodiscard]] FileBytes file_bytes() const;
-  [[nodiscard]] std::vector<std::int64_t> check_budgets();
-  [[nodiscard]] std::vector<std::int64_t> check_recipes();
+  [[nodiscard]] std::vector<std::int64_t> check_rungs();
+  [[nodiscard]] bool has_room_for_floats(const Budget& budget) const;
   void follow_recipe(Progress& progress);
+  void restore_menus();
+  void open_savepoints(const Output& output, std::uint64_t key, Savepoints::Fill fill);
   void settle(Choice choice);
   void measure();
+  void gather_statistics();
+  [[nodiscard]] LoudMatrices loud_matrices();
   void score_by_gradients(std::int64_t thinning);
   [[nodiscard]] bool will_distil(const RoundingPlan& plan);
 
@@ -75,9 +85,12 @@ class Job {
 
   const Request& request_;
   Journal& journal_;
+  Origin origin_;
   Source source_;
+  Score score_;
   std::unique_ptr<Target> target_;
   Catalog catalog_;
+  std::optional<CostTable> menus_;  // the catalog's table, while a recipe's is in its place
   const ScratchFolder& scratch_;
   bool writes_;
   fs::path work_parent_;
@@ -89,6 +102,7 @@ class Job {
   std::vector<Rung> rungs_;
   Rung rung_;  // the one under way
   bool weighed_ = false;
+  bool wrote_ = false;
   std::optional<std::size_t> common_warnings_;  // so many came before any size was chosen
   Choice choice_;
   Record record_;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/error.h"
 #include "base/ranks.h"
 #include "report/card.h"
 
@@ -17,44 +18,82 @@ struct Finished {
   Origin origin;
 };
 
-Record move_in(const Finished& size, const Output& output, std::vector<std::string>& index) {
+LadderSize move_in(const Finished& size, const Output& output) {
   // Renamed first, so that a later run never takes what is left of it for the whole.
   const fs::path taken = output.folder() / size.name;
   fs::rename(size.folder, taken);
   Record record = read_record(record_path(taken));
   record.settings = size.settings;
   record.origin = size.origin;
-  if (record.preset) {
+  const fs::path record_file = record_path(record.is_gguf() ? size.name + ".gguf" : size.name);
+  if (record.is_gguf()) {
     fs::remove(record_path(taken));
     for (const fs::path& file : std::vector<fs::path>(fs::directory_iterator(taken), {}))
       fs::rename(file, output.folder() / file.filename());
     fs::remove(taken);
-    index.push_back(record_path(size.name + ".gguf"));
   } else {
     write_text(taken / kCardName, model_card({&record, 1}));
-    index.push_back(record_path(size.name));
   }
-  write_record(output.folder() / index.back(), record);
+  write_record(output.folder() / record_file, record);
   if (!record.file) record.file = size.name;
-  return record;
+  return {record_file, record};
+}
+
+/// The name of the size that already has this name or these types.
+std::optional<std::string> twin_of(const std::string& name, const PlanFile& plan,
+                                   const std::vector<Finished>& sizes,
+                                   const std::vector<LadderSize>& earlier) {
+  for (const Finished& size : sizes) {
+    if (size.name == name || size.plan.tensors == plan.tensors) return size.name;
+  }
+  for (const auto& [file, record] : earlier) {
+    const bool named =
+        record.name() == name || record_path(record.name()) == record_path(name + ".gguf");
+    if (named || record.plan.tensors == plan.tensors) return record.name();
+  }
+  return std::nullopt;
+}
+
+void check_unused(const fs::path& out, const std::string& name) {
+  for (const fs::directory_entry& entry : fs::directory_iterator(out)) {
+    const fs::path file = entry.path().filename();
+    if (file == name || record_path(file) == record_path(name + ".gguf"))
+      refuse("{} is in the way of the new size; move it away", entry.path().string());
+  }
+}
+
+std::vector<Record> write_index(const Output& output, std::vector<LadderSize> sizes) {
+  std::ranges::stable_sort(sizes, {}, [](const LadderSize& size) { return size.record.bytes; });
+  std::vector<Record> records;
+  std::vector<std::string> index;
+  for (auto& [file, record] : sizes) {
+    if (file == record_path("")) {  // the index takes the place of a lone model's record
+      file = record_path(record.name());
+      write_record(output.folder() / file, record);
+    }
+    index.push_back(file);
+    records.push_back(std::move(record));
+  }
+  write_ladder_index(record_path(output.folder()), index);
+  write_text(output.folder() / kCardName, model_card(records));
+  return records;
 }
 
 }  // namespace
 
-std::vector<Record> write_ladder(Job& job, const Output& output, Progress& progress) {
+std::vector<Record> write_ladder(Job& job, const Output& output, const fs::path& out,
+                                 std::vector<LadderSize> earlier, Progress& progress) {
   std::vector<Finished> sizes;
   for (std::size_t rung = 0; rung < job.rungs(); ++rung) {
     job.choose(rung);
     const Record plan = job.record();
     const std::string goal = fmt::format("--{} {}", plan.settings.goal, plan.settings.goal_value);
     const std::string name = job.size_name();
-    const auto twin = std::ranges::find_if(sizes, [&](const Finished& size) {
-      return size.name == name || size.plan.tensors == plan.plan.tensors;
-    });
-    if (twin != sizes.end()) {
-      progress.note(fmt::format("{} would be {} again, so it is left out", goal, twin->name));
+    if (const std::optional<std::string> twin = twin_of(name, plan.plan, sizes, earlier)) {
+      progress.note(fmt::format("{} would be {} again, so it is left out", goal, *twin));
       continue;
     }
+    if (!earlier.empty()) check_unused(out, name);
     const fs::path folder = output.scratch().path() / fmt::format("size-{:016x}", job.key());
     sizes.push_back({folder, name, plan.plan, plan.settings, plan.origin.value_or(Origin{})});
     const bool finished = true_on_every_rank(!is_leader() || fs::exists(folder));
@@ -72,13 +111,13 @@ std::vector<Record> write_ladder(Job& job, const Output& output, Progress& progr
   }
   if (!is_leader()) return {};
   output.clear();
-  std::vector<Record> records;
-  std::vector<std::string> index;
-  records.reserve(sizes.size());
-  for (const Finished& size : sizes) records.push_back(move_in(size, output, index));
-  write_ladder_index(record_path(output.folder()), index);
-  write_text(output.folder() / kCardName, model_card(records));
-  return records;
+  const bool adds = !earlier.empty();
+  for (const Finished& size : sizes) earlier.push_back(move_in(size, output));
+  for (const auto& [name, bytes] : output.sizes()) {  // a vision tower that is already there
+    if (adds && name.starts_with("mmproj-") && fs::exists(out / name))
+      fs::remove(output.folder() / name);
+  }
+  return write_index(output, std::move(earlier));
 }
 
 }  // namespace bitwright

@@ -1,12 +1,13 @@
 #pragma once
 
 #include "pipeline/job.h"
+#include "pipeline/stored_ladder.h"
 
 namespace bitwright {
 
-/// Writes each of the job's sizes, and leaves all of them in the output's folder: GGUF files side
-/// by side, and other formats in a folder each. Sizes that an earlier run finished are not written
-/// again. The leader alone gets the records.
-std::vector<Record> write_ladder(Job& job, const Output& output, Progress& progress);
+/// Writes each of the job's sizes that `earlier`, the ladder in `out`, lacks; and then the index
+/// and the card of them all. Returns their records, from small to large, on the leader.
+std::vector<Record> write_ladder(Job& job, const Output& output, const fs::path& out,
+                                 std::vector<LadderSize> earlier, Progress& progress);
 
 }  // namespace bitwright

@@ -2,12 +2,12 @@
 
 #include <limits>
 #include <set>
+#include <utility>
 
 #include "base/error.h"
 #include "base/json.h"
-#include "base/parallel.h"
 #include "base/ranks.h"
-#include "model/machine.h"
+#include "pipeline/work_key.h"
 
 namespace bitwright {
 namespace {
@@ -16,15 +16,15 @@ constexpr const char* kIndex = "index.json";
 
 constexpr const char* kSavepoint = ".savepoint";
 
-Json weight_files(const fs::path& folder) {
-  Json files = Json::object();
-  for (const fs::directory_entry& entry : fs::directory_iterator(folder)) {
-    if (entry.path().extension() != ".safetensors" || !entry.is_regular_file()) continue;
-    const auto changed = entry.last_write_time().time_since_epoch().count();
-    const auto name = std::hash<std::string>()(fs::canonical(entry.path()).string());
-    files[std::to_string(name)] = {entry.file_size(), static_cast<std::int64_t>(changed)};
+fs::path latest_measurement(const fs::path& parent) {
+  std::map<fs::file_time_type, fs::path> found;
+  for (const fs::directory_entry& entry : fs::directory_iterator(parent)) {
+    const std::string name = entry.path().filename();
+    std::error_code gone;  // other runs may be at work
+    if (name.starts_with("measured-") || name.starts_with("measuring-"))
+      found[entry.last_write_time(gone)] = entry.path();
   }
-  return files;
+  return found.empty() ? fs::path() : found.rbegin()->second;
 }
 
 Json menu_names(const Menus& menus) {
@@ -75,34 +75,17 @@ Damage read_kept(const fs::path& folder, const Menus& menus) {
 
 }  // namespace
 
-// Threads, ranks, the device and the type of products are here because they change sums.
-std::uint64_t work_key(const Source& source, const Method& method, const Json& inputs) {
-  const Json all{BITWRIGHT_VERSION,
-                 thread_count(),
-                 this_rank().index,
-                 this_rank().count,
-                 on_gpu(),
-                 fast_type_bytes(),
-                 weight_files(source.folder()),
-                 source.config(),
-                 source.options().split_latent,
-                 source.tiles_value_heads(),
-                 method.rounding,
-                 method.sampled_rows,
-                 method.row_block,
-                 method.fold,
-                 method.upstream,
-                 method.refit,
-                 method.seed,
-                 inputs};
-  return std::hash<std::string>()(all.dump());
-}
+Measurements::Measurements(fs::path parent, std::function<void()> on_progress)
+    : parent_(std::move(parent)),
+      on_progress_(std::move(on_progress)),
+      earlier_(latest_measurement(parent_)) {}
 
 Damage Measurements::take(const Source& source, const Menus& menus, const Windows& statistics,
                           const Windows& scoring, const Method& method, Progress& progress) {
   key_ =
       work_key(source, method, {menu_names(menus), statistics.length, statistics.ids, scoring.ids});
   const fs::path kept = parent_ / fmt::format("measured-{:016x}", key_);
+  const fs::path earlier = std::exchange(earlier_, {});
   if (true_on_every_rank(fs::exists(kept))) {
     progress.note("using the measurement kept in " + kept.string());
     return read_kept(folder_ = kept, menus);
@@ -112,6 +95,11 @@ Damage Measurements::take(const Source& source, const Menus& menus, const Window
   const bool claimed = unfinished_ != nullptr;  // or else another run measures the same
   if (!claimed) unfinished_ = std::make_unique<ScratchFolder>(parent_);
   folder_ = unfinished_->path();
+  if (!unfinished_->was_left() && !earlier.empty() && fs::exists(earlier)) {
+    progress.note(fmt::format("the measurement in {} cannot be used, since {}; measuring again",
+                              earlier.string(), why_unusable(earlier)));
+  }
+  mark_conditions(folder_);
   std::set<fs::path> synced;
   Savepoints savepoints(folder_ / kSavepoint, key_, [&](Json&, const fs::path&) {
     sync_new_files(folder_, synced);

@@ -3,22 +3,17 @@
 #include <functional>
 #include <memory>
 
-#include "base/json.h"
 #include "measure/measure.h"
 #include "pipeline/scratch.h"
 
 namespace bitwright {
-
-/// Names the work that is done on `source` under `method`, with whatever else it depends on.
-std::uint64_t work_key(const Source& source, const Method& method, const Json& inputs);
 
 /// The folder that measuring fills and rounding reads.
 class Measurements {
  public:
   /// A measurement stays under `parent`, named after all that it depends on, from the time that it
   /// first calls `on_progress` because there is something to go on from.
-  Measurements(fs::path parent, std::function<void()> on_progress)
-      : parent_(std::move(parent)), on_progress_(std::move(on_progress)) {}
+  Measurements(fs::path parent, std::function<void()> on_progress);
 
   /// What measure_fisher gives, from a kept measurement as far as there is one.
   Damage take(const Source& source, const Menus& menus, const Windows& statistics,
@@ -31,6 +26,7 @@ class Measurements {
  private:
   fs::path parent_;
   std::function<void()> on_progress_;
+  fs::path earlier_;  // the latest measurement that an earlier run left, until one is taken
   std::unique_ptr<ScratchFolder> unfinished_;
   fs::path folder_;
   std::uint64_t key_ = 0;

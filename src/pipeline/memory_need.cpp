@@ -94,6 +94,20 @@ class Footprint {
     return std::max(1024.0, static_cast<double>(load_.window)) * width * value_bytes;
   }
 
+  // Each thread's strip of attention scores, for all the query heads of one key head. Products pack
+  // a copy, and the heap keeps the holes that shorter strips left.
+  [[nodiscard]] double scores(const BranchSize& branch, double score_bytes) const {
+    if (!branch.attends) return 0;
+    std::int64_t group = 1;
+    for (int layer = 0; layer < model_.layers; ++layer)
+      group = std::max<std::int64_t>(group, model_.heads / model_.heads_in(layer).count);
+    const auto window = static_cast<double>(load_.window);
+    const double strips = static_cast<double>(model_.heads) / static_cast<double>(group) *
+                          std::max(1.0, 1024 / std::max(window, 1.0));
+    return std::min(threads_, strips) * static_cast<double>(kStripPositions * group) * window *
+           score_bytes;
+  }
+
   [[nodiscard]] double pooled(const BranchSize& branch) const {
     return branch.routed ? 8 * hidden_ * hidden_ : 0;
   }
@@ -113,7 +127,8 @@ class Footprint {
         factoring =
             std::max(factoring, 8 * stage.cols * stage.cols + 4 * stage.most_rows * stage.cols);
       }
-      most = std::max(most, loaded(branch) + sums + std::max(factoring, 3 * batch(branch, fast_)));
+      most = std::max(most, loaded(branch) + sums +
+                                std::max(factoring, 3 * batch(branch, fast_) + scores(branch, 20)));
     }
     return most;
   }
@@ -133,7 +148,8 @@ class Footprint {
             4 * stage.weights() + 9 * matrix +
             4 * threads_ * stage.cols * static_cast<double>(load_.method.row_block);
         most = std::max(most, held + factors * stage.cols * stage.cols + cross +
-                                  std::max({encoding, 2 * cross, 2 * batch(branch, fast_)}));
+                                  std::max({encoding, 2 * cross,
+                                            2 * batch(branch, fast_) + scores(branch, 10)}));
         held += fast_ * stage.weights();
       }
     }
@@ -148,7 +164,7 @@ class Footprint {
     double most = 20 * tokens * listed + 8 * kSlab;
     for (const BranchSize& branch : branches_)
       most = std::max(most, 4 * tokens * listed + loaded(branch) + 4 * branch.weights() +
-                                4 * batch(branch, fast_));
+                                4 * batch(branch, fast_) + scores(branch, 20));
     return most + 8 * listed * hidden_ + 32 * tokens * (hidden_ + layer_inputs_) +
            kForEachToken * static_cast<double>(load_.distilled);
   }
@@ -163,7 +179,7 @@ class Footprint {
         std::min(tokens, static_cast<double>(logit_tokens_at_once(model_.vocabulary, frugal_)));
     double most = 8 * at_once * vocabulary_ + 8 * kSlab;
     for (const BranchSize& branch : branches_)
-      most = std::max(most, 4 * branch.weights() + 2 * batch(branch, 4));
+      most = std::max(most, 4 * branch.weights() + 2 * batch(branch, 4) + scores(branch, 8));
     const double streams = load_.checked_models + 1;
     return most +
            4 * tokens * ((streams + 2 + post_norm_sums_) * hidden_ + (streams + 1) * layer_inputs_);

@@ -8,6 +8,8 @@
 #include "pipeline/scoring.h"
 #include "plan/names.h"
 #include "plan/recipe.h"
+#include "target/gguf/names.h"
+#include "target/names.h"
 
 namespace bitwright {
 namespace {
@@ -75,10 +77,28 @@ void fix_unscored(Catalog& catalog, const Target& target, std::size_t unit) {
   entry.options.front().cost = 0;
 }
 
+/// What `inspect` calls each matrix, and the head that a tied embedding also is.
+Aliases aliases_of(const Source& source, Format format) {
+  const Places in_mlx = format == Format::Mlx ? mlx_places(source) : Places();
+  Aliases aliases;
+  for (const auto& [role, tensor] : source.tensors()) {
+    if (!is_matrix(role)) continue;
+    const auto add = [&](const std::string& name) { aliases.emplace(tensor.label(), name); };
+    if (format == Format::Gguf) add(gguf::tensor_name(role, source.architecture()));
+    if (in_mlx.contains(role)) add(in_mlx.at(role).name);
+    if (role != kEmbedding || !source.architecture().tied) continue;
+    add("lm_head.weight");
+    if (format == Format::Gguf) add("output.weight");
+  }
+  return aliases;
+}
+
 }  // namespace
 
 void apply_pins(Catalog& catalog, const Request& request) {
-  const auto types = match_pins(catalog.table.units, request.pins);
+  if (request.pins.empty()) return;
+  const auto types = match_pins(catalog.table.units, request.pins,
+                                aliases_of(catalog.source(), request.target.format));
   for (std::size_t unit = 0; unit < catalog.size(); ++unit) {
     if (const std::optional<std::string>& type = types[unit]) catalog.pin(unit, *type);
   }

@@ -3,11 +3,14 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <system_error>
 
 #include "base/error.h"
 #include "base/ranks.h"
-#include "report/record.h"
+#include "checkpoint/safetensors.h"
+#include "pipeline/merge.h"
+#include "report/card.h"
 #include "target/target.h"
 
 namespace bitwright {
@@ -36,7 +39,7 @@ bool is_mount_point(const fs::path& path) {
          own.st_dev != parent.st_dev;
 }
 
-void check_replaceable(const fs::path& out, const fs::path& given, bool is_file, bool force) {
+void check_replaceable(const fs::path& out, const fs::path& given, bool is_file, Earlier earlier) {
   const std::string name = given.string();
   if (!fs::exists(fs::symlink_status(out))) return;
   if (fs::is_symlink(out)) refuse("{} is a link to nothing; remove it or choose another OUT", name);
@@ -44,24 +47,19 @@ void check_replaceable(const fs::path& out, const fs::path& given, bool is_file,
     refuse("{} exists and is not a {}; choose another OUT", name, is_file ? "file" : "folder");
   }
   if (!is_file && is_mount_point(out)) {
-    refuse("{} is a mount point, which cannot be replaced; name a new folder inside it", name);
+    refuse("{} is a mount point, and files are built beside OUT; name a folder inside it", name);
   }
-  if (holds(out, fs::current_path())) {
-    refuse("{} is or holds the current folder, which would be replaced; name a new folder", name);
-  }
-  if (!force && !fs::is_empty(out)) {
-    refuse("{} is not empty; choose another OUT, or replace it with --force", name);
-  }
+  if (earlier != Earlier::Refuse || fs::is_empty(out)) return;
+  if (is_file) refuse("{} exists; choose another OUT, or replace it with --force", name);
+  refuse(
+      "{} is not empty; choose another OUT, add a size to a ladder with --add, or give --force, "
+      "which replaces bitwright's own files there and those of the same names",
+      name);
 }
 
-fs::path checked(const fs::path& given, bool is_file, bool force) {
+fs::path named(const fs::path& given) {
   if (given.empty()) refuse("name the output with -o OUT");
-  fs::path out = resolve(given);
-  check_replaceable(out, given, is_file, force);
-  if (is_file && fs::is_directory(record_path(given))) {
-    refuse("{} is a folder, but the record goes there", record_path(given).string());
-  }
-  return out;
+  return resolve(given);
 }
 
 std::unique_ptr<ScratchFolder> claim_beside(const fs::path& out) {
@@ -85,12 +83,19 @@ std::unique_ptr<ScratchFolder> claim_beside(const fs::path& out) {
 
 }  // namespace
 
-Output::Output(const fs::path& out, bool force)
+Output::Output(const fs::path& out, Earlier earlier)
     : given_(out),
       is_file_(names_gguf_file(out)),
-      force_(force),
-      out_(checked(out, is_file_, force)),
+      earlier_(earlier),
+      out_(named(out)),
       scratch_(claim_beside(out_)) {
+  if (is_leader() && finish_merge(scratch_->path(), folder(), out_)) {
+    scratch_->set_kept(false);
+    clear();
+  }
+  check_replaceable(out_, given_, is_file_, earlier_);
+  if (is_file_)
+    check_replaceable(resolve(record_path(given_)), record_path(given_), true, earlier_);
   fs::create_directory(folder());
 }
 
@@ -102,7 +107,7 @@ void Output::protect(const fs::path& input, std::string_view what) const {
   if (input.empty()) return;
   const fs::path within = resolve(input).lexically_relative(out_);  // neither need exist yet
   if (!holds(out_, input) && *within.begin() == "..") return;
-  refuse("{} is or holds {}, which would be replaced; choose another OUT", given_.string(), what);
+  refuse("{} is or holds {}; choose another OUT", given_.string(), what);
 }
 
 void Output::protect_model(const fs::path& folder) const {
@@ -118,11 +123,23 @@ fs::path Output::staged() const { return is_file_ ? folder() / given_.filename()
 void Output::expect_projector() {
   has_projector_ = is_file_;
   const fs::path name = projector_path(given_);
-  if (is_file_) check_replaceable(out_.parent_path() / name.filename(), name, true, force_);
+  if (is_file_) check_replaceable(out_.parent_path() / name.filename(), name, true, earlier_);
 }
 
-Output::Sizes Output::sizes() const {
-  Sizes found;
+void Output::expect_model(const fs::path& source, bool one_file) const {
+  const FileSizes owned = owned_files(record_path(out_), out_);
+  check_company(out_, [&](const std::string& name) {
+    if (owned.contains(name)) return true;
+    if (name.ends_with(".safetensors") || name == kShardIndex)
+      return one_file && name == kSingleShard;
+    return name != "adapter_config.json" &&
+           (fs::exists(source / name) || name == "tokenizer.json" ||
+            (name == "chat_template.jinja" && fs::exists(source / "chat_template.json")));
+  });
+}
+
+FileSizes Output::sizes() const {
+  FileSizes found;
   if (!is_leader()) return found;
   for (const fs::directory_entry& entry : fs::directory_iterator(folder())) {
     if (entry.is_regular_file()) found[entry.path().filename()] = entry.file_size();
@@ -130,8 +147,8 @@ Output::Sizes Output::sizes() const {
   return found;
 }
 
-bool Output::return_to(const Sizes& sizes) const {
-  const Sizes now = this->sizes();
+bool Output::return_to(const FileSizes& sizes) const {
+  const FileSizes now = this->sizes();
   for (const auto& [name, size] : now) {
     if (!sizes.contains(name)) fs::remove(folder() / name);
   }
@@ -161,27 +178,69 @@ void Output::take_back(const fs::path& place) const {
   fs::rename(place, folder());
 }
 
-void Output::commit() {
-  const auto lock = hold_scratch_folders();
-  check_replaceable(out_, given_, is_file_, force_);
+void Output::commit(Progress& progress) {
+  check_replaceable(out_, given_, is_file_, earlier_);
   fs::create_directories(out_.parent_path());
-  if (is_file_) {
+  if (is_file_) return commit_file();
+  if (fs::exists(out_)) return merge(progress);
+  FileSizes files = files_under(folder());
+  files.erase(record_path(""));
+  list_files_in(record_path(folder()), files);
+  const auto lock = hold_scratch_folders();
+  fs::rename(folder(), out_);
+}
+
+void Output::commit_file() {
+  const fs::path beside = out_.parent_path();
+  const fs::path record = record_path(staged());
+  const std::string projector = projector_path(given_).filename();
+  check_replaceable(resolve(record_path(given_)), record_path(given_), true, earlier_);
+  const FileSizes owned = owned_files(record_path(given_), beside);
+  FileSizes files = files_under(folder());
+  files.erase(record.filename());
+  if (earlier_ == Earlier::Keep) files.insert(owned.begin(), owned.end());
+  const auto lock = hold_scratch_folders();
+  if (fs::exists(record)) {
+    list_files_in(record, files);
     // Copied, since a link may have led the model to another disk; and first, since that can fail.
-    write_text(record_path(given_), read_text(record_path(staged())));
-    if (has_projector_)
-      fs::rename(projector_path(staged()), out_.parent_path() / projector_path(given_).filename());
-    fs::rename(staged(), out_);
-    return;
+    write_text(record_path(given_), read_text(record));
   }
-  const fs::path old = scratch_->path() / "old";
-  fs::remove_all(old);
-  if (fs::exists(out_)) fs::rename(out_, old);
-  try {
-    fs::rename(staged(), out_);
-  } catch (const fs::filesystem_error&) {
-    if (fs::exists(old)) fs::rename(old, out_);
-    throw;
+  if (has_projector_) fs::rename(projector_path(staged()), beside / projector);
+  fs::rename(staged(), out_);
+  if (owned.contains(projector) && !files.contains(projector)) fs::remove(beside / projector);
+}
+
+void Output::merge(Progress& progress) {
+  const std::string record = record_path("");
+  FileSizes files = files_under(folder());
+  files.erase(record);
+  std::erase_if(files, [&](const auto& file) {
+    const fs::path old = out_ / file.first;
+    if (old.filename() != kCardName || !fs::exists(fs::symlink_status(old)) ||
+        is_unedited_card(old))
+      return false;
+    progress.warn(fmt::format(
+        "kept {}, which may be your own work; `bitwright report {} --as card` prints the new card",
+        (given_ / file.first).string(), (given_ / file.first).parent_path().string()));
+    return fs::remove(folder() / file.first);
+  });
+  FileSizes stale = owned_files(out_ / record, out_);
+  if (earlier_ == Earlier::Keep) {
+    files.merge(stale);
+    stale.clear();
   }
+  std::erase_if(stale, [&](const auto& old) {
+    return std::ranges::any_of(files, [&](const auto& file) {
+      std::error_code absent;  // by identity, as in `holds`
+      return fs::equivalent(out_ / old.first, out_ / file.first, absent);
+    });
+  });
+  check_merge(folder(), out_, stale);
+  if (fs::exists(folder() / record)) list_files_in(folder() / record, files);
+  scratch_->set_kept(true);
+  const auto lock = hold_scratch_folders();
+  begin_merge(scratch_->path(), stale);
+  finish_merge(scratch_->path(), folder(), out_);
 }
 
 void check_destination(const fs::path& file, bool force) {

@@ -1,19 +1,22 @@
 #pragma once
 
-#include <map>
-
+#include "base/progress.h"
+#include "pipeline/owned_files.h"
 #include "pipeline/scratch.h"
 
 namespace bitwright {
 
-/// OUT, which is either complete or as it was. It is built in a folder beside it, then renamed.
+/// What becomes of the files that an earlier run wrote in OUT. No others are ever removed.
+enum class Earlier : std::uint8_t { Refuse, Replace, Keep };
+
+/// OUT, which stays as it was until all is complete. It is built in a folder beside it, then moved.
 /// That folder's name follows from OUT's, so that a later run finds what a stopped one left.
 class Output {
  public:
-  /// Refuses at once an OUT that could not be put in place, or is not empty without `force`.
-  Output(const fs::path& out, bool force);
+  /// Refuses at once an OUT that could not be put in place.
+  Output(const fs::path& out, Earlier earlier);
 
-  /// Refuses an OUT that is or holds `input`, since replacing OUT would destroy it.
+  /// Refuses an OUT that is or holds `input`.
   void protect(const fs::path& input, std::string_view what) const;
 
   /// The same for a model's folder and for the files that it links to.
@@ -34,12 +37,15 @@ class Output {
   /// place.
   void expect_projector();
 
-  /// The size of each file in `folder()`, by name.
-  using Sizes = std::map<std::string, std::uintmax_t>;
-  [[nodiscard]] Sizes sizes() const;
+  /// Says that OUT itself will be a model in safetensors, with the side files of the folder
+  /// `source`. Refuses at once if that would meet files that loaders would mix with it.
+  void expect_model(const fs::path& source, bool one_file) const;
+
+  /// Of each file in `folder()`.
+  [[nodiscard]] FileSizes sizes() const;
 
   /// Removes the files that came after `sizes` was taken. False if one of those is gone or shorter.
-  [[nodiscard]] bool return_to(const Sizes& sizes) const;
+  [[nodiscard]] bool return_to(const FileSizes& sizes) const;
 
   /// For writing more than once: moves what `folder()` holds to a place in the scratch folder,
   /// drops it, or brings it back from there.
@@ -47,12 +53,16 @@ class Output {
   void clear() const;
   void take_back(const fs::path& place) const;
 
-  void commit();
+  /// A README.md that is not an unedited card stays, with a warning.
+  void commit(Progress& progress);
 
  private:
+  void commit_file();
+  void merge(Progress& progress);
+
   fs::path given_;
   bool is_file_;
-  bool force_;
+  Earlier earlier_;
   bool has_projector_ = false;  ///< beside a file OUT
   fs::path out_;                ///< with links resolved
   std::unique_ptr<ScratchFolder> scratch_;

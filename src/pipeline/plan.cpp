@@ -1,7 +1,6 @@
 #include <algorithm>
 
 #include "base/json.h"
-#include "checkpoint/hub.h"
 #include "pipeline/dry_run.h"
 #include "pipeline/job.h"
 #include "pipeline/menus.h"
@@ -56,8 +55,14 @@ void check_prediction(const Record& record, const Quality& quality, Journal& jou
 Plans plan_from_model(const Request& request, Journal& journal) {
   const ScratchFolder scratch(
       work_parent(request.options.resources.work, fs::temp_directory_path()));
-  Job job(request, resolve_model(request.options.model, journal, Source::check_config), scratch,
-          /*writes=*/false, journal);
+  const auto check = [&](const ModelFolder& outline) {
+    Journal unheard({});
+    Job trial(request, outline, scratch, /*writes=*/false, unheard);
+    check_disks(trial.prepare(), scratch.path(), trial.work());
+  };
+  const ModelFolder model =
+      fetch_folder(request.options.model, request.chat_template, scratch.path(), journal, check);
+  Job job(request, model, scratch, /*writes=*/false, journal);
   const Forecast forecast = job.prepare();
   check_disks(forecast, scratch.path(), job.work());
   if (forecast.disk_bytes > 0) journal.note(forecast_note(forecast));
@@ -85,7 +90,8 @@ View view_of(const Plans& plans, const Request& request) {
 Outcome plan(const QuantizeOptions& options, const Listener& listener) {
   return run_command(listener, [&](Journal& journal) {
     const Request request = parse_request(options);
-    use_resources(options.resources);
+    const ResourceScope resources(options.resources);
+    if (options.add) refuse("--add writes a size, so it needs `quantize`");
     if (names_gguf_file(options.out)) refuse("`plan` writes JSON; use `quantize` for a GGUF file");
     if (options.kv_bits) refuse("--kv-bits measures the written model, so it needs `quantize`");
     // With no goal or several there is no one plan, and OUT takes the costs.

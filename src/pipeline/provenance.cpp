@@ -2,9 +2,11 @@
 
 #include <fmt/ranges.h>
 
+#include <bit>
 #include <regex>
 
-#include "checkpoint/origin.h"
+#include "base/random.h"
+#include "base/utf8.h"
 
 namespace bitwright {
 namespace {
@@ -17,7 +19,7 @@ struct Words {
     if (!value.empty()) all.insert(all.end(), {option, value});
   }
 
-  void add(const char* option, const fs::path& file) { add(option, file.filename().string()); }
+  void add(const char* option, const fs::path& file) { add(option, last_name(file)); }
 
   template <class T>
   void add(const char* option, const std::optional<T>& value) {
@@ -54,6 +56,8 @@ std::vector<std::string> command_of(const QuantizeOptions& options, const std::s
   words.add("--group-size", options.group_size);
   words.add("--effort", options.effort);
   for (const fs::path& file : options.calibration) words.add("--calibration", file);
+  words.add("--column", options.column);
+  words.add("--check-text", options.check_text);
   words.add("--tokens", options.tokens);
   words.add("--seq-len", options.seq_len);
   if (options.seed != 0) words.add("--seed", fmt::to_string(options.seed));
@@ -61,7 +65,7 @@ std::vector<std::string> command_of(const QuantizeOptions& options, const std::s
   for (const std::string& pin : options.pins) words.add("--pin", pin);
   words.add("--score", options.score);
   words.add("--solver", options.solver);
-  words.add("--costs", options.costs);
+  if (!options.add) words.add("--costs", options.costs);
   words.add("--rounding", options.rounding);
   if (options.keep_basis)
     words.all.emplace_back(*options.keep_basis ? "--keep-basis" : "--no-keep-basis");
@@ -74,36 +78,68 @@ std::vector<std::string> command_of(const QuantizeOptions& options, const std::s
   words.add("--vision", options.vision);
   words.add("--shard-size", options.shard_size);
   words.add("--base-model", options.base_model);
+  words.add("--name", options.name);
+  words.add("--repo", options.repo);
+  words.add("--quantized-by", options.quantized_by);
+  words.add("--chat-template", options.chat_template);
+  if (options.add) words.all.emplace_back("--add");
   return words.all;
 }
 
 }  // namespace
 
+std::string last_name(const fs::path& path) {
+  return as_utf8((path.has_filename() ? path : path.parent_path()).filename());
+}
+
 std::string model_name(const std::string& model) {
   if (std::error_code absent; !fs::is_directory(model, absent))
     return fs::path(model.substr(0, model.find('@'))).filename().string();
   const std::optional<Snapshot> snapshot = snapshot_at(model);
-  return (snapshot ? fs::path(snapshot->repository) : fs::canonical(model)).filename().string();
+  return as_utf8((snapshot ? fs::path(snapshot->repository) : fs::canonical(model)).filename());
 }
 
 // Loaders take any file with "mmproj" in its name for a tower, and "-of-0" for a part.
-std::string file_stem(const std::string& model) {
+std::string file_stem(const std::string& name) {
   constexpr std::size_t kLongest = 128;
   static const std::regex unsafe(R"((?:[^A-Za-z0-9_.-]|mmproj|-of-(?=0))+)", std::regex::icase);
-  std::string stem = std::regex_replace(model_name(model), unsafe, "_").substr(0, kLongest);
+  std::string stem = std::regex_replace(name, unsafe, "_").substr(0, kLongest);
   stem.erase(0, stem.find_first_not_of("._-"));
   return stem.empty() ? "model" : stem;
 }
 
-Origin origin_of(const QuantizeOptions& options, const fs::path& folder, Progress& progress) {
-  const std::optional<Snapshot> snapshot = snapshot_at(folder);
+std::string fingerprint_of(const Source& source) {
+  std::uint64_t hash = 0;
+  std::vector<float> row;
+  for (const auto& [role, tensor] : source.tensors()) {
+    if (role.expert > 0 || role.layer >= source.architecture().layers) continue;
+    row.resize(tensor.shape.cols);
+    source.read(role, 0, row);
+    for (const float value : row) hash = keyed_bits({hash, std::bit_cast<std::uint32_t>(value)});
+  }
+  return fmt::format("{:016x}", hash);
+}
+
+Origin origin_of(const QuantizeOptions& options, const ModelFolder& model, Progress& progress) {
+  const std::optional<Snapshot>& snapshot = model.snapshot;
   Origin origin{
-      .fields = read_card_fields(folder, progress),
+      .fields = read_card_fields(model.path, progress),
       .command = command_of(options, snapshot ? snapshot->repository + "@" + snapshot->commit
                                               : "./" + model_name(options.model))};
   if (snapshot) origin.repository = snapshot->repository;
   if (!options.base_model.empty()) origin.repository = options.base_model;
+  if (!options.name.empty()) origin.name = options.name;
+  if (!options.repo.empty()) origin.published_at = options.repo;
+  if (!options.quantized_by.empty()) origin.quantized_by = options.quantized_by;
   return origin;
+}
+
+TargetOptions credited(TargetOptions options, const Origin& origin) {
+  options.credits = {.source = origin.repository.value_or(""),
+                     .repository = origin.published_at.value_or(""),
+                     .quantized_by = origin.quantized_by.value_or(""),
+                     .card = origin.fields};
+  return options;
 }
 
 }  // namespace bitwright

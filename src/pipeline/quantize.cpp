@@ -2,7 +2,7 @@
 #include <vector>
 
 #include "base/ranks.h"
-#include "checkpoint/hub.h"
+#include "eval/evaluate.h"
 #include "pipeline/dry_run.h"
 #include "pipeline/job.h"
 #include "pipeline/ladder.h"
@@ -13,16 +13,6 @@
 
 namespace bitwright {
 namespace {
-
-void protect_inputs(const Output& output, const QuantizeOptions& options) {
-  for (const fs::path& file : options.calibration) output.protect(file, "a --calibration file");
-  output.protect(options.resources.work, "the --work folder");
-  for (const fs::path& file : {options.goal.plan, options.costs}) {
-    std::error_code absent;  // the record is the one input that a new run may replace
-    if (!fs::equivalent(file, record_path(options.out), absent))
-      output.protect(file, file.string());
-  }
-}
 
 Record write_once(Job& job, const Output& output) {
   job.write(output);
@@ -67,66 +57,101 @@ Record meet_quality(Job& job, const Quality& quality, const Output& output, Prog
   return *best;
 }
 
-View fill(Output& output, const Request& request, Journal& journal) {
-  const fs::path model = leader_first(
-      [&] { return resolve_model(request.options.model, journal, Source::check_config); });
-  output.protect_model(model);
-
-  Job job(request, model, output.scratch(), /*writes=*/true, journal);
+/// Refuses whatever can be told without reading a weight.
+Forecast look_ahead(Job& job, Output& output, const Request& request, const ModelFolder& model) {
   if (job.writes_projector()) output.expect_projector();
   const Forecast forecast = job.prepare();
-  if (is_leader()) check_disks(forecast, output.scratch().path(), job.work());
-  journal.note(forecast_note(forecast));
-  if (!output.is_file() && !job.record().origin.value_or(Origin{}).repository)
-    journal.note("the model card will name no base model; --base-model OWNER/NAME gives one");
-
-  if (request.is_ladder()) {
-    const std::vector<Record> records = write_ladder(job, output, journal);
-    if (!is_leader()) return {};
-    copy_legal_files(model, output.folder());
-    return ladder_view(records);
+  if (!is_leader()) return forecast;
+  check_disks(forecast, output.scratch().path(), job.work());
+  if (request.target.format != Format::Gguf && !request.is_ladder()) {
+    output.expect_model(
+        model.path,
+        forecast.bytes.value_or(0) <= request.target.shard_bytes.value_or(kUsualFolderShardBytes));
   }
+  return forecast;
+}
+
+Record write_one_size(Job& job, const Output& output, const Request& request, Journal& journal) {
   job.choose(0);
   Record record = request.quality ? meet_quality(job, *request.quality, output, journal)
                                   : write_once(job, output);
-  if (!is_leader()) return {};
+  if (!is_leader()) return record;
   job.plan_cache(output);
   record.cache = job.record().cache;
   write_record(record_path(output.staged()), record);
-  if (!output.is_file()) {
-    copy_legal_files(model, output.folder());
-    write_text(output.folder() / kCardName, model_card({&record, 1}));
-  }
-  return summary_view(record);
+  if (!output.is_file()) write_text(output.folder() / kCardName, model_card({&record, 1}));
+  return record;
+}
+
+View fill(Output& output, const Request& request, const std::vector<LadderSize>& earlier,
+          Journal& journal) {
+  const QuantizeOptions& options = request.options;
+  const ModelFolder model = leader_first([&] {
+    return fetch_folder(options.model, request.chat_template, output.scratch().path(), journal,
+                        [&](const ModelFolder& outline) {
+                          Journal unheard({});  // the run itself says it all again
+                          Job trial(request, outline, output.scratch(), /*writes=*/true, unheard);
+                          look_ahead(trial, output, request, outline);
+                        });
+  });
+  output.protect_model(model.path);
+
+  Job job(request, model, output.scratch(), /*writes=*/true, journal);
+  check_source(job.record().origin.value(), earlier);
+  journal.note(forecast_note(look_ahead(job, output, request, model)));
+  if (!output.is_file() && !job.record().origin.value_or(Origin{}).repository)
+    journal.note("the model card will name no base model; --base-model OWNER/NAME gives one");
+
+  const std::vector<Record> records =
+      request.is_ladder() ? write_ladder(job, output, options.out, earlier, journal)
+                          : std::vector{write_one_size(job, output, request, journal)};
+  if (!is_leader()) return {};
+  if (!output.is_file() && !options.add) copy_legal_files(model.path, output.folder());
+  return with_cautions(request.is_ladder() ? ladder_view(records) : summary_view(records.front()),
+                       records, options.model, options.out);
+}
+
+void require_goal(const Request& request) {
+  if (!request.rungs.empty()) return;
+  const QuantizeOptions& options = request.options;
+  refuse(
+      "give a goal: --size, --bpw, --nominal-bits, --like, --fit, --max-kl, --min-ear, --bits, "
+      "--scheme or --plan{}",
+      !options.chat_template.empty() && fs::exists(options.out)
+          ? "; or, for the template alone, run `bitwright edit OUT --chat-template FILE`"
+          : "");
+}
+
+Output open_output(const QuantizeOptions& options) {
+  // Told first, so that nobody is advised to --force an OUT that is the source.
+  if (is_leader() && fs::is_directory(options.model))
+    Output(options.out, Earlier::Replace).protect_model(options.model);
+  if (options.add) return {options.out, Earlier::Keep};
+  return {options.out, options.force ? Earlier::Replace : Earlier::Refuse};
 }
 
 }  // namespace
 
 Outcome quantize(const QuantizeOptions& options, const Listener& listener) {
   return run_command(listener, [&](Journal& journal) {
-    const Request request = parse_request(options);
-    if (request.rungs.empty()) {
-      refuse(
-          "give a goal: --size, --bpw, --nominal-bits, --like, --fit, --max-kl, --min-ear, --bits, "
-          "--scheme or --plan");
-    }
-    use_resources(options.resources);
-    Output output = leader_first([&] {
-      // Told first, so that nobody is advised to --force an OUT that is the source.
-      if (is_leader() && fs::is_directory(options.model))
-        Output(options.out, true).protect_model(options.model);
-      return Output(options.out, options.force);
-    });
-    protect_inputs(output, options);
+    const auto earlier = options.add ? read_ladder(options.out) : std::vector<LadderSize>();
+    const Request request = parse_request(options.add ? continuing(options, earlier) : options);
+    require_goal(request);
+    const ResourceScope resources(options.resources);
+    Output output = leader_first([&] { return open_output(options); });
+    output.protect(options.resources.work, "the --work folder");
     if (options.dry_run) return dry_run(request, /*writes=*/true, journal);
 
     const ScratchFolder& scratch = output.scratch();
     View summary;
     try {
-      summary = fill(output, request, journal);
+      summary = fill(output, request, earlier, journal);
     } catch (const InputError&) {
-      scratch.set_kept(
-          scratch.was_left());  // a slip in this call must not cost an earlier one's work
+      // A slip in this call must not cost an earlier one's work.
+      scratch.set_kept(scratch.was_left());
+      throw;
+    } catch (const NotFinite&) {
+      scratch.set_kept(false);
       throw;
     } catch (const std::exception&) {
       if (scratch.is_kept())
@@ -134,7 +159,7 @@ Outcome quantize(const QuantizeOptions& options, const Listener& listener) {
       throw;
     }
     wait_for_ranks();  // until none has a file open in the scratch folder
-    if (is_leader()) output.commit();
+    if (is_leader()) output.commit(journal);
     scratch.set_kept(false);
     journal.note("wrote " + options.out.string());
     return summary;

@@ -67,6 +67,7 @@ std::vector<Codec> codecs_for_plan(Catalog& catalog, const Target& target, const
 
 std::vector<Codec> wanted_codecs(Catalog& catalog, const Target& target, const Request& request,
                                  const Rung& rung, Progress& progress) {
+  if (!rung.type.empty()) return {catalog.size(), target.codec(rung.type)};
   if (request.plan) return codecs_for_plan(catalog, target, *request.plan);
   if (request.mix) return codecs_for_mix(catalog, target, *request.mix, progress);
   if (rung.bits) return codecs_for_bits(catalog, target, request, *rung.bits);

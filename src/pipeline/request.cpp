@@ -10,6 +10,7 @@
 #include "base/memory.h"
 #include "base/parallel.h"
 #include "base/ranks.h"
+#include "base/utf8.h"
 #include "checkpoint/hub/repository.h"
 #include "gpu/gpu.h"
 #include "model/machine.h"
@@ -17,6 +18,9 @@
 #include "pipeline/provenance.h"
 #include "plan/names.h"
 #include "plan/recipe.h"
+#include "report/table.h"
+#include "target/chat_template.h"
+#include "text/calibration.h"
 
 namespace bitwright {
 namespace {
@@ -115,6 +119,9 @@ void refuse_idle_options(const Request& request) {
   require("--types", !options.types.empty(), budget, kBudget);
   require("--score", !options.score.empty(), budget, kBudget);
   require("--solver", !options.solver.empty(), budget, kBudget);
+  require("--column", !options.column.empty(),
+          !options.calibration.empty() || !options.check_text.empty(),
+          "--calibration or --check-text");
   require("--dtype", !options.dtype.empty(), request.target.format == Format::Mlx, "--format mlx");
   require("--kv-bits", options.kv_bits.has_value(), request.target.format == Format::Mlx,
           "--format mlx, since llama.cpp and vLLM take one width for all layers' caches");
@@ -165,25 +172,59 @@ void parse_method(Request& request) {
   method.seed = options.seed;
   if (method.rounding != Rounding::Gptq)
     method.fold = method.upstream = method.refit = method.distil = false;
-  if (options.keep_basis.value_or(request.target.format == Format::CompressedTensors)) {
-    method.fold = false;
-  }
+  if (options.keep_basis.value_or(true)) method.fold = false;
   request.settings.effort = word_for(effort, kEfforts);
   request.settings.rounding = word_for(method.rounding, kRoundings);
-  request.settings.keep_basis = !method.fold;
+  request.settings.keep_basis = request.target.keep_basis = !method.fold;
   request.settings.seed = options.seed;
-  for (const fs::path& file : options.calibration) {
-    if (!fs::is_regular_file(file)) refuse("--calibration {} is not a file", file.string());
-    request.settings.calibration.push_back(file.filename().string());
+}
+
+void parse_text(Request& request) {
+  const QuantizeOptions& options = request.options;
+  RunSettings& settings = request.settings;
+  text_files(options.calibration);  // refuses what is missing
+  for (const fs::path& file : options.calibration) settings.calibration.push_back(last_name(file));
+  if (!options.check_text.empty()) {
+    text_files({options.check_text});
+    settings.check_text = last_name(options.check_text);
   }
+  if (!options.column.empty()) settings.column = options.column;
+  if (!options.chat_template.empty()) {
+    request.chat_template = read_chat_template(options.chat_template);
+    settings.chat_template = last_name(options.chat_template);
+  }
+}
+
+void check_names(const QuantizeOptions& options) {
+  constexpr std::size_t kLongest = 128;
+  using Given = std::pair<const char*, const std::string&>;
+  for (const auto& [option, name] :
+       {Given{"--base-model", options.base_model}, Given{"--repo", options.repo}}) {
+    if (!name.empty() && parse_hub_name(name).value_or(HubName{}).repository() != name)
+      refuse("{} takes a Hub name of the form OWNER/NAME, not {:?}", option, name);
+  }
+  for (const auto& [option, text] :
+       {Given{"--name", options.name}, Given{"--quantized-by", options.quantized_by}}) {
+    if (text.size() > kLongest || printable(as_utf8(text)) != text)
+      refuse("{} takes one line of UTF-8 text, of at most {} bytes", option, kLongest);
+  }
+}
+
+/// Of a ladder, those of a size that was chosen by them.
+CostsFile read_stored_costs(const fs::path& path) {
+  const std::vector<fs::path> files = record_files(path);
+  for (const fs::path& file : files) {
+    if (file != path && read_record(file).costs.score) return read_costs(file);
+  }
+  return read_costs(files.front());
 }
 
 void parse_target(Request& request) {
   const QuantizeOptions& options = request.options;
   TargetOptions& target = request.target;
-  target.model_name = model_name(options.model);
+  target.model_name = options.name.empty() ? model_name(options.model) : options.name;
   target.file_name = names_gguf_file(options.out) ? options.out.filename().string()
-                                                  : file_stem(options.model) + ".gguf";
+                                                  : file_stem(target.model_name) + ".gguf";
   if (!options.dtype.empty()) target.dtype = parse_word("--dtype", options.dtype, kDtypes);
   if (!options.mtp.empty()) target.mtp = parse_word("--mtp", options.mtp, kMtp);
   target.runtime = fold_word(options.runtime);
@@ -211,27 +252,28 @@ void parse_target(Request& request) {
 
 }  // namespace
 
-Request parse_request(const QuantizeOptions& options) {
+Request parse_request(const QuantizeOptions& given) {
+  Request request{.options = given};
+  QuantizeOptions& options = request.options;
+  for (std::string* name : {&options.model, &options.base_model, &options.repo})
+    *name = without_url(*name);
   check_text_counts(options.tokens, options.seq_len);
   check_range("--tensor-parallel", options.tensor_parallel, 1, kMaxThreads);
   check_range("--context", options.goal.context, 1, kMaxTokens);
-  if (!options.base_model.empty() &&
-      parse_hub_name(options.base_model).value_or(HubName{}).repository() != options.base_model) {
-    refuse("--base-model takes a Hub name of the form OWNER/NAME, not {:?}", options.base_model);
-  }
+  check_names(options);
   if (options.seed < 0) refuse("--seed must be 0 or more, not {}", options.seed);
-  Request request{.options = options};
   parse_goal(request);
   if (!options.goal.plan.empty()) {
     auto plan = read_plan(options.goal.plan);
     if (auto* own = std::get_if<PlanFile>(&plan)) request.plan = std::move(*own);
     if (auto* mix = std::get_if<PublishedMix>(&plan)) request.mix = std::move(*mix);
   }
-  if (!options.costs.empty()) request.costs = read_costs(record_files(options.costs).front());
+  if (!options.costs.empty()) request.costs = read_stored_costs(options.costs);
   parse_format(request);
   refuse_idle_options(request);
   parse_planning(request);
   parse_method(request);
+  parse_text(request);
   parse_target(request);
   return request;
 }
@@ -243,16 +285,18 @@ void check_text_counts(std::optional<std::int64_t> tokens, std::optional<std::in
   check_range("--seq-len", seq_len, 2, kMaxTokens);
 }
 
-void use_resources(const Resources& resources) {
+ResourceScope::ResourceScope(const Resources& resources) : callers_threads_(thread_count()) {
   check_range("--threads", resources.threads, 1, kMaxThreads);
   if (!resources.memory.empty()) parse_size(resources.memory);
-  if (resources.threads) set_thread_count(*resources.threads);
   keep_freed_memory();
   const bool wanted = parse_word("--device", resources.device, kDevices);
   const gpu::Opened gpu = wanted ? gpu::open(rank_on_this_machine().index) : gpu::Opened();
   if (wanted && !resources.device.empty() && gpu.device.empty())
     refuse("--device cuda has no GPU: {}", gpu.why_not);
   use_device(true_on_every_rank(!gpu.device.empty()) ? gpu.device : "cpu");
+  use_threads(resources.threads.value_or(callers_threads_));
 }
+
+ResourceScope::~ResourceScope() { use_threads(callers_threads_); }
 
 }  // namespace bitwright

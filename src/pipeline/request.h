@@ -2,6 +2,8 @@
 
 #include <bitwright/bitwright.h>
 
+#include <algorithm>
+
 #include "plan/budget.h"
 #include "plan/costs_file.h"
 #include "plan/pins.h"
@@ -23,6 +25,7 @@ struct Rung {
   std::optional<Budget> budget;  ///< for --like and --fit, only once the model is known
   std::optional<int> bits;
   std::string preset;  ///< for --like
+  std::string type;    ///< if every matrix is to have this one, whatever the budget
 };
 
 /// QuantizeOptions, checked as far as they can be without the model, and with their files read.
@@ -40,24 +43,37 @@ struct Request {
   std::optional<PlanFile> plan;
   std::optional<PublishedMix> mix;
   std::optional<CostsFile> costs;
+  std::string chat_template;  ///< its text, if one was given
   RunSettings settings;
 
   /// Whether types are chosen by their costs.
   [[nodiscard]] bool weighs_types() const {
-    return options.goal.bits.empty() && options.goal.scheme.empty() && options.goal.plan.empty();
+    const auto is_mixed = [](const Rung& rung) { return rung.type.empty(); };
+    return options.goal.bits.empty() && options.goal.scheme.empty() && options.goal.plan.empty() &&
+           (rungs.empty() || std::ranges::any_of(rungs, is_mixed));
   }
 
-  [[nodiscard]] bool is_ladder() const { return rungs.size() > 1; }
+  [[nodiscard]] bool is_ladder() const { return rungs.size() > 1 || options.add; }
 };
 
-Request parse_request(const QuantizeOptions& options);
+Request parse_request(const QuantizeOptions& given);
 
 std::string score_name(Score score);
 
 /// Checks --tokens and --seq-len.
 void check_text_counts(std::optional<std::int64_t> tokens, std::optional<std::int64_t> seq_len);
 
-/// Checks --memory, checks and applies --threads and --device, and sets up the allocator.
-void use_resources(const Resources& resources);
+/// Checks --memory, checks and applies --threads and --device, and sets up the allocator. The
+/// caller's own number of threads is the default, and comes back afterwards.
+class ResourceScope {
+ public:
+  explicit ResourceScope(const Resources& resources);
+  ResourceScope(const ResourceScope&) = delete;
+  ResourceScope& operator=(const ResourceScope&) = delete;
+  ~ResourceScope();
+
+ private:
+  int callers_threads_;
+};
 
 }  // namespace bitwright

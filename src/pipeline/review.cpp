@@ -1,5 +1,4 @@
 // The commands that look at finished models: eval, inspect and report.
-#include "checkpoint/hub.h"
 #include "pipeline/checking.h"
 #include "pipeline/journal.h"
 #include "pipeline/memory_need.h"
@@ -22,7 +21,7 @@ Windows eval_windows(const Source& source, const EvalOptions& options, Progress&
   Windows windows =
       options.text.empty()
           ? load_calibration(tokenizer, {.check_tokens = tokens, .length = length}, progress).check
-          : load_eval_text(tokenizer, options.text, tokens, length, progress);
+          : load_eval_text(tokenizer, options.text, tokens, length, progress, options.column);
   check_token_ids(source, tokenizer, windows);
   return windows;
 }
@@ -48,9 +47,9 @@ std::vector<fs::path> models_at(const std::vector<fs::path>& paths) {
   for (const fs::path& path : paths) {
     require_present(path);
     const fs::path index = record_path(path);
-    if (fs::is_directory(path) && !holds_one_model(path) && fs::exists(index) &&
-        record_files(index).front() != index) {
-      for (const Record& record : read_records(index)) models.push_back(path / record.name());
+    if (fs::is_directory(path) && !holds_one_model(path) && fs::exists(index)) {
+      for (const Record& record : read_records(index))
+        models.push_back(path / record.file.value_or(""));
     } else if (paths.size() == 1 || !names_gguf_file(path) || starts_gguf_model(path)) {
       models.push_back(path);
     }
@@ -58,39 +57,58 @@ std::vector<fs::path> models_at(const std::vector<fs::path>& paths) {
   return models;
 }
 
+/// All of `eval` that reads no weight.
+struct EvalJob {
+  EvalJob(const ModelFolder& model, const std::vector<fs::path>& paths, const EvalOptions& options,
+          Progress& progress)
+      : source(model.path) {
+    for (const std::string& warning : source.warnings()) progress.warn(warning);
+    models.reserve(paths.size());
+    for (const fs::path& path : paths) models.push_back(open_for_check(path, source));
+    windows = eval_windows(source, options, progress);
+    const Workload load{.check = windows.tokens(),
+                        .window = windows.length,
+                        .checked_models = static_cast<int>(models.size())};
+    frugal = fit_memory(source, load, options.resources.memory).frugal;
+  }
+
+  Source source;
+  std::vector<CheckedModel> models;
+  Windows windows;
+  bool frugal = false;
+};
+
 }  // namespace
 
 Outcome eval(const EvalOptions& options, const Listener& listener) {
   return run_command(listener, [&](Journal& journal) {
     check_text_counts(options.tokens, options.seq_len);
-    use_resources(options.resources);
+    const ResourceScope resources(options.resources);
     const std::vector<fs::path> paths = models_at(options.quantized);
     if (paths.empty()) refuse("name at least one quantized model");
-    if (!options.text.empty()) require_present(options.text);
+    if (!options.text.empty()) text_files({options.text});  // refuses what is missing
+    if (options.text.empty() && !options.column.empty())
+      refuse("--column applies only with --text");
     if (!options.html.empty()) {
       check_report_file(options.html, options.force);
       if (std::error_code absent; fs::equivalent(options.html, options.text, absent))
         refuse("--html would replace --text; name another file");
     }
 
-    const Source source(resolve_model(options.model, journal, Source::check_config));
-    for (const std::string& warning : source.warnings()) journal.warn(warning);
-    std::vector<std::unique_ptr<StoredModel>> models;
-    models.reserve(paths.size());
-    for (const fs::path& path : paths) models.push_back(open_stored_model(path, source));
-    const Windows windows = eval_windows(source, options, journal);
-    const Workload load{.check = windows.tokens(),
-                        .window = windows.length,
-                        .checked_models = static_cast<int>(models.size())};
-    std::optional<ScratchFolder> scratch;
+    const std::string name = without_url(options.model);
+    const ScratchFolder scratch(work_parent(options.resources.work, fs::temp_directory_path()));
+    const auto check = [&](const ModelFolder& outline) {
+      Progress unheard;
+      const EvalJob trial(outline, paths, options, unheard);
+    };
+    const EvalJob job(fetch_folder(name, "", scratch.path(), journal, check), paths, options,
+                      journal);
+    const auto& [source, models, windows, frugal] = job;
     std::optional<Frugality> frugality;
-    if (fit_memory(source, load, options.resources.memory).frugal) {
-      frugality.emplace(
-          scratch.emplace(work_parent(options.resources.work, fs::temp_directory_path())).path());
-    }
+    if (frugal) frugality.emplace(scratch.path());
     std::vector<Comparison> results;
     for (const Evaluation& result : evaluate_stored(source, models, windows, journal)) {
-      const StoredModel& model = *models[results.size()];
+      const StoredModel& model = *models[results.size()].weights;
       results.push_back({.path = paths[results.size()].string(),
                          .bytes = model.bytes(),
                          .vision_bytes = model.tower_bytes(),
@@ -98,8 +116,7 @@ Outcome eval(const EvalOptions& options, const Listener& listener) {
                          .evaluation = result});
     }
     if (!options.html.empty()) {
-      write_text(options.html,
-                 comparison_page(model_name(options.model), results, windows.tokens()));
+      write_text(options.html, comparison_page(model_name(name), results, windows.tokens()));
       journal.note("wrote " + options.html.string());
     }
     return comparison_view(results, windows.tokens());

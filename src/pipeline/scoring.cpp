@@ -6,6 +6,7 @@
 
 #include "base/error.h"
 #include "base/ranks.h"
+#include "codec/half_inputs.h"
 #include "plan/names.h"
 
 namespace bitwright {
@@ -133,6 +134,32 @@ void cost_by_trials(Catalog& catalog, const MeasuredCosts& costs) {
     }
     if (position > 0) ++trial;
   }
+}
+
+bool may_overflow(const Catalog& catalog) {
+  return std::ranges::any_of(catalog.table.units, [&](const CostUnit& unit) {
+    return std::ranges::any_of(unit.options, [&](const TypeOption& option) {
+      return option.cost != 0 && holds_inputs_in_half(catalog.codec(option));
+    });
+  });
+}
+
+void drop_overflowing_options(Catalog& catalog, const LoudMatrices& loud, Progress& progress) {
+  const auto overflows = [&](const TypeOption& option) {
+    return holds_inputs_in_half(catalog.codec(option));
+  };
+  std::vector<std::string> narrowed;
+  for (std::size_t index = 0; index < catalog.size(); ++index) {
+    CostUnit& unit = catalog.table.units[index];
+    const bool is_loud =
+        std::ranges::any_of(catalog.roles(index), [&](Role role) { return loud.contains(role); });
+    if (!is_loud || unit.pinned || std::ranges::all_of(unit.options, overflows)) continue;
+    if (std::erase_if(unit.options, overflows) > 0) narrowed.push_back(unit.listed().front());
+  }
+  if (narrowed.empty()) return;
+  progress.note(
+      fmt::format("left out the types whose kernels would overflow FP16 on the inputs of {}",
+                  some_of(narrowed)));
 }
 
 void drop_unusable_options(CostTable& table) {

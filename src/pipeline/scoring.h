@@ -30,6 +30,12 @@ void cost_by_trials(Catalog& catalog, const MeasuredCosts& costs);
 /// with none, or whose pinned type cannot hold its values.
 void drop_unusable_options(CostTable& table);
 
+/// Whether some option would overflow on a matrix that turned out to be loud.
+bool may_overflow(const Catalog& catalog);
+
+/// Drops those options. A unit that is pinned or has no other keeps them, and rounding then warns.
+void drop_overflowing_options(Catalog& catalog, const LoudMatrices& loud, Progress& progress);
+
 /// Deals the trials to the first `workers` ranks, and gives every rank all that `score` returned.
 MeasuredCosts score_among_ranks(
     const std::vector<Trial>& trials, int workers,

@@ -125,7 +125,8 @@ std::int64_t parse_size(std::string_view text) {
   const std::string digits = word.substr(0, word.find_first_not_of("0123456789."));
   char* end = nullptr;
   const double number = std::strtod(digits.c_str(), &end);
-  const std::string suffix = fold_word(word.substr(digits.size()));
+  std::string suffix = fold_word(word.substr(digits.size()));
+  if (!suffix.empty() && !suffix.ends_with('b')) suffix += 'b';  // 4G, 512Mi
   for (const auto& [name, bytes] : kSuffixes) {
     const bool part_of_a_byte = bytes == 1 && digits.find('.') != std::string::npos;
     if (name == suffix && *end == '\0' && number * bytes >= 1 && !part_of_a_byte) {

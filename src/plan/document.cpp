@@ -1,6 +1,5 @@
 #include "plan/document.h"
 
-#include <cmath>
 #include <set>
 
 #include "base/error.h"
@@ -73,7 +72,7 @@ void JsonPlace::read(bool& value) const {
 }
 
 void JsonPlace::read(double& value) const {
-  if (!value_->is_number()) expected("a number");
+  if (!value_->is_number() || !std::isfinite(value_->get<double>())) expected("a number");
   value_->get_to(value);
 }
 

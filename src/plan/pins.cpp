@@ -20,6 +20,17 @@ bool matches(const Pin& pin, std::string_view member) {
                              });
 }
 
+bool names_a_member(const Pin& pin, const std::vector<CostUnit>& units) {
+  return std::ranges::any_of(units, [&](const CostUnit& unit) {
+    return std::ranges::any_of(unit.members, [&](const auto& name) { return matches(pin, name); });
+  });
+}
+
+bool matches_alias(const Pin& pin, const Aliases& aliases, const std::string& member) {
+  const auto [first, end] = aliases.equal_range(member);
+  return std::any_of(first, end, [&](const auto& entry) { return matches(pin, entry.second); });
+}
+
 }  // namespace
 
 Pin parse_pin(std::string_view text) {
@@ -32,14 +43,19 @@ Pin parse_pin(std::string_view text) {
 }
 
 std::vector<std::optional<std::string>> match_pins(const std::vector<CostUnit>& units,
-                                                   std::span<const Pin> pins) {
+                                                   std::span<const Pin> pins,
+                                                   const Aliases& aliases) {
+  std::vector<bool> by_alias;
+  for (const Pin& pin : pins) by_alias.push_back(!names_a_member(pin, units));
   std::vector<bool> used(pins.size());
   std::vector<std::optional<std::string>> result;
   for (const CostUnit& unit : units) {
     std::vector<std::optional<std::string>> types(unit.members.size());
     for (std::size_t member = 0; member < types.size(); ++member) {
       for (std::size_t pin = 0; pin < pins.size(); ++pin) {
-        if (!matches(pins[pin], unit.members[member])) continue;
+        const std::string& name = unit.members[member];
+        if (!(by_alias[pin] ? matches_alias(pins[pin], aliases, name) : matches(pins[pin], name)))
+          continue;
         types[member] = pins[pin].type;
         used[pin] = true;
       }

@@ -7,10 +7,15 @@
 #include <cctype>
 #include <ranges>
 
+#include "base/random.h"
+#include "base/utf8.h"
 #include "report/sizes.h"
 
 namespace bitwright {
 namespace {
+
+constexpr std::string_view kSealStart =
+    "<!-- bitwright replaces this card only while it is unedited: ";
 
 /// Text that Markdown shows as it is. An underscore within a word means nothing there.
 std::string plain(const std::string& text) {
@@ -27,19 +32,23 @@ std::string plain(const std::string& text) {
   return printable(safe);
 }
 
-std::string shell_word(const std::string& word) {
-  const auto is_safe = [](unsigned char c) {
-    return std::isalnum(c) != 0 || std::string_view("@%+=:,./_-").find(c) != std::string_view::npos;
-  };
-  if (!word.empty() && std::ranges::all_of(word, is_safe)) return word;
-  std::string quoted = "'";
-  for (const char c : printable(word)) quoted += c == '\'' ? R"('\'')" : std::string(1, c);
-  return quoted + "'";
+/// A size that was added later may bring names that the first ones lacked, or others.
+Origin shared_origin(std::span<const Record> records) {
+  Origin shared = records.front().origin.value_or(Origin{});
+  for (const Record& record : records) {
+    if (!record.origin) continue;
+    const bool added = std::ranges::count(record.origin->command, "--add") > 0;
+    for (const auto name :
+         {&Origin::repository, &Origin::name, &Origin::published_at, &Origin::quantized_by}) {
+      if ((*record.origin).*name && (added || !(shared.*name)))
+        shared.*name = (*record.origin).*name;
+    }
+  }
+  return shared;
 }
 
 // Every value is quoted, since YAML would read "no", which is Norwegian, as false.
-std::string front_matter(const Record& record) {
-  const Origin origin = record.origin.value_or(Origin{});
+std::string front_matter(const Record& record, const Origin& origin) {
   const std::string& format = record.costs.format;
   YAML::Emitter yaml;
   const auto add = [&](const std::string& key, const std::string& value) {
@@ -53,7 +62,9 @@ std::string front_matter(const Record& record) {
   yaml << YAML::BeginMap;
   if (origin.repository) add("base_model", *origin.repository);
   add("base_model_relation", "quantized");
+  if (origin.quantized_by) add("quantized_by", *origin.quantized_by);
   for (const auto& [key, values] : origin.fields) {
+    if (key == "base_model" || key == "tags") continue;  // they are the source's own
     if (key == "pipeline_tag" && record.stripping) {
       add(key, "text-generation");
     } else if (values.size() == 1) {
@@ -80,26 +91,38 @@ std::string markdown_table(const TextRows& rows) {
 
 std::string introduction(std::span<const Record> records) {
   const Record& record = records.front();
-  const Origin origin = record.origin.value_or(Origin{});
+  const Origin origin = shared_origin(records);
   const std::string source = origin.repository
                                  ? fmt::format("[{}](https://huggingface.co/{})",
                                                plain(*origin.repository), plain(*origin.repository))
                                  : "the model " + plain(record.costs.model);
   return fmt::format(
-      "# {} in {}\n\nThis is {}, quantized{} by bitwright {}. {}The source's licence applies.\n",
-      plain(record.costs.model), plain(format_title(record)), source,
-      records.size() > 1 ? fmt::format(" to {} sizes", records.size()) : "", plain(record.program),
+      "# {} in {}\n\nThis is {}, quantized{} {} bitwright {}. {}The source's licence applies.\n",
+      plain(origin.name.value_or(record.costs.model)), plain(format_title(record)), source,
+      records.size() > 1 ? fmt::format(" to {} sizes", records.size()) : "",
+      origin.quantized_by ? "by " + plain(*origin.quantized_by) + " with" : "by",
+      plain(record.program),
       record.stripping ? "It reads only text, since its vision tower is left out. " : "");
 }
 
 std::string running_gguf(std::span<const Record> records, const Record& example) {
   const std::string file = example.file.value_or("FILE.gguf");
   // Where sizes share a preset's name, only a file's name tells them apart.
-  const bool unique = std::ranges::count(records, example.preset, &Record::preset) == 1;
-  const std::string tag = unique ? example.preset.value_or(file) : file;
-  std::string text = fmt::format("```\nllama-cli -m {}\n", shell_word(file));
+  const bool tagged = example.preset && file.find("-" + *example.preset) != std::string::npos &&
+                      std::ranges::count(records, example.preset, &Record::preset) == 1;
+  const std::optional<std::string> repository = shared_origin(records).published_at;
+  const std::string address = shell_word(fmt::format(
+      "{}:{}", repository.value_or("OWNER/REPOSITORY"), tagged ? *example.preset : file));
+  std::string text = "```\n";
+  if (!repository) {
+    text += fmt::format("llama-cli -m {}\n", shell_word(file));
+  } else if (tagged) {
+    text += fmt::format("llama-cli -hf {}\n", address);
+  } else {
+    text += fmt::format("llama-cli -hf {} -hff {}\n", shell_word(*repository), shell_word(file));
+  }
   if (file.find("-00001-of-") == std::string::npos)  // Ollama cannot fetch a file in parts
-    text += fmt::format("ollama run hf.co/OWNER/REPOSITORY:{}\n", shell_word(tag));
+    text += fmt::format("ollama run hf.co/{}\n", address);
   text += "```\n\n";
   if (const std::optional<std::int64_t> tower = example.costs.vision_bytes) {
     text += fmt::format(
@@ -107,14 +130,16 @@ std::string running_gguf(std::span<const Record> records, const Record& example)
         short_bytes(*tower));
   }
   return text +
-         "The tag in a file's name is that of llama.cpp's preset of about the same size. The types "
-         "within are bitwright's own choice.\n";
+         "A tag such as Q4_K_M in a file's name is that of llama.cpp's preset of about the same "
+         "size. The types within are then bitwright's own choice.\n";
 }
 
 std::string running(std::span<const Record> records) {
   const Record& example = records[records.size() / 2];
-  if (example.costs.format == "gguf") return running_gguf(records, example);
-  const std::string folder = shell_word(example.file ? "./" + *example.file : ".");
+  if (example.is_gguf()) return running_gguf(records, example);
+  const std::optional<std::string> repository = shared_origin(records).published_at;
+  const std::string folder =
+      shell_word(example.file ? "./" + *example.file : repository.value_or("."));
   const bool sees = example.costs.vision_bytes.has_value();
   const std::string runtime = example.settings.runtime.value_or(sees ? "mlx-vlm" : "");
   std::string command;
@@ -131,8 +156,56 @@ std::string running(std::span<const Record> records) {
     if (const std::optional<int> ranks = example.settings.tensor_parallel)
       command += fmt::format(" --tensor-parallel-size {}", *ranks);
   }
-  return fmt::format("{}In a download of this repository:\n\n```\n{}\n```\n",
-                     records.size() > 1 ? "Each folder is a whole model. " : "", command);
+  if (repository && example.file) {
+    command.insert(0, fmt::format("hf download {} --include {} --local-dir .\n",
+                                  shell_word(*repository), shell_word(*example.file + "/*")));
+  }
+  return fmt::format("{}{}```\n{}\n```\n", example.file ? "Each folder is a whole model.\n\n" : "",
+                     repository ? "" : "In a download of this repository:\n\n", command);
+}
+
+/// The table, and all that someone who picks from it must know.
+std::string choosing(std::span<const Record> records) {
+  const Record& record = records.back();
+  std::string text = markdown_table(download_rows(records));
+  const auto known =
+      std::ranges::find_if(records, [](const Record& size) { return size.cache_need.has_value(); });
+  if (known != records.end()) {
+    text += fmt::format(
+        "\nThe memory is that of the weights and a KV cache of {} tokens. A runtime needs some "
+        "more "
+        "for its own buffers.\n",
+        known->cache_need->tokens);
+  }
+  const Origin origin = shared_origin(records);
+  const std::string model = origin.repository.value_or("./" + record.costs.model);
+  for (const std::string& caution :
+       cautions_of(records, model, records.size() > 1 ? "." : record.file.value_or(".")))
+    text += fmt::format("\nNote on {}\n", plain(caution));
+  return text;
+}
+
+std::string commands(std::span<const Record> records) {
+  std::vector<std::string> lines;
+  for (const Record& record : records) {
+    if (!record.origin) continue;
+    const std::string line =
+        fmt::to_string(fmt::join(record.origin->command | std::views::transform(shell_word), " "));
+    if (std::ranges::count(lines, line) == 0) lines.push_back(line);
+  }
+  // A size is added to a ladder that is already there.
+  std::ranges::stable_sort(lines, {},
+                           [](const std::string& line) { return line.ends_with(" --add"); });
+  return fmt::to_string(fmt::join(lines, "\n"));
+}
+
+/// A last line that vouches for all before it. Git may have changed the ends of the lines.
+std::string seal_of(std::string_view card) {
+  std::uint64_t hash = 0;
+  for (const unsigned char byte : card) {
+    if (byte != '\r') hash = keyed_bits({hash, byte});
+  }
+  return fmt::format("{}{:016x} -->\n", kSealStart, hash);
 }
 
 }  // namespace
@@ -140,24 +213,31 @@ std::string running(std::span<const Record> records) {
 std::string model_card(std::span<const Record> records) {
   const Record& record = records.front();
   std::string card =
-      fmt::format("{}\n{}\n{}\n## Running it\n\n{}", front_matter(record), introduction(records),
-                  markdown_table(size_rows(records)), running(records));
-  card +=
-      fmt::format("\n## Calibration\n\n{}\n\n## Adapters\n\n{}\n", plain(calibration_text(record)),
-                  record.settings.keep_basis
-                      ? "Adapters trained on the source still fit, since its basis is kept."
-                      : "Adapters trained on the source do not fit, since scales were moved "
-                        "between layers. `--keep-basis` makes a model that they fit.");
+      fmt::format("{}\n{}\n{}\n## Running it\n\n{}", front_matter(record, shared_origin(records)),
+                  introduction(records), choosing(records), running(records));
+  const Record& calibrated = *std::ranges::max_element(
+      records, {}, [](const Record& size) { return size.tokens.statistics + size.tokens.scoring; });
+  card += fmt::format("\n## Calibration\n\n{}\n", plain(calibration_text(calibrated)));
+  if (std::ranges::all_of(records, [](const Record& size) { return size.settings.keep_basis; }))
+    card += "\n## Adapters\n\nAdapters trained on the source still fit, since its basis is kept.\n";
   if (const std::vector<std::string> warnings = warnings_of(records); !warnings.empty()) {
     card += "\n## Notes\n\n";
     for (const std::string& warning : warnings)
       card += fmt::format("- Warning: {}\n", plain(warning));
   }
-  if (record.origin) {
-    card += fmt::format("\n## Making it again\n\n```\n{}\n```\n",
-                        fmt::join(record.origin->command | std::views::transform(shell_word), " "));
-  }
-  return card;
+  if (const std::string lines = commands(records); !lines.empty())
+    card += fmt::format("\n## Making it again\n\n```\n{}\n```\n", lines);
+  card = as_utf8(card) + "\n";
+  return card + seal_of(card);
+}
+
+bool is_unedited_card(const fs::path& file) {
+  if (!fs::is_regular_file(file)) return false;
+  std::string text = read_text(file);
+  std::erase(text, '\r');
+  const std::size_t at = text.rfind(kSealStart);
+  return at != std::string::npos &&
+         text.substr(at) == seal_of(std::string_view(text).substr(0, at));
 }
 
 }  // namespace bitwright

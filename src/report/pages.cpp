@@ -96,6 +96,8 @@ std::string report_page(std::span<const Record> records) {
   const Record& first = records.front();
   std::string body =
       html::table(numbered(size_rows(records))) + element("small", calibration_text(first));
+  for (const std::string& caution : cautions_of(records, "MODEL", "OUT"))
+    body += element("p", "Note on " + caution);
   body += element("h2", "KL against size") + loss_against_size(records) + predictions(records);
   body += element("h2", "Layers and roles") + layers(records);
   if (first.experts) body += element("h2", "Expert coverage") + expert_coverage(*first.experts);

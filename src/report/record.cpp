@@ -31,6 +31,9 @@ void describe(auto& field, RunSettings& settings) {
   field("kv_cache", settings.kv_cache);
   field("kv_bits", settings.kv_bits);
   field("vision", settings.vision);
+  field("column", settings.column);
+  field("check_text", settings.check_text);
+  field("chat_template", settings.chat_template);
 }
 
 void describe(auto& field, TokensUsed& tokens) {
@@ -124,6 +127,15 @@ void describe(auto& field, Origin& origin) {
   field("repository", origin.repository);
   field("fields", origin.fields);
   field("command", origin.command);
+  field("name", origin.name);
+  field("published_at", origin.published_at);
+  field("quantized_by", origin.quantized_by);
+  field("fingerprint", origin.fingerprint);
+}
+
+void describe(auto& field, CacheNeed& need) {
+  field("tokens", need.tokens);
+  field("bytes", need.bytes);
 }
 
 void describe(auto& field, Record& record) {
@@ -137,6 +149,8 @@ void describe(auto& field, Record& record) {
   field("experts", record.experts);
   field("warnings", record.warnings);
   field("evaluation", record.evaluation);
+  field("builtin_evaluation", record.builtin_evaluation);
+  field("cache_need", record.cache_need);
   field("payload_bytes", record.payload_bytes);
   field("tower", record.tower);
   field("stripping", record.stripping);
@@ -146,6 +160,13 @@ void describe(auto& field, Record& record) {
   field("origin", record.origin);
   field("preset", record.preset);
   field("file", record.file);
+}
+
+bool Record::is_ruined() const {
+  const auto disagrees = [](const std::optional<Evaluation>& on_text) {
+    return on_text && on_text->top1.value_or(1) < 0.5;
+  };
+  return disagrees(evaluation) || disagrees(builtin_evaluation);
 }
 
 std::optional<double> Record::predicted_kl() const {
@@ -190,8 +211,8 @@ double sum_of_counts(const Record& record) {
   const auto area = [&](const auto& matrix) {
     return (real(matrix.rows) + 1) * (real(matrix.cols) + 1);
   };
-  double sum =
-      real(record.bytes) + real(record.payload_bytes.value_or(0)) + real(record.tokens.statistics);
+  double sum = real(record.bytes) + real(record.payload_bytes.value_or(0)) +
+               real(record.tokens.statistics) + real(record.cache_need.value_or(CacheNeed{}).bytes);
   for (const MatrixRecord& tensor : record.tensors) sum += area(tensor) + real(tensor.bytes);
   for (const TowerMatrix& matrix : record.tower.value_or(std::vector<TowerMatrix>()))
     sum += area(matrix);

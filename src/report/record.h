@@ -30,6 +30,9 @@ struct RunSettings {
   std::optional<std::string> kv_cache;
   std::optional<double> kv_bits;
   std::optional<std::string> vision;
+  std::optional<std::string> column;
+  std::optional<std::string> check_text;
+  std::optional<std::string> chat_template;
 };
 
 /// The tokens that were really run.
@@ -125,6 +128,16 @@ struct Origin {
   std::optional<std::string> repository;                   ///< OWNER/NAME on the Hub
   std::map<std::string, std::vector<std::string>> fields;  ///< of the source's card
   std::vector<std::string> command;
+  std::optional<std::string> name;          ///< to publish it under, if not the source's
+  std::optional<std::string> published_at;  ///< OWNER/NAME on the Hub
+  std::optional<std::string> quantized_by;
+  std::optional<std::string> fingerprint;  ///< of the source's weights
+};
+
+/// What a runtime holds beside the weights, for a usual length of context.
+struct CacheNeed {
+  std::int64_t tokens = 0;
+  std::int64_t bytes = 0;
 };
 
 /// All that is known about a run. It holds no local path, and equal runs leave equal records but
@@ -140,6 +153,9 @@ struct Record {
   std::optional<std::vector<ExpertLayer>> experts;  ///< if routed experts were calibrated
   std::vector<std::string> warnings;                ///< every fallback is among them
   std::optional<Evaluation> evaluation;
+  std::optional<Evaluation>
+      builtin_evaluation;  ///< on the built-in text, if that was on other text
+  std::optional<CacheNeed> cache_need;
   std::optional<DistillationRecord> distillation;
   std::optional<std::int64_t> payload_bytes;  ///< of the decoder's tensors, without headers
   std::optional<std::vector<TowerMatrix>> tower;
@@ -147,11 +163,16 @@ struct Record {
   std::optional<std::vector<Attempt>> attempts;  ///< at a quality target, this file among them
   std::optional<std::vector<CacheLayer>> cache;
   std::optional<Origin> origin;
-  std::optional<std::string> preset;  ///< GGUF: the one that labels the file
+  std::optional<std::string> preset;  ///< GGUF: the one that labels the file, if any does
   std::optional<std::string> file;    ///< in OUT: the first GGUF file, or this size's folder
 
   /// What to call this size.
   [[nodiscard]] std::string name() const { return file.value_or(costs.model); }
+
+  [[nodiscard]] bool is_gguf() const { return costs.format == "gguf"; }
+
+  /// Whether it agrees with the source on under half of the tokens of some text.
+  [[nodiscard]] bool is_ruined() const;
 
   /// Absent unless the chosen types have costs that add up to a KL.
   [[nodiscard]] std::optional<double> predicted_kl() const;

@@ -12,6 +12,14 @@ namespace bitwright {
 /// A heading, and a row for each size. Columns that no size has a figure for are left out.
 TextRows size_rows(std::span<const Record> records);
 
+/// The same for people who choose a file: its size, loss and the memory to run it.
+TextRows download_rows(std::span<const Record> records);
+
+/// What nobody should miss: sizes that are ruined or unchecked, and a changed basis. The model and
+/// OUT are named for the command that would check them.
+std::vector<std::string> cautions_of(std::span<const Record> records, const std::string& model,
+                                     const std::string& out);
+
 /// A sentence on the text that calibrated the run, and one on the text that it was checked on.
 std::string calibration_text(const Record& record);
 

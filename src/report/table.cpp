@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <cctype>
 
 namespace bitwright {
 
@@ -48,6 +49,16 @@ std::string percent(std::optional<double> share) {
 std::string printable(std::string text) {
   std::ranges::replace_if(text, [](unsigned char c) { return c < ' ' || c == 0x7F; }, '?');
   return text;
+}
+
+std::string shell_word(const std::string& word) {
+  const auto is_safe = [](unsigned char c) {
+    return std::isalnum(c) != 0 || std::string_view("@%+=:,./_-").find(c) != std::string_view::npos;
+  };
+  if (!word.empty() && std::ranges::all_of(word, is_safe)) return word;
+  std::string quoted = "'";
+  for (const char c : printable(word)) quoted += c == '\'' ? R"('\'')" : std::string(1, c);
+  return quoted + "'";
 }
 
 }  // namespace bitwright

@@ -25,4 +25,7 @@ std::string percent(std::optional<double> share);
 /// `text` with '?' for each control character, which a name in a file may hold.
 std::string printable(std::string text);
 
+/// `word` as a shell takes it: quoted, if need be.
+std::string shell_word(const std::string& word);
+
 }  // namespace bitwright

@@ -172,6 +172,16 @@ Summary summary_of(const Record& record) {
     rows.insert(rows.end(), more.begin(), more.end());
     json.update(evaluation_document(*record.evaluation));
   }
+  if (const std::optional<Evaluation>& builtin = record.builtin_evaluation) {
+    rows.push_back({"on the built-in text",
+                    builtin->kl ? "KL " + kl_with_error(*builtin) : figure(builtin->hidden_error)});
+    json["builtin"] = evaluation_document(*builtin);
+  }
+  if (record.origin) {  // it was written
+    json.update({{"checked", record.evaluation.has_value()},
+                 {"ruined", record.is_ruined()},
+                 {"keep_basis", record.settings.keep_basis}});
+  }
   if (record.preset) json["preset"] = *record.preset;
   if (record.file) {
     rows.push_back({"file", *record.file});
@@ -206,6 +216,16 @@ View ladder_view(std::span<const Record> records) {
   Json list = Json::array();
   for (const Record& record : records) list.push_back(summary_of(record).json);
   return {.text = format_table(size_rows(records)), .json = dump({{"results", list}})};
+}
+
+View with_cautions(View view, std::span<const Record> records, const std::string& model,
+                   const std::string& out) {
+  const std::vector<std::string> cautions = cautions_of(records, model, out);
+  for (const std::string& caution : cautions) view.text += printable(caution) + "\n";
+  Json json = Json::parse(view.json);
+  json["cautions"] = cautions;
+  view.json = dump(json);
+  return view;
 }
 
 View curve_view(const CostTable& table, std::span<const CurvePoint> curve) {

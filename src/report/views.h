@@ -19,6 +19,10 @@ View summary_view(const Record& record);
 /// The same for a ladder, with a line for each size.
 View ladder_view(std::span<const Record> records);
 
+/// `view` of what `quantize` wrote, with cautions_of those records after it.
+View with_cautions(View view, std::span<const Record> records, const std::string& model,
+                   const std::string& out);
+
 /// `plan` with no goal.
 View curve_view(const CostTable& table, std::span<const CurvePoint> curve);
 

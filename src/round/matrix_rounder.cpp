@@ -1,5 +1,6 @@
 #include "round/matrix_rounder.h"
 
+#include "codec/half_inputs.h"
 #include "round/report_json.h"
 
 namespace bitwright {
@@ -95,8 +96,16 @@ InputRounding MatrixRounder::note_inputs(Role role, const StageSums& sums) {
     progress_.warn(fmt::format("the statistics of {} needed extra damping", name));
   }
   note_range("the inputs of " + name, sums.largest_input());
+  const Codec& codec = plan_.codecs.at(role);
+  if (sums.input_reach() > kF16Max && holds_inputs_in_half(codec) &&
+      unsafe_types_.insert(codec.name).second) {
+    progress_.warn(fmt::format(
+        "the inputs of {} reach {:.0f}, alone or in sums of 32. Kernels for {} hold those in FP16 "
+        "and can give NaN; pin it to another type, or let a budget choose",
+        name, sums.input_reach(), codec.name));
+  }
   sink_.write_input_range(role, sums.largest_input());
-  return input_rounding_for(plan_.codecs.at(role).inputs, sums.largest_input());
+  return input_rounding_for(codec.inputs, sums.largest_input());
 }
 
 WeightErrors MatrixRounder::finish() {
@@ -109,13 +118,17 @@ WeightErrors MatrixRounder::finish() {
 }
 
 Json MatrixRounder::save() const {
-  return {{"written", written_}, {"errors", errors_}, {"overflow", overflow_reported_}};
+  return {{"written", written_},
+          {"errors", errors_},
+          {"overflow", overflow_reported_},
+          {"unsafe", unsafe_types_}};
 }
 
 void MatrixRounder::restore(const Json& saved) {
   saved.at("written").get_to(written_);
   saved.at("errors").get_to(errors_);
   saved.at("overflow").get_to(overflow_reported_);
+  saved.at("unsafe").get_to(unsafe_types_);
 }
 
 }  // namespace bitwright

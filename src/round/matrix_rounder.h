@@ -52,6 +52,7 @@ class MatrixRounder {
   std::set<Role> written_;
   WeightErrors errors_;
   bool overflow_reported_ = false;
+  std::set<std::string> unsafe_types_;  // that have been warned of
 };
 
 }  // namespace bitwright

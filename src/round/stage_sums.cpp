@@ -39,6 +39,13 @@ float largest_element(const Tensor& x) {
   return std::max(-low.item<float>(), high.item<float>());
 }
 
+float reach_of(const Tensor& x, float largest) {
+  constexpr std::int64_t kBlock = 32;
+  if (2 * kBlock * largest < kF16Max || x.size(1) % kBlock != 0) return largest;
+  const Tensor halves = x.reshape({-1, 2, kBlock / 2}).sum(2, /*keepdim=*/false, at::kFloat);
+  return std::max({largest, largest_element(halves), largest_element(halves.sum(1))});
+}
+
 float largest_of_tokens(const Tensor& all) {
   float largest = 0;
   for_each_stretch(all, [&](const Tensor& rows, std::int64_t) {
@@ -48,7 +55,9 @@ float largest_of_tokens(const Tensor& all) {
 }
 
 void StageSums::accumulate(const Tensor& miss, const Tensor& z, const Tensor& weights) {
-  largest_ = std::max(largest_, largest_element(z));
+  const float largest = largest_element(z);
+  largest_ = std::max(largest_, largest);
+  reach_ = std::max(reach_, reach_of(z, largest));
   const Tensor scaled = weighted(z, weights);
   hessian_.add(scaled);
   if (!correct_) return;
@@ -74,6 +83,7 @@ Tensor StageSums::hessian() {
 void StageSums::factor(double tokens, const Tensor& pooled) {
   tokens_ = tokens;
   largest_ = largest_over_ranks(largest_);
+  reach_ = largest_over_ranks(reach_);
   Tensor hessian = hessian_.take();
   const std::int64_t width = hessian.size(0);
   if (pooled.defined()) tokens = shrink_toward(pooled, hessian, tokens);

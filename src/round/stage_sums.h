@@ -37,6 +37,7 @@ class StageSums {
   [[nodiscard]] const InputFactor& input_factor() const { return *factor_; }
   [[nodiscard]] double tokens() const { return tokens_; }
   [[nodiscard]] float largest_input() const { return largest_; }
+  [[nodiscard]] float input_reach() const { return reach_; }  ///< see reach_of
 
   [[nodiscard]] Correction correction() const { return {cross_, writer_}; }
 
@@ -50,6 +51,7 @@ class StageSums {
   bool writer_ = false;
   double tokens_ = 0;
   float largest_ = 0;
+  float reach_ = 0;
 };
 
 /// x with each token's row scaled by the root of its weight.
@@ -59,7 +61,11 @@ inline Tensor weighted(const Tensor& x, const Tensor& weights) {
 
 float largest_element(const Tensor& x);
 
-/// The same for a tensor with a row for each token, over every rank.
+/// `largest`, which is x's largest element; or the largest sum of 16 or 32 adjacent channels, if
+/// that is more and could be near FP16's limit.
+float reach_of(const Tensor& x, float largest);
+
+/// largest_element of a tensor with a row for each token, over every rank.
 float largest_of_tokens(const Tensor& all);
 
 }  // namespace bitwright

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <map>
 
 #include "base/json.h"
 #include "family/config.h"
@@ -53,7 +54,8 @@ void become_qwen3(const Architecture& model, Json& config) {
                  {"max_position_embeddings", model.context},
                  {"rope_theta", model.rope.theta}});
   for (const char* key : {"rope_scaling", "rope_parameters"}) {
-    if (model.rope.scaling == Rope::Scaling::None) config.erase(key);
+    if (model.rope.scaling == Rope::Scaling::None && model.rope.dynamic_factor == 0)
+      config.erase(key);
     if (!config.value(key, Json()).is_object()) continue;
     config[key].erase("mrope_section");
     config[key].erase("mrope_interleaved");
@@ -76,6 +78,50 @@ std::vector<std::string> classes_of(const Json& config) {
       .value_or(std::vector<std::string>{});
 }
 
+// Stripping a tower renames the class, and an adapter can bring a head that the config never had.
+void describe_classifier(const Source& source, Json& config) {
+  if (!source.has(kScore) || source.has(kScoreHidden)) return;
+  const Classifier& classifier = source.architecture().classifier;
+  config.erase("num_labels");
+  config["id2label"] = config["label2id"] = Json::object();
+  for (std::size_t id = 0; id < classifier.labels.size(); ++id) {
+    config["id2label"][std::to_string(id)] = classifier.labels[id];
+    config["label2id"][classifier.labels[id]] = id;
+  }
+  if (const Json& whole = source.whole_config(); whole.contains("problem_type")) {
+    config["problem_type"] = whole["problem_type"];
+  }
+  const std::vector<std::string> classes = classes_of(config);
+  if (classes.empty() || classes.front().ends_with("Classification")) return;
+  std::string name = classes.front();
+  name.resize(std::min({name.size(), name.rfind("For"), name.rfind("Model")}));
+  if (config["model_type"].get<std::string>().ends_with("_text") && !name.ends_with("Text"))
+    name += "Text";
+  name += classifier.by_token ? "ForTokenClassification" : "ForSequenceClassification";
+  config["architectures"] = Json::array({name});
+}
+
+/// The numbers of a config, by key and value. Where both spellings occur, the fraction stays.
+using Spellings = std::map<std::pair<std::string, double>, Json>;
+
+void collect_numbers(const Json& object, Spellings& spellings) {
+  for (const auto& [key, value] : object.items()) {
+    if (value.is_object()) collect_numbers(value, spellings);
+    if (!value.is_number()) continue;
+    Json& spelling = spellings[{key, value.get<double>()}];
+    if (!spelling.is_number_float()) spelling = value;
+  }
+}
+
+void respell_numbers(Json& object, const Spellings& spellings) {
+  for (const auto& [key, value] : object.items()) {
+    if (value.is_object()) respell_numbers(value, spellings);
+    if (!value.is_number_float()) continue;
+    const auto found = spellings.find({key, value.get<double>()});
+    if (found != spellings.end()) value = found->second;
+  }
+}
+
 }  // namespace
 
 Json portable_config(const Source& source, FloatType type) {
@@ -83,7 +129,10 @@ Json portable_config(const Source& source, FloatType type) {
   drop_keys(config);
   describe_experts(source.architecture(), config);
   config["model_type"] = source.architecture().model_type;
-  if (source.tower().empty()) become_text_only(source, config);
+  if (source.tower().empty()) {
+    become_text_only(source, config);
+    describe_classifier(source, config);
+  }
   set_dtype(config, type == FloatType::F16 ? "float16" : "bfloat16");
   return config;
 }
@@ -97,8 +146,16 @@ Json enclosed_config(const Source& source, const Json& decoder) {
     set_dtype(part, decoder["torch_dtype"]);
   }
   set_dtype(config, decoder["torch_dtype"]);
+  describe_classifier(source, config);
   config["text_config"] = decoder;
   config["tie_word_embeddings"] = source.architecture().tied;
+  return config;
+}
+
+Json with_source_integers(const Source& source, Json config) {
+  Spellings spellings;
+  collect_numbers(source.whole_config(), spellings);
+  respell_numbers(config, spellings);
   return config;
 }
 

@@ -16,6 +16,10 @@ nlohmann::json portable_config(const Source& source, FloatType type);
 /// All of config.json: `decoder` itself or, if the tower is kept, the vision model's around it.
 nlohmann::json enclosed_config(const Source& source, const nlohmann::json& decoder);
 
+/// `config` with an integer wherever the source has the same number as one, under that key at any
+/// depth. transformers checks each value's type, and refuses 256.0 where it expects 256.
+nlohmann::json with_source_integers(const Source& source, nlohmann::json config);
+
 /// What leaving out the tower does to config.json, besides flattening `text_config`.
 struct ConfigEdits {
   std::vector<std::string> classes_before;

@@ -7,13 +7,12 @@
 #include "base/error.h"
 #include "base/json.h"
 #include "base/letters.h"
+#include "base/python_json.h"
 #include "codec/encode.h"
 #include "target/side_files.h"
 
 namespace bitwright {
 namespace {
-
-constexpr std::int64_t kUsualShardBytes = 5'000'000'000;
 
 FloatType choose_float_type(const Source& source, const TargetOptions& options) {
   if (options.dtype == FloatType::F32) refuse("--dtype must be bfloat16 or float16");
@@ -52,7 +51,8 @@ FolderTarget::FolderTarget(const Source& source, const TargetOptions& options, P
     : source_(source),
       places_(std::move(places)),
       type_(choose_float_type(source, options)),
-      shard_bytes_(options.shard_bytes.value_or(kUsualShardBytes)) {}
+      shard_bytes_(options.shard_bytes.value_or(kUsualFolderShardBytes)),
+      keep_basis_(options.keep_basis) {}
 
 Codec FolderTarget::codec(std::string_view name) const {
   const std::string lower = lowercase(name);
@@ -135,7 +135,9 @@ std::int64_t FolderTarget::file_bytes(const Assignment& assignment) const {
 }
 
 FolderLayout FolderTarget::folder_layout(const Assignment& assignment) const {
-  return {.tensors = layouts(assignment), .metadata = metadata(), .shard_bytes = shard_bytes_};
+  SafetensorsMetadata notes = metadata();
+  if (!keep_basis_) notes.emplace(kKeepBasisKey, "false");
+  return {.tensors = layouts(assignment), .metadata = notes, .shard_bytes = shard_bytes_};
 }
 
 FolderWriter::FolderWriter(const FolderTarget& target, fs::path folder, Assignment assignment)
@@ -207,7 +209,7 @@ void FolderWriter::finish() {
   shards_.finish();
   copy_side_files(target_.source().folder(), folder_);
   if (!target_.tower_places().empty()) copy_processor_files(target_.source().folder(), folder_);
-  write_json(folder_ / "config.json", target_.config(assignment_));
+  write_python_json(folder_ / "config.json", target_.config(assignment_));
 }
 
 }  // namespace bitwright

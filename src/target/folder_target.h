@@ -62,6 +62,7 @@ class FolderTarget : public Target {
   TowerPlaces tower_;
   FloatType type_;
   std::int64_t shard_bytes_;
+  bool keep_basis_;
 };
 
 /// Writes what is not quantized, the tower, the config and the side files. `target` must outlive

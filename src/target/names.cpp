@@ -2,17 +2,10 @@
 
 #include <fmt/format.h>
 
-#include <algorithm>
-#include <array>
-#include <cctype>
-
 #include "target/experts.h"
 
 namespace bitwright {
 namespace {
-
-constexpr auto kPrefixes =
-    std::to_array<std::string_view>({"model.", "language_model.", "model.", "text_model."});
 
 std::string_view mlp_projection(Kind kind) {
   if (kind == Kind::Gate) return "gate_proj";
@@ -41,7 +34,8 @@ std::string usual_name(Role role, const Source& source, const Placement& placeme
                        names.router, role.bias ? "e_score_correction_bias" : "weight");
   }
   const std::string& name = source.tensors().at(role).name;
-  if (name.starts_with(kMtpRoot)) return name;
+  if (name.starts_with(kMtpRoot) || role.kind == Kind::Score || role.kind == Kind::ScoreHidden)
+    return name;
   return fmt::format("{}{}", placement.decoder, base_name(name));
 }
 
@@ -108,16 +102,10 @@ Places source_places(const Source& source) {
     }
     if (role.kind == Kind::DeltaConvolution) place.unit_axis = 1;
     place.centre = tensor.centre;
-    if (!source.architecture().has_head) place.name = std::string(base_name(place.name));
+    if (!source.architecture().has_head && !source.has(kScore))
+      place.name = std::string(base_name(place.name));
   }
   return places;
-}
-
-std::string_view base_name(std::string_view name) {
-  for (const std::string_view prefix : kPrefixes) {
-    if (name.starts_with(prefix)) name.remove_prefix(prefix.size());
-  }
-  return name;
 }
 
 bool is_in_mtp_layer(std::string_view name, std::string_view prefix, const Source& source) {

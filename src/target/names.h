@@ -6,6 +6,7 @@
 #include <string_view>
 
 #include "family/source.h"
+#include "family/tensor_names.h"
 #include "target/stacks.h"
 
 namespace bitwright {
@@ -32,9 +33,6 @@ Places mlx_places(const Source& source, const Placement& placement = {});
 /// The tensors as the family's published checkpoints name and fuse them: those of the vision model
 /// if the tower is kept, and otherwise those of its text-only form.
 Places source_places(const Source& source);
-
-/// Without what a Placement, or a tower's prefix, puts before it.
-std::string_view base_name(std::string_view name);
 
 /// Whether `name` is `prefix`, the number of a multi-token-prediction layer that the source's
 /// checkpoint holds, a dot, and anything.

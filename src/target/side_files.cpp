@@ -1,7 +1,11 @@
 #include "target/side_files.h"
 
+#include <sstream>
+#include <utility>
+
 #include "base/json.h"
 #include "checkpoint/side_file.h"
+#include "text/newlines.h"
 
 namespace bitwright {
 namespace {
@@ -20,13 +24,31 @@ void expose_chat_template(const fs::path& from, const fs::path& to) {
 // A run that was stopped may have left a copy, which may be read-only.
 void replace(const fs::path& from, const fs::path& to) {
   fs::remove_all(to);
-  fs::copy(from, to);
+  fs::create_directories(to.parent_path());
+  fs::copy(from, to, fs::copy_options::recursive);
+}
+
+// Python's readers stop at a byte-order mark, and that of merges.txt at a blank line.
+void copy_for_python(const fs::path& from, const fs::path& to) {
+  if (from.extension() == ".model") return replace(from, to);
+  std::string text = read_text(from);
+  if (from.extension() == ".jinja") text = with_unix_newlines(text);
+  if (from.filename() == "merges.txt") {
+    std::istringstream lines(std::exchange(text, ""));
+    for (std::string line; std::getline(lines, line);) {
+      line.erase(line.find_last_not_of(" \t\r") + 1);
+      if (!line.empty()) text += line + '\n';
+    }
+  }
+  fs::remove_all(to);
+  write_text(to, text);
 }
 
 void copy_all(SideFile kind, const fs::path& from, const fs::path& to) {
   for (const fs::directory_entry& entry : fs::directory_iterator(from)) {
     const fs::path name = entry.path().filename();
-    if (entry.is_regular_file() && side_file_kind(name) == kind) replace(entry, to / name);
+    if (!entry.is_regular_file() || side_file_kind(name) != kind) continue;
+    (kind == SideFile::Legal ? replace : copy_for_python)(entry, to / name);
   }
 }
 
@@ -39,8 +61,15 @@ void copy_legal_files(const fs::path& from, const fs::path& to) {
 void copy_side_files(const fs::path& from, const fs::path& to) {
   copy_legal_files(from, to);
   copy_all(SideFile::Text, from, to);
-  for (const std::string_view folder : kSideFolders) {
-    if (fs::is_directory(from / folder)) replace(from / folder, to / folder);
+  std::vector<std::string> folders = module_folders(from);
+  for (const std::string_view folder : kSideFolders) folders.emplace_back(folder);
+  for (const std::string& folder : folders) {
+    if (!fs::is_directory(from / folder)) continue;
+    replace(from / folder, to / folder);
+    for (const fs::path& file : fs::directory_iterator(from / folder)) {
+      if (file.extension() == ".jinja" || file.extension() == ".json")
+        copy_for_python(file, to / folder / file.filename());
+    }
   }
   expose_chat_template(from, to);
 }

@@ -3,6 +3,7 @@
 #include "base/error.h"
 #include "target/compressed/compressed.h"
 #include "target/gguf/gguf.h"
+#include "target/gguf/graph.h"
 #include "target/mlx/mlx.h"
 
 namespace bitwright {
@@ -19,13 +20,16 @@ Codec codec_near(const Target& target, int bits, std::optional<int> group) {
   }
 }
 
-// Of the runtimes, only vLLM drafts tokens with the extra layers of a model's own files.
+// vLLM and llama.cpp draft tokens with the extra layers of a model's own files.
 SourceOptions source_options(const TargetOptions& options) {
   const bool compressed = options.format == Format::CompressedTensors;
-  return {.split_latent = !compressed,
-          .keep_mtp = options.mtp.value_or(compressed && options.runtime != "transformers"),
-          .keep_tower = options.vision != Vision::Strip,
-          .tile_value_heads = options.format == Format::Gguf};
+  const bool gguf = options.format == Format::Gguf;
+  return {
+      .split_latent = !compressed,
+      .keep_mtp = options.mtp.value_or(gguf || (compressed && options.runtime != "transformers")),
+      .keep_tower = options.vision != Vision::Strip,
+      .tile_value_heads = gguf,
+      .loads_mtp = gguf && !options.mtp ? gguf::loads_mtp : nullptr};
 }
 
 std::unique_ptr<Target> make_target(const Source& source, const TargetOptions& options,

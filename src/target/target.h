@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "base/progress.h"
+#include "checkpoint/origin.h"
 #include "codec/quantized.h"
 #include "family/source.h"
 
@@ -22,6 +23,19 @@ enum class Vision : std::uint8_t { Keep, Int8, Strip };
 /// The codec of every matrix (see is_matrix) in the source.
 using Assignment = std::map<Role, Codec>;
 
+/// Whose a model is, for formats that say so. Any member may be empty.
+struct Credits {
+  std::string source;      ///< OWNER/NAME on the Hub
+  std::string repository;  ///< where it will be published
+  std::string quantized_by;
+  CardFields card;  ///< the source's
+};
+
+/// In the metadata of weight files, and false, if the source's adapters no longer fit them.
+inline constexpr std::string_view kKeepBasisKey = "bitwright.keep_basis";
+
+inline constexpr std::int64_t kUsualFolderShardBytes = 5'000'000'000;
+
 struct TargetOptions {
   Format format = Format::Gguf;
   std::string model_name;          ///< for metadata; never a local path
@@ -33,6 +47,8 @@ struct TargetOptions {
   Vision vision = Vision::Keep;
   std::optional<std::int64_t> shard_bytes;  ///< the most in one file; by default, what is usual
   std::optional<bool> mtp;  ///< keep multi-token-prediction layers; by default, if they are used
+  Credits credits;
+  bool keep_basis = true;
 };
 
 /// Where one model is written.
@@ -108,6 +124,9 @@ class Target {
 
   /// Whether the runtime loads this matrix in this codec. Always true for the menu's float codec.
   [[nodiscard]] virtual bool accepts(Role role, const Codec& codec) const = 0;
+
+  /// False for a codec that only some builds of the runtime load here, so that it must be named.
+  [[nodiscard]] virtual bool is_usual(Role /*role*/, const Codec& /*codec*/) const { return true; }
 
   /// The stored bytes of one matrix, with its scales and padding.
   [[nodiscard]] virtual std::int64_t matrix_bytes(Role role, const Codec& codec) const = 0;

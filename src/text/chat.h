@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "text/tokenizer.h"
@@ -19,8 +20,10 @@ struct Message {
   Speaker speaker = Speaker::User;
   std::string content;
   std::vector<ToolCall> tool_calls;
+  std::string reasoning;
 };
 
+struct CallDialect;
 struct ChatStyle;
 
 /// Writes chats with a model's own markers. It approximates the chat template, which it never runs.
@@ -28,14 +31,23 @@ class ChatMarkup {
  public:
   explicit ChatMarkup(const Tokenizer& tokenizer);
 
-  /// Starts with BOS where the model's chats do.
-  [[nodiscard]] std::string render(const std::vector<Message>& chat) const;
+  /// Starts with BOS where the model's chats do. `tools` are definitions, as JSON text.
+  [[nodiscard]] std::string render(std::vector<Message> chat,
+                                   const std::vector<std::string>& tools = {}) const;
+
+  /// The stretches of a rendered chat, or of part of one, that lie between its markup.
+  [[nodiscard]] std::vector<std::string_view> words_of(std::string_view text) const;
 
  private:
   [[nodiscard]] std::string render_turn(const Message& message) const;
+  [[nodiscard]] std::string render_tools(const std::vector<std::string>& tools) const;
 
   const ChatStyle* style_;
+  const CallDialect* dialect_ = nullptr;
   std::string default_system_;
+  std::string before_tools_;
+  std::string after_tools_;
+  std::vector<std::string> markers_;  ///< All the text that a chat has from its markup.
 };
 
 }  // namespace bitwright

@@ -4,20 +4,8 @@
 #include <deque>
 #include <span>
 
-#include "text/unicode.h"
-
 namespace bitwright {
 namespace {
-
-std::size_t cut_point(std::string_view text, std::size_t max_bytes) {
-  if (text.size() <= max_bytes) return text.size();
-  const std::size_t half = max_bytes / 2;
-  for (const std::string_view boundary : {"\n\n", "\n", " "}) {
-    const std::size_t found = text.substr(half, half).rfind(boundary);
-    if (found != std::string_view::npos) return half + found;
-  }
-  return character_start(text, max_bytes);
-}
 
 // Drops blank lines at both ends, and keeps the first line's indentation.
 std::string_view trim(std::string_view text) {

@@ -31,22 +31,55 @@ pcre2_match_context* match_context() {
   return context.get();
 }
 
-// Patterns are written for Oniguruma. PCRE2's \s differs from its by U+180E, and PCRE2 would read
-// a nested or intersected class as plain characters.
+// Patterns are written for Oniguruma, whose \s differs from PCRE2's by U+180E, and whose Han leaves
+// out the punctuation that other scripts share.
+std::string_view take_item(std::string_view& rest) {
+  if (constexpr std::string_view kHan = R"(\p{Han})"; rest.starts_with(kHan)) {
+    rest.remove_prefix(kHan.size());
+    return R"(\p{sc=Han})";
+  }
+  const std::string_view item = rest.substr(0, rest[0] == '\\' ? 2 : 1);
+  rest.remove_prefix(item.size());
+  return item == R"(\s)" ? R"(\p{White_Space})" : item == R"(\S)" ? R"(\P{White_Space})" : item;
+}
+
+// Takes the rest of a character class, after its "[". PCRE2 would read a class within it as plain
+// characters, so [a[b]] becomes [ab], and [a&&[^b]] becomes (?:(?![b])[a]).
+std::string take_class(std::string_view& rest, std::string_view expression) {
+  const auto unsupported = [&] {
+    refuse("the tokenizer's pattern {} nests character classes in a way that is not supported",
+           expression);
+  };
+  const auto take_inner = [&] {
+    std::string members;
+    while (!rest.empty() && rest[0] != ']') {
+      if (rest[0] == '[' || rest.starts_with("&&")) unsupported();
+      members += take_item(rest);
+    }
+    if (!rest.empty()) rest.remove_prefix(1);
+    return members;
+  };
+  std::string members;
+  while (!rest.empty() && rest[0] != ']') {
+    if (rest.starts_with("&&[^") && !members.starts_with('^')) {
+      rest.remove_prefix(4);
+      const std::string excluded = take_inner();
+      if (!rest.starts_with(']')) unsupported();
+      rest.remove_prefix(1);
+      return fmt::format("(?:(?![{}])[{}])", excluded, members);
+    }
+    if (rest.starts_with("&&") || rest.starts_with("[^") || rest.starts_with("[:")) unsupported();
+    const std::string_view item = take_item(rest);
+    members += item == "[" ? take_inner() : std::string(item);
+  }
+  return "[" + members;
+}
+
 std::string to_pcre(std::string_view expression) {
   std::string result;
-  bool in_class = false;
   for (std::string_view rest = expression; !rest.empty();) {
-    const std::string_view item = rest.substr(0, rest[0] == '\\' ? 2 : 1);
-    if (in_class && (item == "[" || rest.starts_with("&&"))) {
-      refuse("the tokenizer's pattern {} nests character classes, which is not supported",
-             expression);
-    }
-    if (item == "[" || item == "]") in_class = item == "[";
-    result += item == R"(\s)"   ? R"(\p{White_Space})"
-              : item == R"(\S)" ? R"(\P{White_Space})"
-                                : item;
-    rest.remove_prefix(item.size());
+    const std::string_view item = take_item(rest);
+    result += item == "[" ? take_class(rest, expression) : std::string(item);
   }
   return result;
 }

@@ -59,22 +59,6 @@ Step prefix_step(const std::string& prefix, bool only_at_start) {
   };
 }
 
-// Printable Latin-1 bytes stand for themselves; the others take U+0100 onward, in order.
-void spell_bytes(std::string_view text, bool /*at_start*/, const Sink& sink) {
-  static const auto spellings = [] {
-    std::array<std::string, 256> table;
-    int spare = 0x100;
-    for (int byte = 0; byte < 256; ++byte) {
-      const bool printable = (byte > 0x20 && byte < 0x7F) || (byte > 0xA0 && byte != 0xAD);
-      table[byte] = to_utf8(printable ? byte : spare++);
-    }
-    return table;
-  }();
-  std::string word;
-  for (const char byte : text) word += spellings[static_cast<unsigned char>(byte)];
-  sink(word);
-}
-
 std::string replace_all(std::string_view text, const Pattern& pattern, std::string_view content) {
   std::string result;
   std::size_t done = 0;
@@ -112,7 +96,17 @@ std::vector<Step> read_split(const Json& spec, Vocabulary& vocabulary) {
 std::vector<Step> read_digits(const Json& spec, Vocabulary& vocabulary) {
   const bool single = spec.value("individual_digits", false);
   vocabulary.splitting.digits = single ? DigitSplit::Single : DigitSplit::Runs;
+  vocabulary.splitting.patterns_before_digits = vocabulary.splitting.patterns.size();
   return {split_step(Pattern(single ? R"(\p{N})" : R"(\p{N}+)"), kIsolated)};
+}
+
+// All of ASCII's symbols count as punctuation.
+std::vector<Step> read_punctuation(const Json& spec, Vocabulary& vocabulary) {
+  const std::string behavior = spec.value("behavior", "Isolated");
+  const bool runs = behavior == "Contiguous";
+  const std::string pattern = std::string(R"([\p{P}$+<=>^`|~])") + (runs ? "+" : "");
+  return read_split({{"behavior", runs ? "Isolated" : behavior}, {"pattern", {{"Regex", pattern}}}},
+                    vocabulary);
 }
 
 std::vector<Step> read_byte_level(const Json& spec, Vocabulary& vocabulary) {
@@ -126,7 +120,8 @@ std::vector<Step> read_byte_level(const Json& spec, Vocabulary& vocabulary) {
     vocabulary.splitting.patterns.emplace_back(kGpt2Pattern);
     steps.push_back(split_step(Pattern(kGpt2Pattern), kIsolated));
   }
-  steps.emplace_back(spell_bytes);
+  steps.emplace_back(
+      [](std::string_view text, bool, const Sink& sink) { sink(spell_bytes(text)); });
   return steps;
 }
 
@@ -140,6 +135,8 @@ std::vector<Step> read_metaspace(const Json& spec, Vocabulary& vocabulary) {
   });
   if (scheme != "never") {
     vocabulary.splitting.prefix_space = true;
+    vocabulary.splitting.prefix_scope =
+        scheme == "first" ? PrefixScope::First : PrefixScope::Unspaced;
     steps.push_back(prefix_step(mark, scheme == "first"));
   }
   if (spec.value("split", true))
@@ -156,10 +153,27 @@ constexpr std::array kStepReaders{
     StepReader{.type = "ByteLevel", .read = read_byte_level},
     StepReader{.type = "Digits", .read = read_digits},
     StepReader{.type = "Metaspace", .read = read_metaspace},
+    StepReader{.type = "Punctuation", .read = read_punctuation},
     StepReader{.type = "Split", .read = read_split},
 };
 
 }  // namespace
+
+// Printable Latin-1 bytes stand for themselves; the others take U+0100 onward, in order.
+std::string spell_bytes(std::string_view bytes) {
+  static const auto spellings = [] {
+    std::array<std::string, 256> table;
+    int spare = 0x100;
+    for (int byte = 0; byte < 256; ++byte) {
+      const bool printable = (byte > 0x20 && byte < 0x7F) || (byte > 0xA0 && byte != 0xAD);
+      table[byte] = to_utf8(printable ? byte : spare++);
+    }
+    return table;
+  }();
+  std::string word;
+  for (const char byte : bytes) word += spellings[static_cast<unsigned char>(byte)];
+  return word;
+}
 
 Pretokenizer::Pretokenizer(const Json& file, Vocabulary& vocabulary) {
   vocabulary.kind = TokenizerKind::SentencePiece;
@@ -208,8 +222,10 @@ void Pretokenizer::add_step(const Json& spec, Vocabulary& vocabulary) {
   }
   const auto* reader = std::ranges::find(kStepReaders, type, &StepReader::type);
   if (reader == kStepReaders.end()) {
-    refuse("the pre-tokenizer {} is not supported; ByteLevel, Digits, Metaspace and Split are",
-           type);
+    refuse(
+        "the pre-tokenizer {} is not supported; ByteLevel, Digits, Metaspace, Punctuation and "
+        "Split are",
+        type);
   }
   std::ranges::move(reader->read(spec, vocabulary), std::back_inserter(steps_));
 }

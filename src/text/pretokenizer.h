@@ -10,6 +10,9 @@
 
 namespace bitwright {
 
+/// `bytes` as a byte-level tokenizer spells them, one printable character for each.
+std::string spell_bytes(std::string_view bytes);
+
 /// What happens to text before BPE: it is normalized, then cut into words.
 class Pretokenizer {
  public:

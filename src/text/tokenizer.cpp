@@ -5,6 +5,7 @@
 #include "text/added_tokens.h"
 #include "text/bpe.h"
 #include "text/pretokenizer.h"
+#include "text/tokenizer_files.h"
 #include "text/tokenizer_settings.h"
 #include "text/unicode.h"
 
@@ -16,25 +17,15 @@ bool looks_like_control(std::string_view text) {
          (text.starts_with("<\uFF5C") && text.ends_with("\uFF5C>"));
 }
 
-// Those of tokenizer.json, then those of tokenizer_config.json by id, as transformers adds them.
-std::vector<Json> list_added_tokens(const Json& file, const fs::path& folder) {
-  auto list = file.value("added_tokens", std::vector<Json>());
-  const Json config = read_optional_json(folder / "tokenizer_config.json");
-  std::map<std::pair<std::size_t, std::string>, Json> by_id;  // shorter numerals sort first
-  for (const auto& [id, token] : config.value("added_tokens_decoder", Json::object_t())) {
-    by_id[{id.size(), id}] = token;
-  }
-  for (const auto& [id, token] : by_id) list.push_back(token);
-  return list;
-}
-
 }  // namespace
 
 struct Tokenizer::Parts {
-  Parts(const Json& file, const fs::path& folder)
-      : pretokenizer(file, vocabulary), bpe(file.at("model"), vocabulary), next_id(bpe.size()) {
-    for (const Json& token : list_added_tokens(file, folder)) add(token);
-    read_tokenizer_settings(folder, file.value("post_processor", Json()), vocabulary);
+  Parts(const TokenizerSpec& spec, const fs::path& folder)
+      : pretokenizer(spec.file, vocabulary),
+        bpe(spec.file.at("model"), vocabulary),
+        next_id(bpe.size()) {
+    for (const Json& token : spec.file.at("added_tokens")) add(token);
+    read_tokenizer_settings(folder, spec, vocabulary);
     if (vocabulary.kind == TokenizerKind::SentencePiece && vocabulary.unk) {
       vocabulary.tokens[*vocabulary.unk].type = TokenClass::Unknown;
     }
@@ -53,7 +44,7 @@ struct Tokenizer::Parts {
 
   void add(const Json& spec) {
     const std::string text = spec.at("content");
-    if (text.empty() || added_ids.contains(text)) return;
+    if (text.empty()) return;
     const AddedToken token{.id = assign_id(text),
                            .lstrip = spec.value("lstrip", false),
                            .rstrip = spec.value("rstrip", false),
@@ -63,7 +54,10 @@ struct Tokenizer::Parts {
     added_ids.emplace(text, token.id);
     vocabulary.tokens[token.id] = {.text = text,
                                    .type = control ? TokenClass::Control : TokenClass::UserDefined};
-    if (spec.value("normalized", !special)) {
+    if (token.lstrip || token.rstrip) vocabulary.stripping_ids.push_back(token.id);
+    if (spec.value("piece", false)) {  // of tokenizer.model, and so normalized already
+      in_normalized_text.add(text, token);
+    } else if (spec.value("normalized", !special)) {
       in_normalized_text.add(pretokenizer.normalize(text), token);
     } else {
       in_raw_text.add(text, token);
@@ -80,15 +74,11 @@ struct Tokenizer::Parts {
 };
 
 Tokenizer::Tokenizer(const fs::path& folder) {
-  const fs::path path = folder / "tokenizer.json";
-  if (!fs::exists(path)) {
-    refuse("{} is missing; transformers writes one with AutoTokenizer's save_pretrained",
-           path.string());
-  }
   try {
-    parts_ = std::make_shared<const Parts>(read_json(path), folder);
+    parts_ = std::make_shared<const Parts>(read_tokenizer_files(folder), folder);
   } catch (const Json::exception& error) {
-    refuse("{} or a configuration file beside it is malformed: {}", path.string(), error.what());
+    refuse("a tokenizer or configuration file in {} is malformed: {}", folder.string(),
+           error.what());
   }
 }
 

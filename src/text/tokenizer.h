@@ -30,6 +30,10 @@ struct Token {
 
 enum class DigitSplit : std::uint8_t { None, Single, Runs };
 
+/// Which of the runs of text between added tokens get a leading space: every one, every one that
+/// has none, or only one that starts the text and has none.
+enum class PrefixScope : std::uint8_t { Every, Unspaced, First };
+
 /// What a ByteLevel step with `use_regex` splits by.
 inline constexpr std::string_view kGpt2Pattern =
     R"('s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+)";
@@ -41,6 +45,8 @@ struct Splitting {
   bool ignore_merges = false;            ///< A word that is a token is taken whole.
   bool prefix_space = false;             ///< Text gets a leading space.
   std::string normalizer;                ///< "NFC", "NFD", "NFKC", "NFKD" or empty.
+  std::size_t patterns_before_digits = 0;
+  PrefixScope prefix_scope = PrefixScope::Every;
 };
 
 /// A tokenizer as plain data, for formats that store one.
@@ -54,13 +60,14 @@ struct Vocabulary {
   bool add_bos = false;
   bool add_eos = false;
   std::map<std::string, std::string> chat_templates;  ///< By name; the usual one is "default".
+  std::vector<TokenId> stripping_ids;  ///< Added tokens that swallow white space beside them.
 };
 
 /// The BPE tokenizer of a checkpoint. Cheap to copy, and safe to use from several threads.
 class Tokenizer {
  public:
-  /// Reads tokenizer.json and the configuration files beside it. Throws InputError, naming the
-  /// part, if it is malformed or unsupported.
+  /// Reads the tokenizer that transformers' AutoTokenizer makes of `folder`. Throws InputError,
+  /// naming the part, if it is missing, malformed or unsupported.
   explicit Tokenizer(const fs::path& folder);
 
   /// Added tokens are recognised; BOS and EOS are not added. Throws InputError unless UTF-8.

@@ -10,6 +10,8 @@ from transformers.integrations.compressed_tensors import CompressedTensorsDequan
 
 transformers.logging.disable_progress_bar()
 
+collect_ignore = ["test_vllm.py"]  # unless it is named, as by `make test-vllm`
+
 
 def written_once(write, tmp_path_factory):
     folders = {}

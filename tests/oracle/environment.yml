@@ -8,6 +8,7 @@ dependencies:
   - python =3.12
   - pip
   - llama.cpp 9222 cpu*
+  - ollama * cpu*
   - pytorch-cpu =2.13
   - accelerate
   - torchvision * cpu*

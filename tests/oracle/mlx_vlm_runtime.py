@@ -13,7 +13,7 @@ mlx_vlm = import_module("mlx_vlm")
 
 def mlx_vlm_logits(folder, ids, **picture):
     """In float32. `picture` holds torch's tensors for the tower."""
-    model = mlx_vlm.utils.load_model(folder)
+    model, _ = mlx_vlm.load(str(folder))
     model.set_dtype(mx.float32)
     inputs = {name: mx.array(values.numpy()) for name, values in picture.items()}
     pixels = inputs.pop("pixel_values", None)

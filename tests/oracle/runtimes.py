@@ -6,12 +6,27 @@ import tempfile
 from pathlib import Path
 
 import mlx.core as mx
+import mlx_lm
 import numpy as np
 import torch
-from mlx_lm.utils import load_model
 from programs import BUILD, llama_tool, run
 from tokenizers import Tokenizer
-from transformers import AutoModelForCausalLM
+from transformers import (
+    AutoModel,
+    AutoModelForCausalLM,
+    AutoModelForImageTextToText,
+    AutoModelForSequenceClassification,
+    AutoModelForTokenClassification,
+)
+
+# By how the name of the class in config.json ends.
+AUTO_CLASSES = {
+    "ForCausalLM": AutoModelForCausalLM,
+    "ForConditionalGeneration": AutoModelForImageTextToText,
+    "ForSequenceClassification": AutoModelForSequenceClassification,
+    "ForTokenClassification": AutoModelForTokenClassification,
+    "Model": AutoModel,
+}
 
 
 def gguf_file(path):
@@ -39,10 +54,22 @@ def llama_logits(path, ids):
     return program_logits([sys.executable, script, gguf_file(path)], ids)
 
 
-def load_transformers(folder, kind=AutoModelForCausalLM):
-    """Fails if a tensor is missing or unused, which transformers only reports."""
-    model, report = kind.from_pretrained(folder, dtype=torch.float32, output_loading_info=True)
+def from_pretrained(folder, kind=None, **options):
+    """By the Auto class of the architecture that the folder names, unless `kind` is another.
+
+    Fails if a tensor is missing or unused, which transformers only reports.
+    """
+    (name,) = json.loads(Path(folder, "config.json").read_text())["architectures"]
+    (own,) = [auto for ending, auto in AUTO_CLASSES.items() if name.endswith(ending)]
+    model, report = (kind or own).from_pretrained(folder, output_loading_info=True, **options)
     assert not any(report.values()), report
+    assert kind or type(model).__name__ == name
+    return model
+
+
+def load_transformers(folder, kind=None):
+    """In float32, for exact comparisons."""
+    model = from_pretrained(folder, kind, dtype=torch.float32)
     for name, parameter in model.named_parameters():
         if ".experts." in name:  # float ones in a quantized model are left in their stored type
             parameter.data = parameter.data.float()
@@ -55,7 +82,7 @@ def transformers_logits(folder, ids):
 
 
 def mlx_logits(folder, ids):
-    model, _ = load_model(folder)
+    model, _ = mlx_lm.load(str(folder))
     model.set_dtype(mx.float32)
     return np.array(model(mx.array([ids]))[0])
 

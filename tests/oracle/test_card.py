@@ -60,7 +60,7 @@ def test_a_card_has_what_the_hub_needs(tiny, tmp_path, options, library, runs):
         assert f"| {size['kl']:.4g} |" in card.text
     assert runs in card.text
     assert "256 tokens for statistics" in card.text
-    assert ("still fit" in card.text) == (library == "transformers")
+    assert "still fit" in card.text
     assert command_in(card)[:3] == ["bitwright", "quantize", f"acme/tiny@{COMMIT}"]
     assert str(tmp_path) not in card.content
     assert (out / "LICENSE").read_text() == "Be kind."
@@ -69,7 +69,7 @@ def test_a_card_has_what_the_hub_needs(tiny, tmp_path, options, library, runs):
 
 def test_the_cards_command_makes_the_same_files(source, tmp_path):
     options = ("--format", "mlx", "--size", "1MB", "--pin", "*.0.mlp.*=q6g64", "--seed", 3)
-    first = quantize(source, tmp_path / "first", *options, "--keep-basis", *SHORT)
+    first = quantize(source, tmp_path / "first", *options, "--no-keep-basis", *SHORT)
     bitwright(*command_in(card_of(first))[1:], cwd=tmp_path)
     for file in first.iterdir():
         assert (tmp_path / "out" / file.name).read_bytes() == file.read_bytes()

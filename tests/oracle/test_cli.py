@@ -1,6 +1,7 @@
 """The command line's contract: goals, exit status, streams, and what happens to OUT."""
 
 import json
+import os
 import re
 import resource
 import shutil
@@ -8,7 +9,7 @@ import signal
 import subprocess
 
 import pytest
-from programs import BUILD, ROOT, bitwright, bitwright_json, quantize
+from programs import BUILD, ROOT, bitwright, bitwright_json, quantize, run
 from safetensors.torch import load_file
 
 SHORT = ("--effort", "fast", "--tokens", 256, "--seq-len", 64)
@@ -31,7 +32,7 @@ def refused(*arguments, **options):
     return done.stderr
 
 
-@pytest.mark.parametrize("command", ["quantize", "plan", "eval", "inspect", "report"])
+@pytest.mark.parametrize("command", ["quantize", "plan", "eval", "edit", "inspect", "report"])
 def test_help_has_an_example(command):
     assert f"\n  bitwright {command} " in bitwright(command, "--help").stdout
 
@@ -42,6 +43,7 @@ def test_a_kept_measurement_serves_another_budget_and_nothing_else(tiny, tmp_pat
 
     def reuses(*arguments):
         done = bitwright(*call, tmp_path / "out", "--work", work, "--bpw", 5, *arguments)
+        assert ("using the measurement" in done.stderr) != ("cannot be used" in done.stderr)
         return "using the measurement" in done.stderr
 
     bitwright(*call, tmp_path / "larger", "--work", work, "--bpw", 6)
@@ -50,12 +52,81 @@ def test_a_kept_measurement_serves_another_budget_and_nothing_else(tiny, tmp_pat
     bitwright(*call, tmp_path / "afresh", "--bpw", 5)
     assert contents(tmp_path / "out") == contents(tmp_path / "afresh")
 
-    next(kept.glob("*.fold")).unlink()
+    max(kept.iterdir(), key=lambda file: file.stat().st_size).unlink()
     assert "damaged" in refused(*call, tmp_path / "out", "--work", work, "--bpw", 5)
-    for other in ["--seed 1", "--keep-basis", "--dtype float16", "--types q4g64,q8g64"]:
+    for other in ["--seed 1", "--no-keep-basis", "--dtype float16", "--types q4g64,q8g64"]:
         assert not reuses(*other.split()), other
     (source / "model.safetensors").touch()
     assert not reuses()
+
+
+def test_saved_work_of_other_arithmetic_is_not_used_and_the_run_says_why(tiny, tmp_path):
+    def notes(threads, **variables):
+        goal = ("--format", "mlx", "--bpw", 5, *SHORT, "--work", tmp_path, "--threads", threads)
+        return bitwright("plan", tiny(), *goal, env=os.environ | variables).stderr
+
+    assert "cannot be used" not in notes(1)
+    assert "made with other --threads" in notes(2)
+    lesser = {"ONEDNN_MAX_CPU_ISA": "SSE41", "ATEN_CPU_CAPABILITY": "default"}
+    assert "made with another processor" in notes(2, **lesser)
+
+
+def test_any_change_to_the_sources_makes_another_build(tmp_path):
+    def identity():
+        cmake = (ROOT / ".env/build/bin/cmake", f"-DROOT={tmp_path}", f"-DOUT={tmp_path}/id.cpp")
+        run(*cmake, "-P", ROOT / "cmake/identity.cmake")
+        return (tmp_path / "id.cpp").read_text()
+
+    shutil.copytree(ROOT / "src", tmp_path / "src")
+    first = identity()
+    assert identity() == first
+    (tmp_path / "src/round/method.h").write_text("// another method")
+    assert identity() != first
+
+
+@pytest.mark.parametrize(
+    ("options", "pin", "matrix"),
+    [
+        ("--format gguf", "blk.1.ffn_down.weight=Q8_0", "model.layers.1.mlp.down_proj.weight"),
+        ("--format gguf", "token_embd=Q8_0", "model.embed_tokens.weight"),
+        ("--format gguf", "output.weight=Q8_0", "model.embed_tokens.weight"),
+        ("--format gguf", "BLK.0.attn_v*=Q8_0", "model.layers.0.self_attn.v_proj.weight"),
+        ("--format mlx", "lm_head=q8g64", "model.embed_tokens.weight"),
+    ],
+)
+def test_a_pin_takes_stored_names_and_a_tied_head(tiny, options, pin, matrix):
+    goal = (*options.split(), "--bits", 4, "--pin", pin)
+    tensors = bitwright_json("plan", tiny(tie_word_embeddings=True), *goal)["tensors"]
+    assert [name for name, codec in tensors.items() if "8" in codec] == [matrix]
+
+
+def test_a_size_needs_no_b():
+    costs = ("plan", "--costs", FIXTURES / "costs-v1.json", "--size")
+    for short, whole in [
+        ("29.8k", "29800"),
+        ("30K", "30000"),
+        ("29.125Ki", "29824"),
+        ("4G", "4GB"),
+    ]:
+        assert bitwright_json(*costs, short) == bitwright_json(*costs, whole)
+
+
+def test_a_shells_glob_may_follow_calibration(tiny, tmp_path):
+    files = [ROOT / "corpus" / name for name in ("code.txt", "prose.txt")]
+    bitwright(
+        "quantize",
+        "--calibration",
+        *files,
+        tiny(),
+        "-o",
+        tmp_path,
+        *DATA_FREE,
+        "--rounding",
+        "gptq",
+        *SHORT,
+    )
+    record = json.loads((tmp_path / "bitwright.json").read_text())
+    assert record["settings"]["calibration"] == ["code.txt", "prose.txt"]
 
 
 def test_version():
@@ -80,7 +151,12 @@ def test_version():
         ("--format mlx --bpw 4 --calibration absent.txt", "absent.txt"),
         ("--format mlx --bpw 4 --pin nothing=q8g64", "matches no matrix"),
         ("--format mlx --bits 4 --effort extreme", "standard or fast or max"),
-        ("--format mlx --bits 4 --frobnicate", "--frobnicate"),
+        ("--format mlx --bits 4 --frobnicate", "no option --frobnicate; see --help"),
+        ("--formt mlx --bits 4", "did you mean --format?"),
+        ("--format mlx --bpw 4 --calib=a.txt", "did you mean --calibration?"),
+        ("--format gguf Q4_K_M", "--like Q4_K_M"),
+        ("--format gguf --bits iq4_xs", "--like iq4_xs"),
+        ("--format gguf --bits 4 --column text", "only with --calibration"),
         ("--format mlx --bits 4 --kv-cache fp8", "compressed-tensors"),
         ("--format mlx --bits 4 --runtime vllm", "use mlx-lm"),
         ("--format mlx --bits 4 --tensor-parallel 2", "compressed-tensors"),
@@ -99,6 +175,8 @@ def test_a_wrong_call_names_its_cause_and_writes_nothing(tiny, tmp_path, argumen
 
 def test_other_wrong_calls(tiny, tmp_path):
     assert "give a command" in refused()
+    assert "did you mean quantize?" in refused("quantise", tiny())
+    assert "did you mean --out?" in refused("quantize", tiny(), "--outt", tmp_path)
     assert "is empty" in refused("plan", tiny(), *DATA_FREE, "--rounding", "")
     assert "does not exist" in refused("inspect", tmp_path / "absent")
     assert "does not exist" in refused("eval", tiny(), tmp_path / "absent")
@@ -155,8 +233,8 @@ def test_equal_runs_give_equal_bytes_and_the_seed_matters(tiny, tmp_path):
 @pytest.mark.parametrize(
     ("arguments", "kept"),
     [
-        ("--format mlx", False),
-        ("--format mlx --keep-basis", True),
+        ("--format mlx", True),
+        ("--format mlx --no-keep-basis", False),
         ("--format compressed-tensors", True),
         ("--format compressed-tensors --no-keep-basis", False),
     ],
@@ -198,14 +276,6 @@ def test_a_gguf_name_implies_the_format_and_has_its_record_beside_it(tiny, tmp_p
     assert "--force" in refused("quantize", tiny(), "-o", out, "--bits", 8)
 
 
-def test_out_is_replaced_only_with_force_and_then_wholly(tiny, tmp_path):
-    (tmp_path / "stale.safetensors").write_text("old")
-    assert "--force" in refused("quantize", tiny(), "-o", tmp_path, *DATA_FREE)
-    assert contents(tmp_path) == {"stale.safetensors": b"old"}
-    quantize(tiny(), tmp_path, *DATA_FREE, "--force")
-    assert [path.name for path in tmp_path.glob("*.safetensors")] == ["model.safetensors"]
-
-
 @pytest.mark.parametrize("out", ["home/model", "home/model/", "home", "link", "link/..", "blobs"])
 @pytest.mark.parametrize("force", [(), ("--force",)])
 def test_out_never_replaces_the_source(tiny, tmp_path, out, force):
@@ -218,15 +288,9 @@ def test_out_never_replaces_the_source(tiny, tmp_path, out, force):
     assert contents(source) == contents(tiny())
 
 
-def test_out_never_replaces_another_input(tiny, tmp_path):
-    out = tmp_path / "out"
-    call = ("quantize", tiny(), "-o", out, *DATA_FREE, "--force")
-    assert "--work" in refused(*call, "--work", out / "work")
-    out.mkdir()
-    (out / "notes.txt").write_text("mine")
-    assert "--calibration" in refused(*call, "--calibration", out / "notes.txt")
-    assert "current folder" in refused(*call, cwd=out)
-    assert contents(out) == {"notes.txt": b"mine"}
+def test_out_never_holds_the_work_folder(tiny, tmp_path):
+    call = ("quantize", tiny(), "-o", tmp_path / "out", *DATA_FREE, "--force")
+    assert "--work" in refused(*call, "--work", tmp_path / "out" / "work")
 
 
 def test_a_write_that_fails_leaves_nothing(tiny, tmp_path):

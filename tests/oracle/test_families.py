@@ -24,7 +24,7 @@ from runtimes import (
     transformers_logits,
     usual_error,
 )
-from tiny_models import FAMILIES, token_ids
+from tiny_models import token_ids
 from tiny_tokenizers import MIXED_TEXT, STYLES, VOCABULARY
 
 IDS = token_ids(96)
@@ -41,6 +41,7 @@ GGUF_TYPES = [
 ]
 MLX_TYPES = [f"q{bits}g{group}" for group in (32, 64, 128) for bits in (2, 3, 4, 5, 6, 8)]
 CALIBRATED = ("--rounding", "gptq", "--tokens", 512, "--seq-len", 64)
+FOLDED = (*CALIBRATED, "--no-keep-basis")
 LOSSLESS_GGUF = ("--format", "gguf", "--bits", 8, "--pin", "*=f32")
 
 
@@ -130,8 +131,28 @@ def mlx_types(folder):
     return {f"q{bits}g{group}" for bits, group in mlx_settings(folder).values()}
 
 
-def test_cases_cover_every_family():
-    assert {case.family for case in CASES} == set(FAMILIES)
+def assert_rounded_as_well_as_by_mlx(source, out):
+    """No matrix is further from the source's than MLX's own rounding to that type leaves it."""
+    floats = quantize(source, out.with_name("floats"), "--format", "mlx", "--bits", 16)
+    tensors, originals = read_tensors(out), read_tensors(floats)
+    for module, (bits, group) in mlx_settings(out).items():
+        original = originals[f"{module}.weight"]
+        ours = [tensors[f"{module}.{part}"] for part in ("weight", "scales", "biases")]
+        errors = []
+        for codes, *grid in (ours, mx.quantize(original, group, bits)):
+            decoded = mx.dequantize(codes, *(x.astype(mx.float32) for x in grid), group, bits)
+            errors.append(mx.linalg.norm(decoded - original).item())
+        assert errors[0] < 1.1 * errors[1], module
+
+
+def assert_rounded_as_its_bits_allow(source, out):
+    """Each bit of a GGUF tensor halves its error, down to that of bfloat16."""
+    floats = gguf.GGUFReader(quantize(source, out.with_name("floats.gguf"), *LOSSLESS_GGUF))
+    originals = {t.name: gguf.dequantize(t.data, t.tensor_type) for t in floats.tensors}
+    for tensor in gguf.GGUFReader(out).tensors:
+        bits = min(8 * tensor.n_bytes / tensor.n_elements, 10)
+        decoded = gguf.dequantize(tensor.data, tensor.tensor_type)
+        assert relative_error(decoded, originals[tensor.name]) < 3 * 2**-bits, tensor.name
 
 
 def test_logits_match_transformers(source, truth):
@@ -139,7 +160,7 @@ def test_logits_match_transformers(source, truth):
 
 
 def test_folds_change_the_weights_but_not_the_logits(case, source, truth, tmp_path):
-    out = quantize(source, tmp_path / "out", *LOSSLESS_GGUF, *CALIBRATED)
+    out = quantize(source, tmp_path / "out", *LOSSLESS_GGUF, *FOLDED)
     stored = {tensor.name: tensor.data for tensor in gguf.GGUFReader(gguf_file(out)).tensors}
     original = read_tensors(source)
     for ours, theirs in [
@@ -154,14 +175,14 @@ def test_folds_change_the_weights_but_not_the_logits(case, source, truth, tmp_pa
     assert_close(llama_logits(out, case.runtime_ids), truth[: len(case.runtime_ids)], 1e-3)
 
 
-def test_llama_cpp_runs_every_type_as_we_decode_it(case, source, truth, tmp_path):
+def test_llama_cpp_runs_every_type_as_we_decode_it(case, source, tmp_path):
     pins = deal(GGUF_TYPES, source, start=CASES.index(case))
     out = quantize(source, tmp_path / "out.gguf", "--bits", 8, *pin_arguments(pins))
     matrices = [tensor for tensor in gguf.GGUFReader(out).tensors if len(tensor.shape) == 2]
     assert {tensor.tensor_type.name for tensor in matrices} == set(pins.values())
     logits = llama_logits(out, case.runtime_ids)
     assert_close(logits, our_logits(source, case.runtime_ids, out), 1e-3)
-    assert relative_error(logits, truth) < 0.6
+    assert_rounded_as_its_bits_allow(source, out)
 
 
 @pytest.mark.parametrize("family", ["llama", "qwen3_moe"])
@@ -180,17 +201,17 @@ def test_llama_cpp_runs_codebooks_with_error_feedback(tiny, tmp_path, family):
     assert errors[-1] < 0.6 * errors[0]
 
 
-def test_mlx_lm_runs_every_type_as_we_decode_it(case, source, truth, tmp_path):
+def test_mlx_lm_runs_every_type_as_we_decode_it(case, source, tmp_path):
     pins = deal(MLX_TYPES, source, start=CASES.index(case))
     out = quantize(source, tmp_path / "out", "--format", "mlx", "--bits", 8, *pin_arguments(pins))
     assert mlx_types(out) == set(pins.values())
     logits = mlx_logits(out, case.runtime_ids)
     assert_close(logits, our_logits(source, case.runtime_ids, out), 1e-3)
-    assert relative_error(logits, truth) < 1  # unrelated logits give 1.4
+    assert_rounded_as_well_as_by_mlx(source, out)
 
 
-def test_mlx_lm_stays_near_the_source_after_calibrated_rounding(case, source, truth, tmp_path):
-    out = quantize(source, tmp_path / "out", "--format", "mlx", "--bits", 8, *CALIBRATED)
+def test_mlx_lm_stays_near_the_source_after_folds_and_rounding(case, source, truth, tmp_path):
+    out = quantize(source, tmp_path / "out", "--format", "mlx", "--bits", 8, *FOLDED)
     assert relative_error(mlx_logits(out, case.runtime_ids), truth) < 0.04
 
 

@@ -20,16 +20,49 @@ def costs(found):
     return [option["cost"] for unit in found["costs"]["units"] for option in unit["options"]]
 
 
-def compare(source, folder, *options):
+def run_on_both(source, folder, *options):
     """The GPU multiplies in bfloat16, and so samples other rows and labels."""
-    cpu = record(quantize(source, folder / "cpu", *options, *TEXT, "--device", "cpu"))
-    run(PROGRAM, "quantize", source, "-o", folder / "gpu", *options, *TEXT, "--device", "cuda")
-    gpu = record(folder / "gpu")
+    quantize(source, folder / "cpu", *options, "--device", "cpu")
+    run(PROGRAM, "quantize", source, "-o", folder / "gpu", *options, "--device", "cuda")
+    return record(folder / "cpu"), record(folder / "gpu")
+
+
+def compare(source, folder, *options):
+    cpu, gpu = run_on_both(source, folder, *options, *TEXT)
     assert gpu["evaluation"]["source_perplexity"] == pytest.approx(
         cpu["evaluation"]["source_perplexity"], rel=1e-3
     )
-    assert gpu["evaluation"]["kl"] == pytest.approx(cpu["evaluation"]["kl"], rel=0.25)
-    assert sum(costs(gpu)) == pytest.approx(sum(costs(cpu)), rel=0.25)
+    same_plan = gpu["plan"] == cpu["plan"]
+    assert gpu["evaluation"]["kl"] == pytest.approx(
+        cpu["evaluation"]["kl"], rel=0.05 if same_plan else 0.12
+    )
+    if cpu["costs"]["score"] == "fisher":  # which samples, here from only two windows
+        assert sum(costs(gpu)) == pytest.approx(sum(costs(cpu)), rel=0.25)
+    else:
+        assert costs(gpu) == pytest.approx(costs(cpu), rel=0.01)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        ("--format", "mlx", "--bits", 3),
+        ("--format", "gguf", "--bits", 3, "--pin", "*=Q3_K"),
+        ("--format", "compressed-tensors", "--scheme", "NVFP4A16"),
+    ],
+    ids=lambda options: options[1],
+)
+def test_a_gpu_takes_every_step_of_rounding(tiny, tmp_path, options):
+    """Each step moves weights away from the source's, by an amount that chance hardly changes.
+
+    Without feedback between rows, the upstream correction or folds, the total falls by 3% to 10%.
+    That is plainer than their share of the KL, which other arithmetic alone moves by 2%.
+    """
+    steps = ("--rounding", "gptq", "--no-keep-basis", "--tokens", 512, "--seq-len", 64)
+    cpu, gpu = run_on_both(tiny("llama"), tmp_path, *options, *steps)
+    expected, found = ([tensor["error_energy"] for tensor in x["tensors"]] for x in (cpu, gpu))
+    assert sum(found) == pytest.approx(sum(expected), rel=0.01)
+    assert found == pytest.approx(expected, rel=0.05)
+    assert gpu["evaluation"]["kl"] == pytest.approx(cpu["evaluation"]["kl"], rel=0.07)
 
 
 @pytest.mark.parametrize(

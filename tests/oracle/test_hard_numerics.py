@@ -1,5 +1,6 @@
 """Whole runs on checkpoints and text that make the statistics degenerate."""
 
+import json
 import shutil
 
 import pytest
@@ -58,6 +59,58 @@ def test_a_stream_beyond_fp16_is_reported(tiny, tmp_path):
     source = scaled(tiny, tmp_path / "source", ("mlp.down_proj", 0, 2.0**18))
     result = bitwright_json("quantize", source, "-o", tmp_path / "out", *GOALS["mlx"], *SHORT)
     assert any("outputs of layer 0" in text and "FP16" in text for text in result["warnings"])
+
+
+def with_loud_sums(tiny, folder):
+    """The first 32 inputs of down_proj are one square, so they add up while each stays in range."""
+    file = shutil.copytree(tiny(**SMALL), folder) / "model.safetensors"
+    tensors = {name: tensor.clone() for name, tensor in load_file(file).items()}
+    gate, up, down = (
+        tensors[f"model.layers.0.mlp.{name}_proj.weight"] for name in ("gate", "up", "down")
+    )
+    gate[:32] = up[:32] = 40 * gate[0]
+    down[:, :32] /= 1e5
+    save_file(tensors, file)
+    return folder
+
+
+@pytest.mark.parametrize("score", ["fisher", "relative-mse"])
+def test_a_budget_leaves_out_types_whose_sums_would_overflow(tiny, tmp_path, score):
+    source, down = with_loud_sums(tiny, tmp_path / "source"), "model.layers.0.mlp.down_proj.weight"
+    call = ("quantize", source, "-o", tmp_path / "a.gguf", "--bpw", 5.5, "--score", score, *SHORT)
+    result = bitwright_json(*call, "--types", "Q4_K,Q5_K,Q5_1,Q6_K")
+    units = json.loads((tmp_path / "a.bitwright.json").read_text())["costs"]["units"]
+    menus = {unit["members"][0]: [option["type"] for option in unit["options"]] for unit in units}
+    assert menus.pop(down) == ["Q6_K"]
+    assert all(len(menu) == 4 for menu in menus.values())
+    assert not result["warnings"]
+    (warning,) = bitwright_json(*call, "--pin", "*down_proj=Q4_K", "--force")["warnings"]
+    assert all(words in warning for words in (down, "Q4_K", "NaN"))
+
+
+def test_stored_costs_do_not_bring_such_a_type_back(tiny, tmp_path):
+    costs, source = tmp_path / "costs.json", with_loud_sums(tiny, tmp_path / "source")
+    bitwright(
+        "plan", tiny(**SMALL), "--format", "gguf", "--types", "Q4_K,Q6_K", *SHORT, "-o", costs
+    )
+    call = ("quantize", source, "-o", tmp_path / "a.gguf", "--costs", costs, "--bpw", 5, *SHORT)
+    assert bitwright_json(*call)["tensors"]["model.layers.0.mlp.down_proj.weight"] == "Q6_K"
+
+
+def test_inputs_beyond_float16_fail_a_gguf_in_that_type(tiny, tmp_path):
+    edits = ("mlp.up_proj", slice(None), 2.0**17), ("mlp.down_proj", slice(None), 2.0**-7)
+    call = ("quantize", scaled(tiny, tmp_path / "source", *edits), "-o", tmp_path / "a.gguf")
+    assert "--like BF16" in bitwright(*call, "--like", "F16", *SHORT, status=1).stderr
+    assert bitwright_json(*call, "--like", "BF16", *SHORT)["top1"] == 1
+
+
+@pytest.mark.parametrize("goal", [("--bits", 8), ("--bpw", 6, *SHORT)])
+def test_activations_beyond_float16_fail_a_model_that_would_run_in_it(tiny, tmp_path, goal):
+    edits = ("mlp.up_proj", slice(None), 256), ("mlp.down_proj", 0, 1024)
+    source = scaled(tiny, tmp_path / "source", *edits)
+    call = ("quantize", source, "-o", tmp_path / "out", "--format", "mlx", *goal)
+    assert "--dtype bfloat16" in bitwright(*call, "--dtype", "float16", status=1).stderr
+    assert list(tmp_path.iterdir()) == [source]
 
 
 @pytest.mark.parametrize("score", ["fisher", "relative-mse"])

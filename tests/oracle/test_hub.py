@@ -4,6 +4,7 @@ import hashlib
 import json
 import os
 import resource
+import shutil
 import signal
 import ssl
 import threading
@@ -91,8 +92,8 @@ class Handler(BaseHTTPRequestHandler):
         files = self.server.files.items()
         entries = [
             {"type": "directory", "path": path}
-            for path in {dirname(name): 0 for name, _ in files}
-            if path
+            for path in {str(up): 0 for name, _ in files for up in Path(name).parents}
+            if path != "."
         ]
         entries += [tree_entry(*item) for item in files]
         entries = [entry for entry in entries if dirname(entry["path"]) == folder]
@@ -282,6 +283,7 @@ def test_fetches_the_shards_that_the_index_names(hub, resolve):
     ("files", "message"),
     [
         ({WEIGHTS: b"w"}, "has no config.json"),
+        ({"adapter_config.json": b"{}", "adapter_model.bin": b"w"}, "no adapter_model.safetensors"),
         ({"config.json": b"{}", "pytorch_model.bin": b"w"}, "has no model*.safetensors"),
         ({"config.json": b"{}", INDEX: shard_index("gone")}, "lacks gone"),
         ({"config.json": b"{}", INDEX: shard_index("../up"), "../up": b"w"}, "not a file in its"),
@@ -383,6 +385,161 @@ def test_falls_back_on_the_cache_and_says_so(hub, resolve, fault):
     done = resolve()
     assert contents(done) == NEEDED
     assert "using the copy in the cache" in done.stderr
+
+
+@pytest.mark.parametrize("status", [401, 403, 404, 429, 503])
+@pytest.mark.parametrize("asked", ["revision", "tree", "README.md"])
+def test_a_whole_model_in_the_cache_outlasts_any_refusal(hub, resolve, asked, status):
+    resolve()
+    hub.files["README.md"] = b"# Tiny"
+    hub.faults[asked] = [busy(status)] * 5
+    done = resolve()
+    assert contents(done) == NEEDED
+    assert f"HTTP {status}" in done.stderr
+    assert f"using the copy in the cache, of commit {COMMIT[:7]}" in done.stderr
+
+
+def test_waits_as_long_as_the_rate_limit_says(hub, resolve):
+    limits = {"RateLimit": '"pages";r=9;t=200, "api";r=0;t=1'}
+    hub.faults = {"tree": [answer(429, headers=limits)], WEIGHTS: [answer(429, headers=limits)]}
+    done = resolve()
+    assert contents(done) == NEEDED
+    assert done.stderr.count("trying again in 2 s") == 2
+
+
+def test_weights_are_tried_for_longer(hub, resolve):
+    hub.faults[WEIGHTS] = [busy(503)] * 9
+    assert contents(resolve()) == NEEDED
+
+
+def publish_shards(hub, count):
+    shards = {f"model-{i}.safetensors": NEEDED[WEIGHTS] + bytes([i]) for i in range(count)}
+    hub.files = {"config.json": b"{}", INDEX: shard_index(*shards), **shards}
+    return shards
+
+
+@pytest.mark.parametrize("arguments", [(), ("--outline", ".")])
+def test_several_files_are_on_their_way_at_once(hub, resolve, arguments):
+    together = threading.Barrier(4)
+
+    def wait_for_the_others(handler):
+        together.wait(timeout=20)
+        handler.send_file()
+
+    hub.faults = {name: [wait_for_the_others] for name in publish_shards(hub, 4)}
+    resolve(MODEL, *arguments)
+    assert not together.broken
+
+
+def test_one_refusal_ends_the_other_transfers(hub, resolve):
+    first, second = publish_shards(hub, 2)
+    hub.faults = {first: [answer(429, headers={"Retry-After": 300})] * 9, second: [answer(403)]}
+    assert "HTTP 403" in resolve(status=2).stderr.splitlines()[-1]
+    assert hub.fetched().count(first) <= 1
+
+
+@pytest.mark.parametrize(
+    ("size", "message"), [(49 * 10**9, "set HF_HUB_CACHE"), (51 * 10**9, "hf download acme/tiny")]
+)
+def test_too_much_to_fetch_is_refused_before_any_weight(hub, resolve, tmp_path, size, message):
+    count = shutil.disk_usage(tmp_path).total // size + 1
+    shards = [tree_entry(f"model-{i}.safetensors", b"%d" % i) for i in range(count)]
+    for entry in shards:
+        entry["lfs"]["size"] = size
+    listing = [tree_entry("config.json", NEEDED["config.json"]), *shards]
+    hub.faults["tree"] = [answer(200, json.dumps(listing).encode())]
+    assert message in resolve(status=2).stderr
+    assert hub.fetched() == ["config.json"]
+
+
+def test_variables_turn_off_the_token_links_and_the_network(hub, resolve, blobs):
+    switches = {"HF_HUB_DISABLE_IMPLICIT_TOKEN": "1", "HF_HUB_DISABLE_SYMLINKS": "1"}
+    done = resolve(HF_TOKEN="hf_made_up", **switches)
+    assert contents(done) == NEEDED
+    assert hub.tokens() == {None}
+    assert not any(path.is_symlink() for path in folder_of(done).rglob("*"))
+    assert not list(blobs.iterdir())
+    hub.requests.clear()
+    assert resolve(TRANSFORMERS_OFFLINE="1").stdout == done.stdout
+    assert hub.requests == []
+
+
+def test_an_expired_login_does_not_bar_a_public_model(hub, resolve, cache):
+    cache.parent.mkdir(parents=True)
+    (cache.parent / "token").write_text("hf_made_up")
+    hub.faults["revision"] = [answer(401)] * 3
+    assert "has not expired" in resolve(status=2).stderr
+    done = resolve()
+    assert contents(done) == NEEDED
+    assert "rejects your saved token" in done.stderr
+    assert hub.header_of(WEIGHTS, "Authorization") == [None]
+
+
+def test_another_writer_that_ignores_the_lock_does_no_harm(hub, resolve, blobs):
+    def write_meanwhile(handler):
+        partial = blobs / f"{blob_hash(WEIGHTS, NEEDED[WEIGHTS])}.incomplete"
+        partial.write_bytes(NEEDED[WEIGHTS])
+        partial.rename(partial.with_suffix(""))
+        handler.send_file()
+
+    hub.faults[WEIGHTS] = [write_meanwhile]
+    assert contents(resolve()) == NEEDED
+    assert hub.fetched().count(WEIGHTS) == 1
+
+
+def module_list(*paths):
+    modules = [{"path": "", "type": "sentence_transformers.models.Transformer"}]
+    return json.dumps(modules + [{"path": path, "type": "Dense"} for path in paths]).encode()
+
+
+SIDE_FILES = {
+    "modules.json": module_list("2_Dense", "more/3_Dense/", "4_Normalize"),
+    "2_Dense/config.json": b"{ }",
+    "2_Dense/model.safetensors": b"dense",
+    "more/3_Dense/pytorch_model.bin": b"older",
+    "config_sentence_transformers.json": b"{  }",
+    "sentence_bert_config.json": b"{   }",
+    "tokenizer.model": b"pieces",
+    "tekken.json": b"[]",
+    "vocab.json": b"[ ]",
+    "merges.txt": b"a b\n",
+    "added_tokens.json": b"[  ]",
+}
+
+
+def test_fetches_other_tokenizers_and_an_embedders_modules(hub, resolve):
+    hub.files |= SIDE_FILES | {"2_Dense/pytorch_model.bin": b"6", "2_Dense/code.py": b"7"}
+    assert contents(resolve()) == NEEDED | SIDE_FILES
+
+
+@pytest.mark.parametrize("path", ["../x", "/x", "a/../../x", ".git", "a\0b"])
+def test_a_module_cannot_lie_outside_the_model(hub, resolve, path):
+    hub.files["modules.json"] = module_list(path)
+    assert "not a folder within" in resolve(status=2).stderr
+
+
+ADAPTER = {
+    "adapter_config.json": b'{"peft_type": "LORA"}',
+    "adapter_model.safetensors": safetensors.numpy.save({"a": np.ones(9, dtype=np.float32)}),
+}
+
+
+def test_an_adapter_beside_a_model_comes_with_it(hub, resolve):
+    hub.files |= ADAPTER
+    hub.faults["adapter_model.safetensors"] = [answer(403)]
+    resolve(status=2)
+    assert "not whole" in resolve(f"{MODEL}@{COMMIT}", HF_HUB_OFFLINE="1", status=2).stderr
+    assert contents(resolve()) == NEEDED | ADAPTER
+
+
+def test_an_adapter_alone_resolves_unchecked_and_has_an_outline(hub, resolve, tmp_path):
+    hub.files = ADAPTER
+    (tmp_path / "outline").mkdir()
+    resolve(MODEL, "--outline", "outline")
+    whole = ADAPTER["adapter_model.safetensors"]
+    assert (tmp_path / "outline/adapter_model.safetensors").read_bytes() == whole[:-36] + bytes(36)
+    assert contents(resolve(MODEL, "--stop-before-weights")) == ADAPTER
+    assert contents(resolve(HF_HUB_OFFLINE="1")) == ADAPTER
 
 
 def test_resumes_for_as_long_as_bytes_arrive(hub, resolve):

@@ -4,11 +4,11 @@ import json
 import re
 
 import mlx.core as mx
+import mlx_lm
 import numpy as np
 import pytest
 import torch
 from mlx_lm.models.cache import QuantizedKVCache, make_prompt_cache
-from mlx_lm.utils import load_model
 from programs import bitwright, bitwright_json, quantize
 from tiny_models import token_ids
 
@@ -100,7 +100,7 @@ def test_refusals(tiny, tmp_path, options, cause):
 
 def cache_kl(folder, entries, ids):
     """What mlx-lm loses by these widths, applied as docs/usage.md shows."""
-    model, _ = load_model(folder)
+    model, _ = mlx_lm.load(str(folder))
     model.set_dtype(mx.float32)
     cache = make_prompt_cache(model)
     for entry in entries:

@@ -54,10 +54,8 @@ def test_long_rows_stay_under_the_cap_as_codes_and_as_floats(tmp_path, bits, thr
 def test_more_tokens_than_memory_holds_are_spilled(tiny, tmp_path):
     narrow = {"intermediate_size": 64, "num_attention_heads": 2, "head_dim": 32}
     source = tiny("llama", hidden_size=512, num_hidden_layers=1, **narrow)
-    text = tmp_path / "long.txt"
-    text.write_text((ROOT / "corpus" / "encyclopedia.txt").read_text(encoding="utf-8") * 3)
     options = ("--format", "mlx", "--bits", 4, "--rounding", "gptq", "--effort", "fast")
-    options += ("--calibration", text, "--tokens", 65536, "--seq-len", 64)
+    options += ("--calibration", ROOT / "corpus", "--tokens", 65536, "--seq-len", 64)
     cap = least_memory("quantize", source, "-o", tmp_path / "out", *options)
     assert peak_of("quantize", source, "-o", tmp_path / "roomy", *options) > cap
     assert peak_of("quantize", source, "-o", tmp_path / "out", *options, "--memory", cap) <= cap
@@ -88,6 +86,15 @@ def test_a_wide_layer_stays_under_the_estimate_when_memory_is_ample(tiny, tmp_pa
     call = ("quantize", source, "-o", tmp_path / "out", *options)
     expected = bitwright_json(*call, "--dry-run")["memory_bytes"]
     assert peak_of(*call, "--memory", expected) <= expected
+
+
+def test_a_long_window_stays_under_the_cap(tiny, tmp_path):
+    heads = {"num_attention_heads": 32, "num_key_value_heads": 2, "head_dim": 16}
+    source = tiny("llama", num_hidden_layers=1, max_position_embeddings=8192, **heads)
+    options = ("--format", "mlx", "--bits", 4, "--rounding", "gptq", "--effort", "fast")
+    call = ("quantize", source, "-o", tmp_path / "out", *options, "--seq-len", 8192)
+    cap = least_memory(*call)
+    assert peak_of(*call, "--memory", cap) <= cap
 
 
 def test_eval_has_a_cap_too(tiny, tmp_path):

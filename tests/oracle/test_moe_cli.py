@@ -144,7 +144,8 @@ def test_a_wrong_call_names_its_cause(tiny, arguments, cause):
     [
         ("compressed-tensors", True),
         ("compressed-tensors --mtp strip", False),
-        ("gguf", False),
+        ("gguf", True),
+        ("gguf --mtp strip", False),
         ("gguf --mtp KEEP", True),
         ("mlx", False),
     ],

@@ -24,7 +24,7 @@ from runtimes import (
 from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 from test_families import (
-    CALIBRATED,
+    FOLDED,
     GGUF_TYPES,
     IDS,
     LOSSLESS_GGUF,
@@ -35,12 +35,13 @@ from test_families import (
     WINDOW,
     YARN,
     Case,
+    assert_rounded_as_its_bits_allow,
+    assert_rounded_as_well_as_by_mlx,
     mlx_types,
     read_tensors,
     relative_error,
     rope,
 )
-from tiny_models import MOE_FAMILIES
 
 DEEPSEEK_YARN = YARN | {"type": "yarn", "mscale": 1.0, "mscale_all_dim": 1.0}
 FP8 = {"fp8": [128, 128]}
@@ -113,10 +114,6 @@ def deal(types, subject):
     return dict(zip(matrices, itertools.islice(itertools.cycle(types), start, None), strict=False))
 
 
-def test_cases_cover_every_family():
-    assert {case.family for case in CASES} == set(MOE_FAMILIES)
-
-
 def test_logits_match_transformers(subject):
     assert_close(our_logits(subject.source, IDS), subject.truth, 1e-4)
 
@@ -129,7 +126,7 @@ def test_rare_settings_match_transformers(case, tiny):
 
 def test_folds_change_the_weights_but_not_the_logits(subject, tmp_path):
     source, ids = subject.source, subject.case.runtime_ids
-    out = quantize(source, tmp_path / "out", *LOSSLESS_GGUF, *CALIBRATED)
+    out = quantize(source, tmp_path / "out", *LOSSLESS_GGUF, *FOLDED)
     stored = gguf_tensors(out)
     original = read_tensors(source)
     for ours, theirs in [
@@ -150,7 +147,7 @@ def test_llama_cpp_runs_every_type_as_we_decode_it(subject, tmp_path):
     assert {tensor.tensor_type.name for tensor in gguf.GGUFReader(out).tensors} >= {*pins.values()}
     ours = our_logits(source, ids, out)
     assert usual_error(llama_logits(out, ids), ours) < 0.03
-    assert usual_error(ours, subject.truth) < 1  # unrelated logits give 1.4
+    assert_rounded_as_its_bits_allow(source, out)
     # Experts never go through BLAS, so only as floats do they leave their inputs unrounded.
     llama_tool("quantize", "--allow-requantize", out, tmp_path / "decoded.gguf", "F32")
     assert_close(llama_logits(tmp_path / "decoded.gguf", ids), ours, 1e-3)
@@ -162,18 +159,18 @@ def test_mlx_lm_runs_every_type_as_we_decode_it(subject, tmp_path):
     assert mlx_types(out) >= set(pins.values())
     logits = mlx_logits(out, ids)
     assert_close(logits, our_logits(source, ids, out), 1e-3)
-    assert usual_error(logits, subject.truth) < 1  # unrelated logits give 1.4
+    assert_rounded_as_well_as_by_mlx(source, out)
 
 
-def test_mlx_lm_stays_near_the_source_after_calibrated_rounding(subject, tmp_path):
-    out = quantize(subject.source, tmp_path / "out", "--format", "mlx", "--bits", 8, *CALIBRATED)
+def test_mlx_lm_stays_near_the_source_after_folds_and_rounding(subject, tmp_path):
+    out = quantize(subject.source, tmp_path / "out", "--format", "mlx", "--bits", 8, *FOLDED)
     assert usual_error(mlx_logits(out, subject.case.runtime_ids), subject.truth) < 0.04
 
 
 def test_folds_leave_the_indexers_inputs_alone(tiny, tmp_path):
     """No logit shows this below index_topk positions, and llama.cpp never runs the indexer."""
     source = tiny("glm_moe_dsa", dtype="float32")
-    stored = gguf_tensors(quantize(source, tmp_path / "out", *LOSSLESS_GGUF, *CALIBRATED))
+    stored = gguf_tensors(quantize(source, tmp_path / "out", *LOSSLESS_GGUF, *FOLDED))
     original = {name: np.array(tensor) for name, tensor in read_tensors(source).items()}
     for ours, theirs in [
         (("indexer.attn_k", "attn_norm"), ("self_attn.indexer.wk", "input_layernorm")),
@@ -206,7 +203,7 @@ def test_single_stacked_and_transposed_experts_give_the_same_file(tiny, tmp_path
 
 def test_llama_cpp_loads_a_kept_prediction_layer(tiny, tmp_path):
     source = tiny("glm_moe_dsa", mtp=True)
-    out = quantize(source, tmp_path / "out", *LOSSLESS_GGUF, *CALIBRATED, "--mtp", "keep")
+    out = quantize(source, tmp_path / "out", *LOSSLESS_GGUF, *FOLDED, "--mtp", "keep")
     stored = gguf_tensors(out)
     assert "blk.2.nextn.eh_proj.weight" in stored
     # The prediction layer shares the head, which must therefore carry no fold.

@@ -51,6 +51,13 @@ MEASURING = ".bitwright-*/measuring-*/.savepoint/*/values.cbor"
 ROUNDING = ".bitwright-*/rounding/*/values.cbor"
 
 
+def test_a_rounding_that_cannot_be_resumed_says_why(tiny, tmp_path):
+    call = ("quantize", tiny("llama", **DEEP), "-o", tmp_path / "a.gguf", "--bpw", 5, *TEXT)
+    stop_at(ROUNDING, tmp_path, (*call, "--threads", 1))
+    notes = bitwright(*call, "--threads", 2).stderr
+    assert notes.count("cannot be used, since it was made with other --threads") == 2
+
+
 def test_twenty_kills_at_random_moments(tiny, tmp_path):
     """Each follows a run for a random share of the time that an unbroken one takes."""
     source, options = tiny("llama", **DEEP), ("--format", "gguf", "--bpw", 5, *TEXT)

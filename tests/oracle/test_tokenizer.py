@@ -190,9 +190,11 @@ def test_evaluation_windows_of_text_are_evenly_spaced(tmp_path):
     tokenizer.post_processor = TemplateProcessing(single="<s> $A", special_tokens=[bos])
     tokenizer.save(str(tmp_path / "tokenizer.json"))
     file = tmp_path / "text.txt"
-    file.write_bytes((" \n" + "".join(random_texts(4, 100))).encode())
+    file.write_bytes((" " + "".join(random_texts(4, 100)).replace("\0", "").strip()).encode())
     ids = PreTrainedTokenizerFast(tokenizer_object=tokenizer)(file.read_text("utf-8")).input_ids
-    assert probe("eval", tmp_path, file, 8 * 64, 64) == spaced_windows(ids, 8, 64)
+    expected = spaced_windows(ids, 8, 64)
+    expected[::64] = [bos[1]] * 8
+    assert probe("eval", tmp_path, file, 8 * 64, 64) == expected
 
 
 def test_evaluation_windows_of_chats_follow_the_chat_template(real_model):

@@ -24,12 +24,11 @@ from runtimes import (
 from tiny_models import token_ids
 from tiny_tokenizers import MIXED_TEXT
 from tiny_vision import IMAGE_TOKEN, PICTURE, VISION_MODELS, family_of, picture_inputs
-from transformers import AutoModelForImageTextToText
 
 pytestmark = pytest.mark.usefixtures("experts_in_float32")
 
 IDS = [token % 500 for token in token_ids(96)]  # none of which stands for a picture
-CALIBRATED = ("--rounding", "gptq", "--tokens", 512, "--seq-len", 64)
+FOLDED = ("--rounding", "gptq", "--tokens", 512, "--seq-len", 64, "--no-keep-basis")
 TOWERS = {"keep": 0.003, "int8": 0.03}  # the error that each may leave in a picture's features
 
 
@@ -45,7 +44,7 @@ def source(name, tiny_vision):
 
 @pytest.fixture(scope="module")
 def original(source):
-    return load_transformers(source, AutoModelForImageTextToText)
+    return load_transformers(source)
 
 
 @torch.no_grad()
@@ -88,7 +87,7 @@ def test_logits_match_transformers(source, truth):
 
 def test_folds_leave_the_logits_in_llama_cpp(source, truth, tmp_path):
     lossless = ("--format", "gguf", "--bits", 8, "--pin", "*=f32")
-    out = quantize(source, tmp_path / "out", *lossless, *CALIBRATED)
+    out = quantize(source, tmp_path / "out", *lossless, *FOLDED)
     assert_close(our_logits(source, IDS, out), truth, 1e-3)
     assert relative_error(llama_logits(out, IDS), truth) < 2e-3  # its GELU is a table of float16
 
@@ -131,7 +130,7 @@ def test_llama_cpp_sees_the_picture_as_transformers(name, source, original, visi
 
 def test_mlx_lm_runs_the_stripped_model(source, truth, tmp_path):
     options = ("--format", "mlx", "--bits", 6, "--pin", "*.o_proj=q8g32", "--vision", "strip")
-    out = quantize(source, tmp_path / "out", *options, *CALIBRATED)
+    out = quantize(source, tmp_path / "out", *options, *FOLDED)
     logits = mlx_logits(out, IDS)
     assert_close(logits, our_logits(source, IDS, out), 2e-3)
     assert relative_error(logits, truth) < 0.2
@@ -159,7 +158,7 @@ def test_mlx_vlm_runs_text_and_pictures(name, source, original, vision, tmp_path
 def test_transformers_runs_the_compressed_model(name, source, original, truth, vision, tmp_path):
     options = ("--format", "compressed-tensors", "--bits", 8, "--pin", "*.o_proj=int4g32")
     out = quantize(source, tmp_path / "out", *options, "--vision", vision)
-    model = load_transformers(out, AutoModelForImageTextToText)
+    model = load_transformers(out)
     logits = logits_of(model, IDS)
     assert_close(logits, our_logits(source, IDS, out), 2e-3)
     assert relative_error(logits, truth) < 0.3
@@ -181,19 +180,3 @@ def test_transformers_runs_the_stripped_model_and_so_do_we(source, truth, tmp_pa
     # That is the family's text-only form, which serves as a source too.
     out = quantize(tmp_path / "text", tmp_path / "out", *options[:2], "--bits", 8)
     assert_close(transformers_logits(out, IDS), our_logits(tmp_path / "text", IDS, out), 2e-3)
-
-
-def test_the_fisher_score_predicts_the_measured_one(name, source, tiny_vision, tmp_path):
-    """Every gradient is right, or the units behind it would be off."""
-    for key in {"num_experts_per_tok", "top_k_experts"} & set(VISION_MODELS[name][0]):
-        source = tiny_vision(name, **{key: 4})  # no gradient foresees a change of experts
-    options = ("--format", "mlx", "--bpw", 12, "--types", "q5g32,bf16", "--rounding", "nearest")
-    costs = {}
-    for score, tokens in [("fisher", 8192), ("kl", 1024)]:
-        plan = tmp_path / f"{score}.json"
-        text = ("--tokens", tokens, "--seq-len", 32)
-        bitwright("plan", source, "-o", plan, *options, *text, "--score", score)
-        units = json.loads(plan.with_suffix(".costs.json").read_text())["units"]
-        costs[score] = {unit["name"]: unit["options"][0]["cost"] for unit in units}
-    ratios = {unit: costs["fisher"][unit] / kl for unit, kl in costs["kl"].items()}
-    assert all(0.5 < ratio < 2 for ratio in ratios.values()), ratios

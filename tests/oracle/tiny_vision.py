@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from tiny_models import COMMON, randomize
 from tiny_tokenizers import VOCABULARY, write_tokenizer
-from transformers import AutoConfig, AutoModelForImageTextToText
+from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForImageTextToText
 
 SIDE, PATCH = 96, 16
 GRID = SIDE // PATCH
@@ -144,8 +144,16 @@ def rename_token(folder, index, text, *, special=True):
     file.write_text(json.dumps(tokenizer))
 
 
+def name_picture_tokens(folder, **tokens):
+    """The vocabulary's last tokens become these, and the tokenizer's attributes."""
+    for index, text in enumerate(tokens.values(), start=VOCABULARY - len(tokens)):
+        rename_token(folder, index, text)
+    file = folder / "tokenizer_config.json"
+    file.write_text(json.dumps(json.loads(file.read_text()) | {"extra_special_tokens": tokens}))
+
+
 @torch.no_grad()
-def write_vision_model(folder, name, **overrides):
+def write_vision_model(folder, name, *, decoder_alone=False, **overrides):
     """Writes a checkpoint with `overrides` in its text_config, and returns `folder`."""
     folder.mkdir(parents=True, exist_ok=True)
     family = family_of(name)
@@ -153,11 +161,17 @@ def write_vision_model(folder, name, **overrides):
     ids = write_tokenizer(folder, "gemma" if family.startswith("gemma") else "byte-level")
     if family == "mistral3":
         rename_token(folder, IMAGE_TOKEN - 1, "[IMG_BREAK]")
+    if family == "gemma3":  # whose processor does not load without them
+        marks = {"boi_token": "<start_of_image>", "eoi_token": "<end_of_image>"}
+        name_picture_tokens(folder, **marks, image_token="<image_soft_token>")
     text = TEXT | ids | {"pad_token_id": 0} | text | overrides
     tied = text["tie_word_embeddings"]
     config = AutoConfig.for_model(family, text_config=text, tie_word_embeddings=tied, **wrapper)
-    model = AutoModelForImageTextToText.from_config(config).to(torch.bfloat16)
-    randomize(model, 0)
+    if decoder_alone:
+        model = AutoModelForCausalLM.from_config(config.text_config)
+    else:
+        model = AutoModelForImageTextToText.from_config(config)
+    randomize(model.to(torch.bfloat16), 0)
     generator = torch.Generator().manual_seed(1)
     for key, tensor in model.state_dict().items():
         noise = torch.randn(tensor.shape, generator=generator)
@@ -176,7 +190,8 @@ def write_vision_model(folder, name, **overrides):
         elif family in ("gemma3", "qwen3_5", "qwen3_5_moe") and key.endswith("norm.weight"):
             tensor.sub_(0.75)
     model.save_pretrained(folder)
-    write_processor(folder, family)
+    if not decoder_alone:
+        write_processor(folder, family)
     return folder
 
 

@@ -1,4 +1,4 @@
-// checkpoint_probe MODEL [--stop-before-weights]
+// checkpoint_probe MODEL [--stop-before-weights | --outline FOLDER]
 // Prints the folder that MODEL resolves to. Progress goes to standard error, and the exit status is
 // that of bitwright.
 #include <cstdio>
@@ -21,8 +21,12 @@ class PrintedProgress : public bitwright::Progress {
 
 int main(int argc, char** argv) {
   try {
-    if (argc < 2) bitwright::refuse("usage: checkpoint_probe MODEL [--stop-before-weights]");
+    if (argc < 2) bitwright::refuse("usage: checkpoint_probe MODEL [OPTION]");
     PrintedProgress progress;
+    if (argc > 3) {
+      fmt::print("{}\n", bitwright::outline_model(argv[1], argv[3], progress).folder.string());
+      return 0;
+    }
     const auto folder = bitwright::resolve_model(argv[1], progress, [&](const auto& small_files) {
       if (argc > 2) bitwright::refuse("stopped at {}", small_files.string());
     });

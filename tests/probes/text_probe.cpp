@@ -2,6 +2,8 @@
 //   text_probe encode FOLDER TEXTS.json          ids of each string of an array
 //   text_probe eval FOLDER FILE TOKENS LENGTH    ids of the evaluation windows
 //   text_probe calibration FOLDER TOKENS LENGTH  ids of the built-in statistics windows
+//   text_probe parts FOLDER TOKENS LENGTH FILE [COLUMN]
+//                                                ids of each part of FILE, and what was said
 
 #include <iostream>
 
@@ -12,17 +14,32 @@
 namespace bitwright {
 namespace {
 
+struct Log : Progress {
+  void note(const std::string& message) override { messages.push_back(message); }
+  void warn(const std::string& message) override { messages.push_back(message); }
+  std::vector<std::string> messages;
+};
+
 Json run(const std::vector<std::string>& arguments) {
   const std::string& command = arguments.at(0);
   const Tokenizer tokenizer(arguments.at(1));
   const auto number = [&](std::size_t i) { return std::stoll(arguments.at(i)); };
-  Progress progress;
+  Log progress;
   if (command == "eval") {
     return load_eval_text(tokenizer, arguments.at(2), number(3), number(4), progress).ids;
   }
   if (command == "calibration") {
     const TextRequest request{.statistics_tokens = number(2), .length = number(3)};
     return load_calibration(tokenizer, request, progress).statistics.ids;
+  }
+  if (command == "parts") {
+    TextRequest request{{arguments.at(4)}, number(2), number(2), number(2), number(3)};
+    if (arguments.size() > 5) request.column = arguments[5];
+    const Calibration text = load_calibration(tokenizer, request, progress);
+    return {{"statistics", text.statistics.ids},
+            {"scoring", text.scoring.ids},
+            {"check", text.check.ids},
+            {"messages", progress.messages}};
   }
   if (command != "encode") refuse("unknown command {}", command);
   Json ids = Json::array();

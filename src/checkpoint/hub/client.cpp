@@ -2,9 +2,8 @@
 
 #include <algorithm>
 #include <charconv>
-#include <chrono>
 #include <cmath>
-#include <thread>
+#include <regex>
 
 #include "base/error.h"
 #include "base/json.h"
@@ -14,7 +13,8 @@ namespace {
 
 constexpr std::size_t kMaxPageBytes = std::size_t{64} << 20;
 constexpr int kMaxPages = 100;
-constexpr int kMaxWaitSeconds = 300;
+constexpr int kMaxWaitSeconds = 301;  // the Hub's limits have windows of five minutes
+constexpr double kMaxBackOffSeconds = 30;
 
 std::string header(const HttpResponse& response, const std::string& name) {
   const auto found = response.headers.find(name);
@@ -35,13 +35,19 @@ std::string cause_of(const HttpResponse& response) {
   return fmt::format("HTTP {}", response.status);
 }
 
+// `RateLimit: "api";r=0;t=55` says that no requests remain for 55 seconds, rounded down.
 double seconds_to_wait(const HttpResponse& response, int failures) {
+  static const std::regex kUsedUp(R"(; ?r ?= ?0 ?; ?t ?= ?(\d{1,9}))");
+  const std::string limits = header(response, "ratelimit");
+  if (std::smatch limit; response.status == 429 && std::regex_search(limits, limit, kUsedUp)) {
+    return std::min(std::stoi(limit[1]) + 1, kMaxWaitSeconds);
+  }
   const std::string asked = header(response, "retry-after");
   int seconds = 0;
   if (std::from_chars(asked.data(), asked.data() + asked.size(), seconds).ec == std::errc{}) {
     return std::clamp(seconds, 0, kMaxWaitSeconds);
   }
-  return std::ldexp(0.25, failures);
+  return std::min(std::ldexp(0.25, failures), kMaxBackOffSeconds);
 }
 
 // Of `<https://host/path?cursor=x>; rel="next"` only the query is used, so the token stays home.
@@ -74,13 +80,17 @@ std::string url_path(const fs::path& path) {
 
 }  // namespace
 
-HubClient::HubClient(HubSettings settings, HubName name, Progress& progress)
-    : settings_(std::move(settings)), name_(std::move(name)), progress_(&progress) {}
+HubClient::HubClient(HubSettings settings, HubName name, Retries retries)
+    : settings_(std::move(settings)), name_(std::move(name)), retries_(std::move(retries)) {}
 
-std::string HubClient::commit(int attempts) const {
+HubClient HubClient::retrying(Retries retries) const {
+  return {settings_, name_, std::move(retries)};
+}
+
+std::string HubClient::commit() const {
   const std::string path =
       fmt::format("/api/models/{}/revision/{}", name_.repository(), url_escape(name_.revision));
-  const Json info = Json::parse(page(path, attempts).body, nullptr, /*allow_exceptions=*/false);
+  const Json info = Json::parse(page(path).body, nullptr, /*allow_exceptions=*/false);
   const auto sha = info.find("sha");
   if (sha == info.end() || !sha->is_string() || !is_hash(sha->get<std::string>(), kSha1Digits)) {
     throw HubUnavailable(
@@ -96,7 +106,7 @@ HubListing HubClient::list(const std::string& commit, std::string_view folder) c
   HubListing listing;
   Page current;
   for (int pages = 0; pages < kMaxPages; ++pages) {
-    current = page(path + current.next_query, kHubAttempts);
+    current = page(path + current.next_query);
     try {
       add_entries(parse_json(current.body, "it"), folder, listing);
     } catch (const std::exception& error) {
@@ -123,7 +133,7 @@ void HubClient::stream(const std::string& commit, const HubFile& file, std::int6
     if (offset == end.value_or(file.size)) return;
     if (response.ok()) response.failure = "the connection closed early";
     failures = offset > get.offset ? 1 : failures + 1;
-    back_off(response, file.name, failures, kHubAttempts);
+    back_off(response, file.name, failures);
   }
 }
 
@@ -131,7 +141,7 @@ HttpRequest HubClient::request(const std::string& path) const {
   return {settings_.endpoint + path, settings_.token, settings_.ca_bundle, settings_.patience};
 }
 
-HubClient::Page HubClient::page(const std::string& path, int attempts) const {
+HubClient::Page HubClient::page(const std::string& path) const {
   for (int failures = 1;; ++failures) {
     std::string body;
     const HttpResponse response = http_get(request(path), [&](std::string_view bytes) {
@@ -139,29 +149,34 @@ HubClient::Page HubClient::page(const std::string& path, int attempts) const {
       if (body.size() > kMaxPageBytes) fail("the Hub's answer exceeds {} bytes", kMaxPageBytes);
     });
     if (response.ok()) return {std::move(body), next_query(header(response, "link"))};
-    back_off(response, "the list of files", failures, attempts);
+    back_off(response, "the list of files", failures);
   }
 }
 
-void HubClient::back_off(const HttpResponse& response, std::string_view what, int failures,
-                         int attempts) const {
+void HubClient::back_off(const HttpResponse& response, std::string_view what, int failures) const {
   if (!may_pass(response)) {
-    refuse("{} (HTTP {})", explain_refusal(response, what), response.status);
+    throw HubRefusal(fmt::format("{} (HTTP {})", explain_refusal(response, what), response.status),
+                     response.status);
   }
   const std::string problem = fmt::format("cannot get {} of {} from the Hub: {}", what,
                                           name_.repository(), cause_of(response));
-  if (failures >= attempts || response.untrusted) throw HubUnavailable(problem);
+  if (failures >= retries_.attempts || response.untrusted) throw HubUnavailable(problem);
   const double seconds = seconds_to_wait(response, failures);
-  progress_->note(fmt::format("{}; trying again in {} s", problem, seconds));
-  std::this_thread::sleep_for(std::chrono::duration<double>(seconds));
+  retries_.pause(fmt::format("{}; trying again in {} s", problem, seconds), seconds);
+}
+
+std::string_view HubClient::token_remedy() const {
+  if (settings_.token_is_disabled) return "unset HF_HUB_DISABLE_IMPLICIT_TOKEN to send your token";
+  if (settings_.token.empty()) return "set HF_TOKEN to a token that may read it";
+  return settings_.token_is_saved
+             ? "check that your token may read it, and has not expired: `hf auth login` renews it"
+             : "check that your token (HF_TOKEN) is valid and may read it";
 }
 
 std::string HubClient::explain_refusal(const HttpResponse& response, std::string_view what) const {
   const std::string code = header(response, "x-error-code");
   const std::string repository = name_.repository();
-  const std::string_view remedy = settings_.token.empty()
-                                      ? "set HF_TOKEN to a token that may read it"
-                                      : "check that your token (HF_TOKEN) is valid and may read it";
+  const std::string_view remedy = token_remedy();
   if (code == "GatedRepo") {
     return fmt::format("{} is gated; accept its terms on its Hub page, and {}", repository, remedy);
   }

@@ -1,11 +1,11 @@
 #pragma once
 
+#include <functional>
 #include <optional>
 #include <stdexcept>
 #include <string>
 #include <vector>
 
-#include "base/progress.h"
 #include "checkpoint/hub/http.h"
 #include "checkpoint/hub/repository.h"
 #include "checkpoint/hub/settings.h"
@@ -20,13 +20,22 @@ class HubUnavailable : public std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
+struct Retries {
+  int attempts = kHubAttempts;
+  std::function<void(const std::string& note, double seconds)> pause;
+};
+
 /// Talks to the Hub about one model. A request that may succeed later is repeated with back-off.
+/// Throws HubUnavailable or HubRefusal.
 class HubClient {
  public:
-  HubClient(HubSettings settings, HubName name, Progress& progress);
+  HubClient(HubSettings settings, HubName name, Retries retries);
+
+  [[nodiscard]] HubClient retrying(Retries retries) const;
+  [[nodiscard]] std::string repository() const { return name_.repository(); }
 
   /// The commit that the name's revision points at.
-  [[nodiscard]] std::string commit(int attempts) const;
+  [[nodiscard]] std::string commit() const;
 
   /// Of the top, or of one folder there.
   [[nodiscard]] HubListing list(const std::string& commit, std::string_view folder = {}) const;
@@ -43,17 +52,17 @@ class HubClient {
   };
 
   [[nodiscard]] HttpRequest request(const std::string& path) const;
-  [[nodiscard]] Page page(const std::string& path, int attempts) const;
+  [[nodiscard]] Page page(const std::string& path) const;
 
   /// Waits before the next attempt at `what`, or throws if there should be none.
-  void back_off(const HttpResponse& response, std::string_view what, int failures,
-                int attempts) const;
+  void back_off(const HttpResponse& response, std::string_view what, int failures) const;
+  [[nodiscard]] std::string_view token_remedy() const;
   [[nodiscard]] std::string explain_refusal(const HttpResponse& response,
                                             std::string_view what) const;
 
   HubSettings settings_;
   HubName name_;
-  Progress* progress_;
+  Retries retries_;
 };
 
 }  // namespace bitwright

@@ -76,7 +76,7 @@ void configure(CURL* curl, const HttpRequest& request) {
 
 std::map<std::string, std::string> headers_of(CURL* curl) {
   std::map<std::string, std::string> headers;
-  for (const char* name : {"link", "retry-after", "x-error-code"}) {
+  for (const char* name : {"link", "ratelimit", "retry-after", "x-error-code"}) {
     curl_header* header = nullptr;
     if (curl_easy_header(curl, name, 0, CURLH_HEADER, -1, &header) == CURLHE_OK) {
       headers[name] = header->value;

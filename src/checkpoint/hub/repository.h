@@ -7,7 +7,12 @@
 #include <string_view>
 #include <vector>
 
+#include "base/error.h"
+
 namespace bitwright {
+
+inline constexpr std::string_view kAdapterSettings = "adapter_config.json";
+inline constexpr std::string_view kAdapterTensors = "adapter_model.safetensors";
 
 inline constexpr std::size_t kSha1Digits = 40;
 inline constexpr std::size_t kSha256Digits = 64;
@@ -22,6 +27,18 @@ struct HubName {
 };
 
 std::optional<HubName> parse_hub_name(std::string_view text);
+
+/// The Hub will not give what was asked for.
+class HubRefusal : public InputError {
+ public:
+  explicit HubRefusal(const std::string& message, long status = 0)
+      : InputError(message), status_(status) {}
+
+  [[nodiscard]] long status() const { return status_; }
+
+ private:
+  long status_;
+};
 
 struct HubFile {
   std::string name;  ///< its path in the repository

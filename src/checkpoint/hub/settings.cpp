@@ -22,13 +22,17 @@ std::optional<std::string> variable(std::initializer_list<const char*> names) {
   return std::nullopt;
 }
 
+bool is_on(std::initializer_list<const char*> names) {
+  return std::regex_match(variable(names).value_or(""),
+                          std::regex("1|on|yes|true", std::regex::icase));
+}
+
 fs::path path_variable(std::initializer_list<const char*> names, const fs::path& fallback) {
   const std::string path = variable(names).value_or(fallback.string());
   return path.starts_with("~/") ? variable({"HOME"}).value_or(".") + path.substr(1) : path;
 }
 
-std::string read_token(const fs::path& file) {
-  auto token = variable({"HF_TOKEN", "HUGGING_FACE_HUB_TOKEN"}).value_or("");
+std::string read_token(std::string token, const fs::path& file) {
   if (token.empty() && fs::exists(file)) token = read_text(file);
   constexpr const char* kSpace = " \t\r\n";
   token.erase(0, token.find_first_not_of(kSpace));
@@ -61,14 +65,18 @@ std::string read_endpoint() {
 HubSettings read_hub_settings() {
   const fs::path caches = path_variable({"XDG_CACHE_HOME"}, "~/.cache");
   const fs::path home = path_variable({"HF_HOME"}, caches / "huggingface");
-  const std::regex yes("1|on|yes|true", std::regex::icase);
+  const std::string given = variable({"HF_TOKEN", "HUGGING_FACE_HUB_TOKEN"}).value_or("");
+  const bool anonymous = is_on({"HF_HUB_DISABLE_IMPLICIT_TOKEN"});
   return {
       .endpoint = read_endpoint(),
       .cache = path_variable({"HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE"}, home / "hub"),
-      .token = read_token(path_variable({"HF_TOKEN_PATH"}, home / "token")),
+      .token = anonymous ? "" : read_token(given, path_variable({"HF_TOKEN_PATH"}, home / "token")),
+      .token_is_saved = given.empty(),
+      .token_is_disabled = anonymous,
       .ca_bundle = variable({"SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"}).value_or(""),
       .patience = read_patience(),
-      .offline = std::regex_match(variable({"HF_HUB_OFFLINE"}).value_or(""), yes),
+      .offline = is_on({"HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE"}),
+      .symlinks = !is_on({"HF_HUB_DISABLE_SYMLINKS"}),
   };
 }
 

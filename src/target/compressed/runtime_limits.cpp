@@ -66,6 +66,10 @@ RuntimeLimits::RuntimeLimits(const Source& source, const TargetOptions& options,
   if (const auto reason = beyond_deepseek(model); reason && vllm_) {
     refuse("vLLM does not support {}; use --runtime transformers", *reason);
   }
+  if (source.has(kScoreHidden) && !vllm_) {
+    refuse(
+        "transformers has no class of its own for a reward head of two layers; use --runtime vllm");
+  }
   if (options.fp8_cache && model.latent.rank > 0) {
     refuse("--kv-cache fp8 scales keys and values, but {} caches a latent; leave the option out",
            model.model_type);
@@ -144,6 +148,11 @@ bool RuntimeLimits::accepts(Role role, const Codec& codec) const {
   }
   if (role.expert < 0 && !can_break_at(source_.tensors().at(role).first_row, codec)) return false;
   return !vllm_ || vllm_accepts(role, codec);
+}
+
+// Of vLLM's kernels for integer experts, only Marlin takes one scale a row, and ROCm has no Marlin.
+bool RuntimeLimits::is_usual(Role role, const Codec& codec) const {
+  return !vllm_ || role.expert < 0 || codec.group > 0 || usual_packing(codec) != Packing::Words;
 }
 
 // transformers decodes an expert from its codes and a scale for each row or packed group alone.

@@ -15,6 +15,7 @@ class RuntimeLimits {
 
   /// As in Target, for a codec that is not a float one.
   [[nodiscard]] bool accepts(Role role, const Codec& codec) const;
+  [[nodiscard]] bool is_usual(Role role, const Codec& codec) const;
   [[nodiscard]] std::vector<std::vector<Role>> units() const;
 
   /// The matrices that are the rows of one, in the runtime or in the file.

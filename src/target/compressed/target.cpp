@@ -92,6 +92,10 @@ class CompressedTarget final : public FolderTarget {
     return codec.plain ? codec.plain == type() : limits_.accepts(role, codec);
   }
 
+  [[nodiscard]] bool is_usual(Role role, const Codec& codec) const override {
+    return codec.plain || limits_.is_usual(role, codec);
+  }
+
   [[nodiscard]] bool needs_ranges(const Assignment& assignment) const override {
     return fp8_cache_ || std::ranges::any_of(assignment, [](const auto& entry) {
              return entry.second.inputs == InputKind::Nvfp4;
@@ -118,7 +122,8 @@ class CompressedTarget final : public FolderTarget {
   [[nodiscard]] SafetensorsMetadata metadata() const override { return {{"format", "pt"}}; }
 
   [[nodiscard]] Json plain_config() const override {
-    return enclosed_config(source(), portable_config(source(), type()));
+    return with_source_integers(source(),
+                                enclosed_config(source(), portable_config(source(), type())));
   }
 
   [[nodiscard]] Json config(const Assignment& assignment) const override {

@@ -198,10 +198,11 @@ Part open_part(const fs::path& path) {
   if (!std::has_single_bit(claimed) || claimed > kMaxAlignment) {
     cursor.reject(fmt::format("its alignment is {}", claimed));
   }
-  const auto alignment = static_cast<std::int64_t>(claimed);
-  const std::int64_t start = padded(std::ssize(bytes) - std::ssize(cursor.rest()), alignment);
+  file.alignment = static_cast<std::int64_t>(claimed);
+  file.header_bytes = std::ssize(bytes) - std::ssize(cursor.rest());
+  const std::int64_t start = padded(file.header_bytes, file.alignment);
   const auto data = bytes.subspan(std::min(start, std::ssize(bytes)));
-  file.tensors = locate(std::move(records), data, alignment, cursor);
+  file.tensors = locate(std::move(records), data, file.alignment, cursor);
 
   const std::uint64_t index = find_count(file, "split.no", cursor).value_or(0);
   const std::uint64_t count = find_count(file, "split.count", cursor).value_or(1);

@@ -33,6 +33,8 @@ struct File {
   std::map<std::string, Value, std::less<>> values;  ///< those of the first part
   std::string architecture;                          ///< empty if the file names none
   std::vector<StoredTensor> tensors;                 ///< their names are distinct
+  std::int64_t header_bytes = 0;                     ///< of the first part, without its padding
+  std::int64_t alignment = kAlignment;
 
   [[nodiscard]] std::int64_t bytes() const;
 };

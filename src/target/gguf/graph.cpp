@@ -29,7 +29,7 @@ constexpr auto kGraphs = std::to_array<Graph>({
      .rope_divisors = true,
      .multipliers = true},
     {.name = "qwen2"},
-    {.name = "qwen3", .head_norms = true, .any_head_size = true},
+    {.name = "qwen3", .head_norms = true, .any_head_size = true, .classifier = true},
     {.name = "granitemoe",
      .adjacent_pairs = true,
      .all_biases = true,
@@ -63,7 +63,11 @@ constexpr auto kGraphs = std::to_array<Graph>({
      .any_head_size = true,
      .rope_divisors = true,
      .exclusive = true},
-    {.name = "qwen3vl", .head_norms = true, .any_head_size = true, .exclusive = true},
+    {.name = "qwen3vl",
+     .head_norms = true,
+     .any_head_size = true,
+     .classifier = true,
+     .exclusive = true},
     {.name = "qwen35", .head_norms = true, .any_head_size = true, .exclusive = true},
     {.name = "qwen35moe",
      .head_norms = true,
@@ -183,9 +187,19 @@ std::optional<std::string> delta_obstacle(const Architecture& model) {
   return std::nullopt;
 }
 
+std::optional<std::string> classifier_obstacle(const Graph& graph, const Source& source) {
+  const Classifier& classifier = source.architecture().classifier;
+  if (!source.has(kScore)) return std::nullopt;
+  if (!graph.classifier) return "a classifier or reward head";
+  if (classifier.by_token) return "a score for each token";
+  if (classifier.chooses_one) return std::nullopt;
+  return "a reward, or scores that are not one choice among labels, since it takes their softmax";
+}
+
 // What `source` has and `graph` does not compute.
 std::optional<std::string> obstacle(const Graph& graph, const Source& source) {
   const Architecture& model = source.architecture();
+  if (auto missing = classifier_obstacle(graph, source)) return missing;
   if (auto missing = latent_obstacle(graph, model)) return missing;
   if (auto missing = experts_obstacle(graph, model)) return missing;
   if (auto missing = graph.gemma ? gemma_obstacle(model) : delta_obstacle(model)) return missing;
@@ -214,21 +228,21 @@ const Graph* find_graph(std::string_view name) {
   return found == kGraphs.end() ? nullptr : &*found;
 }
 
+bool loads_mtp(const Architecture& model, int layers) {
+  return model.indexer.top_k > 0 || (model.delta.key_heads > 0 && layers == 1);
+}
+
 const Graph& choose_graph(const Source& source, Progress& progress) {
   const Architecture& model = source.architecture();
   const auto family = std::ranges::find(kFamilies, model.model_type, &Family::model_type);
   if (family == kFamilies.end()) {
     refuse("GGUF output does not support {} models; choose another --format", model.model_type);
   }
-  if (!model.has_head) {
-    refuse(
-        "GGUF output needs a language-model head, and this model has none; choose another "
-        "--format");
-  }
   const bool plain_qwen = family->graph == "qwen3vl" && source.tower().empty();
   const Graph& own = *find_graph(plain_qwen ? "qwen3" : family->graph);
-  if (model.mtp_layers > 0 && !own.indexer) {
-    refuse("llama.cpp's {} does not load multi-token-prediction layers; use --mtp strip", own.name);
+  if (model.mtp_layers > 0 && !loads_mtp(model, model.mtp_layers)) {
+    refuse("llama.cpp b9222's {} loads {} multi-token-prediction layer; use --mtp strip", own.name,
+           loads_mtp(model, 1) ? "only one" : "no");
   }
   const std::optional<std::string> missing = obstacle(own, source);
   if (!missing) return own;

@@ -22,13 +22,18 @@ struct Graph {
   bool dense = true;            ///< runs a model without experts
   bool experts = false;         ///< without `latent`: in every layer, by a normalized softmax
   bool latent = false;          ///< latent attention, with DeepSeek's routing and a shared expert
-  bool indexer = false;         ///< in every layer; also loads multi-token-prediction layers
+  bool indexer = false;         ///< in every layer
+  bool classifier = false;      ///< scores a text by its last token, and takes their softmax
   bool gemma = false;      ///< windows with their own rope, GELU, post norms and a scaled embedding
   bool exclusive = false;  ///< computes what is special to its own family, and serves no other
 };
 
 /// Null for an architecture that we do not know.
 const Graph* find_graph(std::string_view name);
+
+/// Whether the family's graph in llama.cpp b9222 loads so many multi-token-prediction layers. Its
+/// converter keeps them then.
+bool loads_mtp(const Architecture& model, int layers);
 
 /// The family's own graph, or another if only that one computes what `source` does.
 /// Throws InputError with the reason if there is none.

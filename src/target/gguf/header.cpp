@@ -49,6 +49,11 @@ void Metadata::add_count(std::string_view key, std::int64_t value) {
   put<std::uint32_t>(encoded_, value);
 }
 
+void Metadata::add_integer(std::string_view key, std::int32_t value) {
+  start(key, ValueType::I32);
+  put<std::int32_t>(encoded_, value);
+}
+
 void Metadata::add_real(std::string_view key, double value) {
   start(key, ValueType::F32);
   put<float>(encoded_, value);

@@ -53,6 +53,7 @@ class Metadata {
  public:
   /// Stored as u32. Throws InputError if it does not fit.
   void add_count(std::string_view key, std::int64_t value);
+  void add_integer(std::string_view key, std::int32_t value);
   void add_real(std::string_view key, double value);
   void add_flag(std::string_view key, bool value);
   void add_text(std::string_view key, std::string_view value);

@@ -7,6 +7,7 @@
 
 #include "family/tower.h"
 #include "target/experts.h"
+#include "target/gguf/pooling.h"
 #include "target/gguf/rope.h"
 #include "target/layer_pattern.h"
 
@@ -64,7 +65,12 @@ void add_gemma(Metadata& metadata, Key key, const Architecture& model) {
   metadata.add_count(key("embedding_length_per_layer_input"), model.layer_input);
 }
 
-void add_delta(Metadata& metadata, Key key, const Architecture& model) {
+void add_delta(Metadata& metadata, Key key, const Architecture& model, Progress& progress) {
+  if (model.mtp_layers > 0) {
+    progress.warn(
+        "the file keeps the multi-token-prediction layer, which llama.cpp drafts with; Ollama 0.24 "
+        "cannot load such a file, so use --mtp strip for it");
+  }
   const Delta& delta = model.delta;
   metadata.add_count(key("ssm.conv_kernel"), delta.taps);
   metadata.add_count(key("ssm.state_size"), delta.key_width);
@@ -153,7 +159,7 @@ Metadata model_metadata(const Graph& graph, const Source& source, std::string_vi
   if (model.experts.count > 0) add_experts(metadata, key, model);
   if (graph.indexer) add_indexer(metadata, key, model, progress);
   if (graph.gemma) add_gemma(metadata, key, model);
-  if (model.delta.key_heads > 0) add_delta(metadata, key, model);
+  if (model.delta.key_heads > 0) add_delta(metadata, key, model, progress);
   if (model.rope.query_growth != 0)
     metadata.add_real(key("attention.temperature_scale"), model.rope.query_growth);
   if (graph.name == "qwen3vl") {
@@ -161,6 +167,12 @@ Metadata model_metadata(const Graph& graph, const Source& source, std::string_vi
                        std::ssize(read_tower_sizes(source).tapped_layers));
   }
   add_rope(metadata, graph.name, model);
+  if (model.rope.dynamic_factor != 0) {
+    progress.warn(fmt::format(
+        "llama.cpp has no dynamic rope, so it follows the source only for the first {} tokens",
+        model.context));
+  }
+  add_pooling(metadata, graph, source, progress);
   return metadata;
 }
 

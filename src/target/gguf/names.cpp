@@ -70,6 +70,8 @@ constexpr auto kNames = std::to_array<Name>({
     {Kind::MtpHeadNorm, "nextn.shared_head_norm"},
     {Kind::MtpHead, "nextn.shared_head_head"},
     {Kind::FinalNorm, "output_norm"},
+    {Kind::ScoreHidden, "cls"},
+    {Kind::Score, "cls.output"},
     {Kind::Head, "output"},
 });
 static_assert(kNames.size() == static_cast<std::size_t>(Kind::Head) + 1);

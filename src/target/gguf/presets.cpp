@@ -23,7 +23,7 @@ constexpr auto kPresets = std::to_array<Preset>({
     {"IQ3_M", 27, "IQ3_S"},     {"Q3_K_S", 11, "Q3_K"},     {"Q3_K_M", 12, "Q3_K"},
     {"Q3_K_L", 13, "Q3_K"},     {"IQ4_XS", 30, "IQ4_XS"},   {"Q4_K_S", 14, "Q4_K"},
     {"Q4_K_M", 15, "Q4_K"},     {"Q5_K_S", 16, "Q5_K"},     {"Q5_K_M", 17, "Q5_K"},
-    {"Q6_K", 18, "Q6_K"},       {"Q8_0", 7, "Q8_0"},        {"IQ4_NL", 25, "IQ4_NL", false},
+    {"Q6_K", 18, "Q6_K"},       {"Q8_0", 7, "Q8_0", false}, {"IQ4_NL", 25, "IQ4_NL", false},
     {"Q4_0", 2, "Q4_0", false}, {"Q4_1", 3, "Q4_1", false}, {"Q5_0", 8, "Q5_0", false},
     {"Q5_1", 9, "Q5_1", false}, {"F16", 1, "f16", false},   {"BF16", 32, "bf16", false},
     {"F32", 0, "f32", false},
@@ -66,7 +66,6 @@ struct Rule {
 // The first that matches holds.
 constexpr auto kRules = std::to_array<Rule>({
     {Part::Head, "IQ2_ IQ3_XXS ", always, "Q5_K"},
-    {Part::Head, "Q8_0 ", always, "Q8_0"},
     {Part::Head, "", always, "Q6_K"},
     {Part::Embedding, "IQ2_X ", always, "Q2_K"},
     {Part::Embedding, "IQ2_ IQ3_XXS ", always, "IQ3_S"},
@@ -108,8 +107,6 @@ constexpr auto kRules = std::to_array<Rule>({
     {Part::Down, "Q3_K_L ", always, "Q5_K"},
     {Part::Down, "Q4_K_S ", first_eighth, "Q5_K"},
     {Part::Down, "Q4_K_M Q5_K_M ", favoured, "Q6_K"},
-    {Part::Down, "Q4_0 ", first_eighth, "Q4_1"},
-    {Part::Down, "Q5_0 ", first_eighth, "Q5_1"},
 });
 
 // For rows that 256 does not divide, by the start of a type's name.
@@ -172,7 +169,7 @@ std::vector<Place> places_of(const Source& source) {
 const Codec& codec_at(const Place& place, const Preset& preset) {
   const auto fits = [&](const Codec* codec) { return place.shape.cols % codec->block == 0; };
   const Codec* codec = find_ggml_codec(preset.type);
-  if (codec->plain) return *codec;
+  if (!preset.mixed) return *(fits(codec) ? codec : find_ggml_codec("f16"));
   const auto* rule = std::ranges::find_if(kRules, [&](const Rule& each) {
     return each.part == place.part && covers(each, preset) && each.applies(place);
   });
@@ -195,6 +192,36 @@ std::int64_t bytes_at(const std::vector<Place>& places, const Preset& preset) {
   return bytes;
 }
 
+/// The share of the weights that each type has.
+std::map<std::string_view, double> shares_of(const Source& source, const Assignment& assignment) {
+  double all = 0;
+  for (const auto& [role, codec] : assignment)
+    all += static_cast<double>(source.shape(role).size());
+  std::map<std::string_view, double> shares;
+  for (const auto& [role, codec] : assignment)
+    shares[codec.name] += static_cast<double>(source.shape(role).size()) / all;
+  return shares;
+}
+
+/// Whether most weights lie in rows that could have codes so narrow. Below 4 bits, blocks are of
+/// 256.
+bool has_rows_for(const Source& source, const Assignment& assignment, int bits) {
+  std::int64_t balance = 0;
+  for (const auto& [role, codec] : assignment) {
+    const Shape shape = source.shape(role);
+    balance += shape.cols % (bits < 4 ? 256 : 32) == 0 ? shape.size() : -shape.size();
+  }
+  return balance > 0;
+}
+
+/// Wherever the length of a row allows it.
+bool has_throughout(const Source& source, const Assignment& assignment, const Preset& preset) {
+  const Codec& type = *find_ggml_codec(preset.type);
+  return std::ranges::all_of(assignment, [&](const auto& matrix) {
+    return matrix.second.name == type.name || source.shape(matrix.first).cols % type.block != 0;
+  });
+}
+
 }  // namespace
 
 const Preset& find_preset(std::string_view name) {
@@ -212,22 +239,45 @@ std::int64_t preset_bytes(const Source& source, const Preset& preset) {
   return bytes_at(places_of(source), preset);
 }
 
-const Preset& nearest_preset(const Source& source, const Assignment& assignment) {
+const Preset* tag_of(const Source& source, const Assignment& assignment, const Preset* asked) {
   constexpr double kNearlyAll = 0.9;
-  std::map<std::string_view, double> weights;  // by type
-  double all = 0;
-  std::int64_t bytes = 0;
-  for (const auto& [role, codec] : assignment) {
-    const std::int64_t size = source.shape(role).size();
-    weights[codec.name] += static_cast<double>(size);
-    all += static_cast<double>(size);
-    bytes += ggml_type(codec).bytes(size);
+  auto shares = shares_of(source, assignment);
+  double bits = 0;
+  for (const auto& [type, share] : shares) bits += share * find_ggml_codec(type)->bits;
+  const auto excess = [&](const Preset& preset) {
+    return bits - find_ggml_codec(preset.type)->bits;
+  };
+  // The presets' own files lie well above their names, but they do hold codes of that width.
+  if (asked != nullptr && asked->mixed) {
+    const double slack =
+        has_rows_for(source, assignment, find_ggml_codec(asked->type)->bits) ? 2 : 1;
+    if (std::abs(excess(*asked)) < slack) return asked;
   }
+
+  std::int64_t bytes = 0;
+  for (const auto& [role, codec] : assignment)
+    bytes += ggml_type(codec).bytes(source.shape(role).size());
+  std::vector<const Preset*> near;
+  for (const Preset& preset : kPresets) {
+    if (excess(preset) < -0.5 || excess(preset) > 0.99) continue;
+    if (preset.mixed) {
+      near.push_back(&preset);
+    } else if (shares[preset.type] > 0 && has_throughout(source, assignment, preset)) {
+      return &preset;
+    }
+  }
+  if (near.empty()) return nullptr;
   const std::vector<Place> places = places_of(source);
-  return *std::ranges::min_element(kPresets, {}, [&](const Preset& preset) {
-    return std::tuple(weights[preset.type] < kNearlyAll * all, !preset.mixed,
-                      std::abs(bytes_at(places, preset) - bytes));
+  return std::ranges::min(near, {}, [&](const Preset* preset) {
+    return std::pair(shares[preset->type] < kNearlyAll,
+                     std::abs(bytes_at(places, *preset) - bytes));
   });
+}
+
+const Preset& commonest_preset(const Source& source, const Assignment& assignment) {
+  auto shares = shares_of(source, assignment);
+  return *std::ranges::max_element(kPresets, {},
+                                   [&](const Preset& preset) { return shares[preset.type]; });
 }
 
 }  // namespace bitwright::gguf

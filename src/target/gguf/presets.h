@@ -19,11 +19,17 @@ struct Preset {
 /// By name, in any letter case. Refuses any other, and lists the names.
 const Preset& find_preset(std::string_view name);
 
-/// The bytes that llama-quantize, given an imatrix, would spend on the source's matrices.
+/// The bytes that llama-quantize, given an imatrix, would spend on the source's matrices; of a
+/// preset that is not mixed, those of its type throughout.
 std::int64_t preset_bytes(const Source& source, const Preset& preset);
 
-/// The nearest in size for this source. If nearly all weights have one type, it is one named after
-/// that type.
-const Preset& nearest_preset(const Source& source, const Assignment& assignment);
+/// The preset to name a file after, or null if every name would mislead. That is `asked`, unless
+/// the codes are far from its width; or else the type that the file has throughout; or else the
+/// nearest in size among the mixes of about its width.
+const Preset* tag_of(const Source& source, const Assignment& assignment,
+                     const Preset* asked = nullptr);
+
+/// One that is named after the type of the most weights.
+const Preset& commonest_preset(const Source& source, const Assignment& assignment);
 
 }  // namespace bitwright::gguf

@@ -85,6 +85,14 @@ void add_rope(Metadata& metadata, std::string_view prefix, const Architecture& m
     metadata.add_count(key("scaling.original_context_length"), rope.original_context);
   }
   if (static_cast<float>(magnitude) != 1) metadata.add_real(key("scaling.attn_factor"), magnitude);
+
+  // Ollama's own engine reads these instead. Two equal weights cancel YaRN's usual factor.
+  if (prefix != "mistral3") return;
+  metadata.add_real(key("scaling_beta"), rope.query_growth);
+  if (rope.scaling == Scaling::Yarn && rope.attention_factor == 1) {
+    metadata.add_real(key("scaling.mscale"), 1);
+    metadata.add_real(key("scaling.mscale_all_dim"), 1);
+  }
 }
 
 }  // namespace bitwright::gguf

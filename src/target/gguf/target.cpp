@@ -6,6 +6,7 @@
 
 #include "base/error.h"
 #include "base/json.h"
+#include "target/gguf/general.h"
 #include "target/gguf/gguf.h"
 #include "target/gguf/metadata.h"
 #include "target/gguf/names.h"
@@ -41,6 +42,7 @@ class GgufTarget : public Target {
         file_name_(options.file_name.empty() ? "model.gguf" : options.file_name),
         shard_bytes_(options.shard_bytes.value_or(kUsualShardBytes)),
         metadata_(model_metadata(graph_, source, options.model_name, progress)) {
+    add_general(metadata_, source, options);
     const Tokenizer tokenizer(source.folder());
     add_vocabulary(metadata_, graph_, tokenizer.vocabulary(), source.shape(kEmbedding).rows,
                    progress);
@@ -125,8 +127,8 @@ class GgufTarget : public Target {
   [[nodiscard]] std::unique_ptr<Writer> create(const Destination& to,
                                                const Assignment& assignment) const final {
     Layout layout = lay_out(assignment);
-    const Preset& preset =
-        to.preset.empty() ? nearest_preset(source_, assignment) : find_preset(to.preset);
+    const Preset* tag = to.preset.empty() ? tag_of(source_, assignment) : &find_preset(to.preset);
+    const Preset& preset = tag != nullptr ? *tag : commonest_preset(source_, assignment);
     std::vector<Shard> shards = shards_of(labelled(preset.file_type), layout, shard_bytes_);
     const fs::path file = to.folder / (to.file_name.empty() ? file_name_ : to.file_name);
     return make_writer(file, std::move(shards), std::move(layout), [this, to] {

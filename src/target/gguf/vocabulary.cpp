@@ -9,20 +9,14 @@
 #include <unordered_set>
 
 #include "base/error.h"
+#include "target/gguf/leading_space.h"
 #include "target/gguf/pre_tokenizer.h"
+#include "target/gguf/special_ids.h"
 
 namespace bitwright::gguf {
 namespace {
 
 constexpr std::size_t kNamedStrays = 8;
-
-// llama.cpp has no list of stop ids, but it ends generation at each of these.
-constexpr auto kStopKeys =
-    std::to_array<std::string_view>({"eos", "eom", "eot", "fim_pad", "fim_sep", "fim_rep"});
-
-std::string id_key(std::string_view name) {
-  return fmt::format("tokenizer.ggml.{}_token_id", name);
-}
 
 std::int32_t token_type(TokenClass type) {
   switch (type) {
@@ -53,7 +47,7 @@ void report_strays(const Vocabulary& vocabulary, std::int64_t rows, Progress& pr
   }
   const std::string fault = fmt::format("the embedding has {} rows, too few for the token ids {}",
                                         rows, fmt::join(names, ", "));
-  if (needed) refuse("{}; use the tokenizer.json that belongs to this model", fault);
+  if (needed) refuse("{}; use the tokenizer that belongs to this model", fault);
   progress.warn(fault + "; the file leaves those tokens out");
 }
 
@@ -157,49 +151,38 @@ void spell_added_spaces(Vocabulary& vocabulary) {
   }
 }
 
-void add_sentence_piece(Metadata& metadata, const Vocabulary& vocabulary, std::int64_t rows,
+void add_sentence_piece(Metadata& metadata, Vocabulary& vocabulary, std::int64_t rows,
                         Progress& progress) {
   if (std::ranges::count(vocabulary.tokens, TokenClass::Byte, &Token::type) < 256) {
     refuse(
         "llama.cpp needs all of the tokens <0x00> to <0xFF> in a SentencePiece-style "
-        "tokenizer, and tokenizer.json lacks some; choose another --format");
+        "tokenizer, and this one lacks some; choose another --format");
   }
   const Splitting& splitting = vocabulary.splitting;
   if (cuts_words(splitting) || splitting.digits != DigitSplit::None ||
       !merges_are_complete(vocabulary)) {
     progress.warn(
-        "llama.cpp joins any two neighbours that spell a token, but tokenizer.json allows only "
+        "llama.cpp joins any two neighbours that spell a token, but this tokenizer allows only "
         "some; it will tokenize some text differently");
   }
   metadata.add_text("tokenizer.ggml.model", "llama");
   metadata.add_text("tokenizer.ggml.pre", "default");
   metadata.add_list("tokenizer.ggml.scores", merge_scores(vocabulary, rows));
-  metadata.add_flag("tokenizer.ggml.add_space_prefix", splitting.prefix_space);
+  metadata.add_flag("tokenizer.ggml.add_space_prefix", choose_leading_space(vocabulary, progress));
 }
 
-void add_special_ids(Metadata& metadata, const Vocabulary& vocabulary, std::int64_t rows,
-                     Progress& progress) {
-  const auto add_id = [&](std::string_view name, std::optional<TokenId> id) {
-    if (!id || *id >= rows) return false;
-    metadata.add_count(id_key(name), *id);
-    return true;
-  };
-  const bool has_bos = add_id("bos", vocabulary.bos);
-  add_id("unknown", vocabulary.unk);
-  add_id("padding", vocabulary.pad);
-
-  std::size_t stops = 0;
-  for (const TokenId id : vocabulary.stop_ids) {
-    if (stops == kStopKeys.size()) {
-      progress.warn(fmt::format("GGUF holds {} stop ids, so {} is left out", stops, id));
-    } else if (add_id(kStopKeys[stops], id)) {
-      ++stops;
-    }
+void report_stripping(const Vocabulary& vocabulary, Progress& progress) {
+  for (const TokenId id : vocabulary.stripping_ids) {
+    const std::string& text = vocabulary.tokens[id].text;
+    const auto writes_it = [&](const auto& named) {
+      return named.second.find(text) != std::string::npos;
+    };
+    if (std::ranges::none_of(vocabulary.chat_templates, writes_it)) continue;
+    return progress.warn(
+        fmt::format("the chat marker {:?} swallows white space beside it, which GGUF cannot say; "
+                    "llama.cpp will keep that space",
+                    text));
   }
-  if (stops == 0)
-    progress.warn("the model names no end-of-text token, so llama.cpp will guess one");
-  metadata.add_flag("tokenizer.ggml.add_bos_token", vocabulary.add_bos && has_bos);
-  metadata.add_flag("tokenizer.ggml.add_eos_token", vocabulary.add_eos && stops > 0);
 }
 
 void add_chat_templates(Metadata& metadata, const Vocabulary& vocabulary) {
@@ -224,6 +207,7 @@ void add_chat_templates(Metadata& metadata, const Vocabulary& vocabulary) {
 void add_vocabulary(Metadata& metadata, const Graph& graph, Vocabulary vocabulary,
                     std::int64_t rows, Progress& progress) {
   report_strays(vocabulary, rows, progress);
+  report_stripping(vocabulary, progress);
   if (vocabulary.kind == TokenizerKind::ByteLevel) {
     add_byte_level(metadata, vocabulary, progress);
   } else if (graph.name == "gemma4" && !vocabulary.splitting.prefix_space) {
@@ -234,10 +218,13 @@ void add_vocabulary(Metadata& metadata, const Graph& graph, Vocabulary vocabular
   }
   // Nearly all text is in NFC already.
   if (const std::string& form = vocabulary.splitting.normalizer; !form.empty() && form != "NFC") {
-    progress.warn(fmt::format("llama.cpp does not normalize text; give it prompts in {}", form));
+    progress.warn(
+        fmt::format("llama.cpp does not normalize text as this tokenizer does ({}); give it "
+                    "prompts that are normalized already",
+                    form));
   }
-  add_tokens(metadata, std::move(vocabulary.tokens), rows);
   add_special_ids(metadata, vocabulary, rows, progress);
+  add_tokens(metadata, std::move(vocabulary.tokens), rows);
   add_chat_templates(metadata, vocabulary);
 }
 

@@ -29,18 +29,30 @@ struct MlxClass {
   bool windows = false;
   bool multipliers = false;
   bool scaled_rope = true;
+  bool dynamic_rope = false;
 };
 
 constexpr std::string_view kHybrid = "granitemoehybrid";
 
 constexpr auto kClasses = std::to_array<MlxClass>({
-    {.model_type = "llama", .biases = Biases::ByFlag, .head_dim = true, .windows = true},
-    {.model_type = "mistral", .biases = Biases::ByFlag, .head_dim = true, .windows = true},
-    {.model_type = "qwen2", .biases = Biases::QueryKeyValue},
-    {.model_type = "qwen3", .head_dim = true},
-    {.model_type = "granite", .biases = Biases::ByFlag, .multipliers = true},
+    {.model_type = "llama",
+     .biases = Biases::ByFlag,
+     .head_dim = true,
+     .windows = true,
+     .dynamic_rope = true},
+    {.model_type = "mistral",
+     .biases = Biases::ByFlag,
+     .head_dim = true,
+     .windows = true,
+     .dynamic_rope = true},
+    {.model_type = "qwen2", .biases = Biases::QueryKeyValue, .dynamic_rope = true},
+    {.model_type = "qwen3", .head_dim = true, .dynamic_rope = true},
+    {.model_type = "granite", .biases = Biases::ByFlag, .multipliers = true, .dynamic_rope = true},
     {.model_type = kHybrid, .biases = Biases::ByFlag, .multipliers = true},
-    {.model_type = "granitemoe", .biases = Biases::ByFlag, .multipliers = true},
+    {.model_type = "granitemoe",
+     .biases = Biases::ByFlag,
+     .multipliers = true,
+     .dynamic_rope = true},
     {.model_type = "mixtral", .scaled_rope = false},
     {.model_type = "qwen3_moe", .head_dim = true, .scaled_rope = false},
     {.model_type = "deepseek_v3", .biases = Biases::ByFlag},
@@ -106,6 +118,19 @@ void set_rope(const Rope& rope, const MlxClass& mlx, Json& config) {
   config["rope_scaling"] = mlx_rope_scaling(rope);
 }
 
+// Within the context, a dynamic rope is the plain one.
+void set_dynamic_rope(const Source& source, const MlxClass& mlx, Json& config, Progress& progress) {
+  const Architecture& model = source.architecture();
+  if (mlx.dynamic_rope && source.tower().empty()) {
+    config["rope_scaling"] = {{"rope_type", "dynamic"}, {"factor", model.rope.dynamic_factor}};
+    return;
+  }
+  progress.warn(
+      fmt::format("this model's dynamic rope is not written for MLX, so it follows the source only "
+                  "for the first {} tokens",
+                  model.context));
+}
+
 // The Llama class takes one window for the layers that layer_types marks, but it fails to load
 // unless some layer sees everything. Within the shortest window, full attention is the same thing.
 void set_windows(const Architecture& model, const MlxClass& mlx, Json& config, Progress& progress) {
@@ -146,7 +171,8 @@ void set_latent(const Architecture& model, Json& config) {
   if (const auto reason = beyond_deepseek(model)) {
     refuse_source(*reason + " needs --runtime transformers");
   }
-  if (model.tied) refuse_source("its class cannot tie the head to the embedding");
+  if (model.tied || !model.has_head)
+    refuse_source("its class cannot tie the head to the embedding");
   if (experts.used == 1 && experts.normalize) {
     refuse_source("it ignores norm_topk_prob when a token has one expert");
   }
@@ -201,13 +227,16 @@ Json mlx_config(const Source& source, FloatType type, MlxRuntime runtime, Progre
   if (model.mtp_layers > 0) {
     refuse("MLX models have no place for multi-token-prediction layers; use --mtp strip");
   }
-  if (!model.has_head) refuse_source("it has no output head");
+  if (source.has(kScore)) refuse_source("it has no class for a classifier or a reward model");
   const auto* mlx = std::ranges::find(kClasses, model.model_type, &MlxClass::model_type);
   if (mlx == kClasses.end()) refuse_source(fmt::format("{} has no MLX layout", model.model_type));
   Json config = portable_config(source, type);
+  // Every class needs a head. A tied one adds no tensor, and an embedder's caller never runs it.
+  if (!model.has_head) config["tie_word_embeddings"] = true;
   set_sizes(model, *mlx, config);
   set_biases(source, *mlx, config);
   set_rope(model.rope, *mlx, config);
+  if (model.rope.dynamic_factor != 0) set_dynamic_rope(source, *mlx, config, progress);
   if (model.window_rope) {
     set_gemma(source, config);
   } else {

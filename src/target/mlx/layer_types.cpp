@@ -22,11 +22,12 @@ int required_period(const Architecture& model) {
 void set_gemma3(const Architecture& model, const Rope& window_rope, Json& config) {
   if (model.logits_cap > 0) refuse_source("its gemma3 class ignores final_logit_softcapping");
   if (window_rope.scaling != Rope::Scaling::None) refuse_source("it scales no window's rope");
-  config.update(
-      {{"rope_global_base_freq", model.rope.theta},
-       {"rope_local_base_freq", window_rope.theta},
-       {"query_pre_attn_scalar", std::round(1e6 / std::pow(model.attention_scale, 2)) / 1e6},
-       {"sliding_window_pattern", required_period(model)}});
+  if (Json& scalar = config["query_pre_attn_scalar"]; scalar.is_null()) {
+    scalar = std::llround(1 / std::pow(model.attention_scale, 2));
+  }
+  config.update({{"rope_global_base_freq", model.rope.theta},
+                 {"rope_local_base_freq", window_rope.theta},
+                 {"sliding_window_pattern", required_period(model)}});
 }
 
 void set_gemma4(const Source& source, const Rope& window_rope, Json& config) {

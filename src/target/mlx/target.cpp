@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "base/json.h"
 #include "codec/mlx_affine.h"
+#include "target/folder_config.h"
 #include "target/folder_target.h"
 #include "target/mlx/config.h"
 #include "target/mlx/mlx.h"
@@ -67,7 +68,8 @@ class MlxTarget final : public FolderTarget {
   MlxTarget(const Source& source, const TargetOptions& options, MlxRuntime runtime,
             Progress& progress)
       : FolderTarget(source, options, decoder_places(source, runtime)),
-        config_(with_tower(source, runtime, mlx_config(source, type(), runtime, progress))) {
+        config_(with_source_integers(
+            source, with_tower(source, runtime, mlx_config(source, type(), runtime, progress)))) {
     std::vector<Codec> for_tower;
     if (options.vision == Vision::Int8) for_tower = {codec("q8g64"), codec("q8g32")};
     place_tower(mlx_tower_places(source, for_tower));

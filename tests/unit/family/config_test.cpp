@@ -182,7 +182,7 @@ TEST(Config, RefusesByName) {
       {"llama", R"({"rope_parameters": {"partial_rotary_factor": 0.5}})", "partial_rotary_factor"},
       {"llama", R"({"rope_parameters": {"full_attention": {}}})", "differs by layer type"},
       {"llama", R"({"rope_scaling": "yarn"})", "rope_scaling: this must be a JSON object"},
-      {"llama", R"({"rope_scaling": {"type": "dynamic", "factor": 2}})", R"(type "dynamic")"},
+      {"llama", R"({"rope_scaling": {"type": "dynamic"}})", "factor is missing"},
       {"llama", R"({"rope_scaling": {"rope_type": "longrope"}})", R"(type "longrope")"},
       {"llama", R"({"rope_scaling": {"rope_type": "llama3", "factor": 2}})",
        "low_freq_factor is missing"},

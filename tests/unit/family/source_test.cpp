@@ -238,12 +238,12 @@ TEST(SourceRefusal, ListsMissingMisshapenAndUnclaimedTensorsTogether) {
                         m.tensors["model.layers.0.mlp.up_proj.weight"].shape = {64, 128};
                         m.tensors["model.layers.1.mlp.up_proj.bias"] = {{128},
                                                                         std::vector(128, 0.5F)};
-                        m.tensors["score.weight"] = {{1, 2}, {1, 2}};
+                        m.tensors["other.weight"] = {{1, 2}, {1, 2}};
                       }}),
       AllOf(HasSubstr("lm_head.weight is missing"),
             HasSubstr("0.mlp.up_proj.weight has shape [64, 128], where the config implies "
                       "[128, 64]"),
-            HasSubstr("1.mlp.up_proj.bias has no role"), HasSubstr("score.weight has no role")));
+            HasSubstr("1.mlp.up_proj.bias has no role"), HasSubstr("other.weight has no role")));
 }
 
 TEST(SourceRefusal, ChecksTheShapeOfEveryTensor) {
@@ -265,14 +265,56 @@ TEST(SourceRefusal, NamesTheMethodInAQuantizedConfig) {
       EXPECT_THAT(refusal_of({.edit =
                                   [&](TinyModel& m) {
                                     m.config["quantization_config"] = {{"quant_method", method}};
+                                    m.tensors.at("lm_head.weight").fp8 = true;
                                     if (nested) m.config = {{"text_config", m.config}};
                                   }}),
                   AllOf(HasSubstr(fmt::format("already quantized with {}", method)),
                         HasSubstr("BF16, F16 or F32")));
     }
   }
-  EXPECT_THAT(refusal_of({.edit = [](TinyModel& m) { m.config["quantization"] = {{"bits", 4}}; }}),
-              HasSubstr("already quantized with MLX"));
+  const auto as_mlx = [](TinyModel& m) {
+    m.config["quantization"] = {{"bits", 4}};
+    m.tensors["lm_head.scales"] = {{1}, {1}};
+  };
+  EXPECT_THAT(refusal_of({.edit = as_mlx}), HasSubstr("already quantized with MLX"));
+}
+
+TEST_F(SourceTest, PassesOverAStaleQuantizationConfig) {
+  for (const char* key : {"quantization_config", "quantization"}) {
+    const Source source =
+        open({.edit = [&](TinyModel& m) { m.config[key] = {{"quant_method", "bitsandbytes"}}; }});
+    EXPECT_THAT(source.warnings(), ElementsAre(HasSubstr(fmt::format("a stale {} in", key))));
+  }
+}
+
+TEST_F(SourceTest, PassesOverWhatTrainingAddsToNames) {
+  for (const auto& [plain, wrapped] :
+       {std::pair{"", "_orig_mod."},
+        {"", "module._orig_mod."},
+        {"model.", "model._orig_mod."},
+        {"model.layers.1.", "model.layers.1._checkpoint_wrapped_module."}}) {
+    const Source source = open({.edit = [&](TinyModel& m) { rename_prefix(m, plain, wrapped); }});
+    EXPECT_EQ(source.tensors().at({1, Kind::Up}).name, "model.layers.1.mlp.up_proj.weight");
+    EXPECT_EQ(read_all(source, {1, Kind::Up}), read_all(open({}), {1, Kind::Up})) << wrapped;
+  }
+}
+
+TEST(SourceRefusal, NamesAnAdapterThatWasSavedIntoTheWeights) {
+  const auto add = [](TinyModel& m) { m.tensors["lm_head.lora_A.default.weight"] = {{1}, {1}}; };
+  EXPECT_THAT(refusal_of({.edit = add}), HasSubstr("merge_and_unload"));
+}
+
+TEST(SourceRefusal, NamesAnUnknownVisionModelAndNotItsDecoder) {
+  for (const char* decoder : {"llama", "llava_text"}) {
+    const auto wrap = [&](TinyModel& m) {
+      m.config["model_type"] = decoder;
+      m.config = {{"model_type", "llava"}, {"text_config", m.config}};
+      m.tensors["vision_tower.weight"] = {{1}, {1}};
+    };
+    EXPECT_THAT(refusal_of({.edit = wrap}),
+                AllOf(HasSubstr(R"("llava" is not supported)"), HasSubstr("gemma3, gemma4, "),
+                      HasSubstr("idefics3"), HasSubstr("mistral3"), HasSubstr("own converter")));
+  }
 }
 
 TEST(SourceRefusal, NamesQuantizedTensorsThatTheConfigDoesNotDeclare) {

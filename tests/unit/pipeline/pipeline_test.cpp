@@ -4,6 +4,7 @@
 #include <set>
 #include <utility>
 
+#include "base/parallel.h"
 #include "support/tiny_model.h"
 
 namespace bitwright {
@@ -105,7 +106,7 @@ TEST_F(Pipeline, ThePartsOfAFusedSourceTensorArePinnedApart) {
   EXPECT_EQ(tensors["model.layers.0.shared_mlp.input_linear.weight:gate"], "Q8_0");
   EXPECT_EQ(tensors["model.layers.0.shared_mlp.input_linear.weight:up"], "Q5_0");
   options.force = true;
-  options.pins = {"*down*=Q8_0"};
+  options.pins = {"*down_proj*=Q8_0"};
   EXPECT_THAT(refused(options), HasSubstr("matches no matrix"));
   options.pins = {"lm_head=Q4_K"};
   EXPECT_THAT(refused(options), AllOf(HasSubstr("cannot be stored as Q4_K"), HasSubstr("Q8_0")));
@@ -195,8 +196,9 @@ TEST_F(Pipeline, AModelWithNoHeadIsSelectedByRelativeError) {
   QuantizeOptions options =
       start("compressed-tensors", {.nominal_bits = 11}, {.hidden = 128, .edit = remove_head});
   options.types = {"bf16", "fp8"};
+  options.score = "fisher";
   EXPECT_THAT(refused(options), HasSubstr("--score relative-mse"));
-  options.score = "relative-mse";
+  options.score.clear();
   options.solver = "threshold";
   const Json result = run(options);
   EXPECT_FALSE(result.contains("kl"));
@@ -210,6 +212,21 @@ TEST_F(Pipeline, AModelWithNoHeadIsSelectedByRelativeError) {
   EXPECT_EQ(
       run({.goal = options.goal, .solver = "threshold", .costs = root / "selection.json"}, plan),
       selection);
+}
+
+TEST_F(Pipeline, ThreadsAreObeyedCallByCall) {
+  QuantizeOptions options = start("mlx", {.bpw = {6}});
+  options.force = true;
+  const auto counts = [&](std::optional<int> threads) {
+    std::set<int> seen;
+    options.resources.threads = threads;
+    quantize(options, {.step = [&](auto...) { seen.insert(thread_count()); }});
+    return seen;
+  };
+  const int own = thread_count();
+  EXPECT_THAT(counts(own + 1), ElementsAre(own + 1));
+  EXPECT_EQ(thread_count(), own);
+  EXPECT_THAT(counts(std::nullopt), ElementsAre(own));
 }
 
 TEST_F(Pipeline, StaticScalesAreCalibratedEvenWithPlainRounding) {

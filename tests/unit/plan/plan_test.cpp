@@ -65,6 +65,8 @@ TEST(Size, ReadsEverySuffixInAnyCase) {
   EXPECT_EQ(parse_size("4.1GB"), 4'100'000'000);
   EXPECT_EQ(parse_size(" 1.5 gib "), 1'610'612'736);
   EXPECT_EQ(parse_size("480MiB"), 503'316'480);
+  EXPECT_EQ(parse_size("4G"), 4'000'000'000);
+  EXPECT_EQ(parse_size("480Mi"), 503'316'480);
   for (std::int64_t kilobytes = 1; kilobytes < 20'000; kilobytes += 7) {
     ASSERT_EQ(parse_size(fmt::format("{}.{:03}mb", kilobytes / 1000, kilobytes % 1000)),
               kilobytes * 1000);
@@ -72,7 +74,7 @@ TEST(Size, ReadsEverySuffixInAnyCase) {
 }
 
 TEST(Size, RefusesWhatIsAmbiguous) {
-  for (const char* text : {"", "GB", "4.2", "4,2GB", "1.2.3GB", "-1GB", "0", "4G", "nan", "0x10"}) {
+  for (const char* text : {"", "GB", "4.2", "4,2GB", "1.2.3GB", "-1GB", "0", "4X", "nan", "0x10"}) {
     EXPECT_THAT(refusal([&] { parse_size(text); }), HasSubstr("is not a size")) << text;
   }
 }

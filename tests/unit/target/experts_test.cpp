@@ -157,6 +157,22 @@ TEST(Experts, DraftingLayersAreKeptWhereTheyAreUsedAndTheConfigAgrees) {
   EXPECT_EQ(gguf::value_of<std::uint32_t>(file, "glm-dsa.nextn_predict_layers"), 1);
 }
 
+TEST(Experts, OneScaleARowMustBeNamedForVllm) {
+  const TinyOptions model{.model_type = "qwen3_moe", .hidden = 128};
+  const Export vllm(model, kVllm);
+  const Export transformers(model, kTransformers);
+  const auto is_usual = [](const Export& run, Role role, const char* type) {
+    return run.target->is_usual(role, run.target->codec(type));
+  };
+  for (const char* type : {"int4", "int8"}) {
+    EXPECT_TRUE(accepts(vllm, kExpertUp, type));
+    EXPECT_FALSE(is_usual(vllm, kExpertUp, type));
+    EXPECT_TRUE(is_usual(vllm, {1, Kind::Query}, type));
+    EXPECT_TRUE(is_usual(transformers, kExpertUp, type));
+  }
+  for (const char* type : {"int4g32", "fp8", "bf16"}) EXPECT_TRUE(is_usual(vllm, kExpertUp, type));
+}
+
 TEST(Experts, WhatARuntimeWouldRunWronglyIsRefused) {
   const Json yarn{
       {"rope_scaling",

@@ -207,11 +207,19 @@ TEST_F(GgufVocabulary, EveryStopIdIsStoredOrReported) {
   vocabulary.stop_ids = {9, 8, 7, 6, 5, 4, 3};
   const File file = written(10);
   std::vector<std::uint32_t> stored;
-  for (const char* name : {"eos", "eom", "eot", "fim_pad", "fim_sep", "fim_rep"}) {
+  for (const char* name : {"eos", "eom", "fim_pad", "fim_sep", "fim_rep", "eot"}) {
     stored.push_back(value_of<std::uint32_t>(file, "tokenizer.ggml."s + name + "_token_id"));
   }
   EXPECT_THAT(stored, ElementsAre(9, 8, 7, 6, 5, 4));
   EXPECT_THAT(messages.warnings, ElementsAre(HasSubstr("3 is left out")));
+}
+
+TEST_F(GgufVocabulary, AChatMarkerThatSwallowsSpaceIsReported) {
+  add(TokenClass::Control, {"<mask>", "<|user|>"});
+  vocabulary.stripping_ids = {0, 1};
+  vocabulary.chat_templates = {{"default", "<|user|>\n{{ text }}"}};
+  written(2);
+  EXPECT_THAT(messages.warnings, ElementsAre(HasSubstr(R"("<|user|>" swallows)")));
 }
 
 TEST_F(GgufVocabulary, ChatTemplatesAreUnchanged) {

@@ -209,14 +209,6 @@ TEST(GgufTarget, WhatNoGraphComputesIsRefused) {
   };
   EXPECT_THAT(verdict({.model_type = "qwen3", .biases = true}), HasSubstr("o_proj.bias"));
   EXPECT_THAT(verdict(configured("qwen3", yarn({{"beta_fast", 4}}))), HasSubstr("rope scaling"));
-  const auto behead = [](TinyModel& model) {
-    std::map<std::string, TinyTensor> decoder;
-    for (const auto& [name, tensor] : model.tensors) {
-      if (name.starts_with("model.")) decoder[name.substr(6)] = tensor;
-    }
-    model.tensors = std::move(decoder);
-  };
-  EXPECT_THAT(verdict({.edit = behead}), HasSubstr("needs a language-model head"));
 }
 
 TEST(GgufTarget, OffersTheUsualTypes) {

@@ -154,7 +154,7 @@ TEST(MlxConfig, RefusesWhatMlxWouldRunWrongly) {
   EXPECT_EQ(refusal_of({.head_dim = 32}), "accepted");
   const Json yarn{{"rope_type", "yarn"}, {"factor", 4.0}, {"truncate", false}};
   EXPECT_THAT(refusal_of(with_config("llama", {{"rope_scaling", yarn}})), HasSubstr("truncate"));
-  EXPECT_THAT(refusal_of({.edit = remove_head}), HasSubstr("no output head"));
+  EXPECT_EQ(refusal_of({.edit = remove_head}), "accepted");
 }
 
 TEST(MlxReader, RefusesSettingsThatDoNotFitTheTensors) {

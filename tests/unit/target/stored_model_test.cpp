@@ -104,8 +104,12 @@ TEST(FolderTarget, CopiesSideFilesAndNoLocalPath) {
     EXPECT_THAT(run.write(run.assign({"bf16"})).dump(), testing::Not(HasSubstr("someone")));
     for (const char* name : names) {
       EXPECT_FALSE(fs::is_symlink(run.out / name)) << name;
-      EXPECT_TRUE(
-          std::ranges::equal(MappedFile(run.out / name).bytes(), std::as_bytes(std::span(text))));
+      // Python must be able to read all but the licence, so they lose the byte-order mark. A
+      // template loses its CR too.
+      const std::map<fs::path, std::string> wanted{
+          {".txt", text}, {".json", "{ }\r\n"}, {".jinja", "{ }\n"}};
+      const std::span bytes = std::as_bytes(std::span(wanted.at(fs::path(name).extension())));
+      EXPECT_TRUE(std::ranges::equal(MappedFile(run.out / name).bytes(), bytes)) << name;
     }
     EXPECT_EQ(read_text(run.out / "tokenizer.json"), read_text(from / "tokenizer.json"));
     EXPECT_FALSE(fs::exists(run.out / "notes.txt"));

@@ -3,9 +3,11 @@
 #include <gmock/gmock.h>
 
 #include <set>
+#include <unordered_set>
 
 #include "text/documents.h"
-#include "toy_tokenizer.h"
+#include "text/unicode.h"
+#include "text_fixture.h"
 
 namespace bitwright {
 namespace {
@@ -15,18 +17,10 @@ using testing::Contains;
 using testing::Each;
 using testing::HasSubstr;
 using testing::IsEmpty;
+using testing::Not;
 using testing::StartsWith;
 
 constexpr std::int64_t kEverything = std::int64_t{1} << 40;
-
-struct Log : Progress {
-  void note(const std::string& message) override { notes.push_back(message); }
-  void warn(const std::string& message) override { warnings.push_back(message); }
-  std::vector<std::string> notes, warnings;
-};
-
-// With the toy tokenizer a token is a byte.
-std::string text_of(const Windows& windows) { return {windows.ids.begin(), windows.ids.end()}; }
 
 // `line` with each number from 10000 on.
 std::string numbered(int count, std::string_view line) {
@@ -45,6 +39,16 @@ std::set<std::string> numbers_in(const Windows& windows) {
     if (offset + 7 <= windows.length && number.ends_with(';')) numbers.insert(number);
   }
   return numbers;
+}
+
+bool share_a_run(std::string_view a, std::string_view b) {
+  constexpr std::size_t kRun = 64;
+  std::unordered_set<std::string_view> runs;
+  for (std::size_t i = 0; i + kRun <= a.size(); ++i) runs.insert(a.substr(i, kRun));
+  for (std::size_t i = 0; i + kRun <= b.size(); ++i) {
+    if (runs.contains(b.substr(i, kRun))) return true;
+  }
+  return false;
 }
 
 // Says which built-in document a stretch of text comes from, where only one holds it.
@@ -80,28 +84,6 @@ class CorpusIndex {
   static constexpr std::size_t kStretch = 48;
   std::vector<std::vector<Document>> files_;
   std::unordered_map<std::string_view, std::optional<Place>> places_;
-};
-
-class Text : public testing::Test {
- protected:
-  fs::path file(const std::string& name, std::string_view content) {
-    write_text(folder / name, content);
-    return folder / name;
-  }
-
-  Calibration load(const TextRequest& request) { return load_calibration(tokenizer, request, log); }
-
-  Calibration load(std::vector<fs::path> files, std::int64_t tokens, std::uint64_t seed = 0) {
-    return load({std::move(files), tokens, tokens, tokens, 512, seed});
-  }
-
-  std::string read(const std::string& name, std::string_view content) {
-    return text_of(load({.files = {file(name, content)}, .statistics_tokens = 512}).statistics);
-  }
-
-  TempDir folder;
-  Tokenizer tokenizer = load_tokenizer(toy_spec());
-  Log log;
 };
 
 std::size_t corpus_bytes() {
@@ -206,8 +188,11 @@ TEST_F(Text, UsesVeryShortTextAndBorrowsTheOtherParts) {
 
 TEST_F(Text, CutsALineWithNoSpacesBetweenCharacters) {
   std::string line;
-  while (line.size() < 10'000'000) line += "字";
+  while (line.size() < 3'000'000) {
+    line += to_utf8(static_cast<std::int32_t>(0x4E00 + keyed_bits({line.size()}) % 5000));
+  }
   EXPECT_EQ(load({file("line.txt", line)}, 4096).check.count(), 8);
+  EXPECT_EQ(load_eval_text(tokenizer, folder / "line.txt", 4096, 512, log).count(), 8);
   EXPECT_THAT(log.warnings, IsEmpty());
 }
 
@@ -221,48 +206,119 @@ TEST_F(Text, EachWindowAndChatHasOneBos) {
   EXPECT_THAT(windows.ids, Contains(257));
 }
 
-TEST_F(Text, ReadsEveryLayoutAlike) {
-  const std::string chat = "User: a\nb\n\nAssistant: c\n\n";
-  const Json record = Json::parse(R"({"messages": [
-    {"role": "user", "content": [{"type": "text", "text": "a"}, {"type": "image"}, "b"]},
-    {"role": "Assistant", "content": "c"}]})");
-  EXPECT_EQ(read("a.jsonl", record.dump()), chat);
-  EXPECT_EQ(read("a.JSON", R"([{"conversations": [
-    {"from": "human", "value": "a\nb"}, {"from": "gpt", "value": "c"}]}])"),
-            chat);
-  EXPECT_EQ(read("a.json", R"({"messages": [{"role": "assistant", "content": null,
-    "tool_calls": [{"function": {"name": "f", "arguments": {"x": [1, "y"]}}}]}]})"),
-            "Assistant: <tool_call>\n"
-            R"({"name": "f", "arguments": {"x": [1, "y"]}})"
-            "\n</tool_call>\n\n");
-  const std::string rows = read("b.jsonl", "{\"text\": \"one\"}\n{\"text\": \"two\"}");
-  EXPECT_THAT(rows, AllOf(HasSubstr("one\n\n"), HasSubstr("two\n\n")));
-  EXPECT_EQ(read("b.json", R"(["one", "", {"text": "two"}])"), rows);
-  EXPECT_EQ(read("b.JsonL", "\xEF\xBB\xBF\r\n\"one\"\r\n \r\n{\"text\": \"two\"}\r\n\r\n"), rows);
-  EXPECT_EQ(read("c.TXT", "\xEF\xBB\xBF\r\n \r\n  one\r\ntwo\r\n\r\n"), "  one\ntwo\n\n");
+TEST_F(Text, ARepeatedLineIsKeptOnceAndNeverChecksItself) {
+  const Windows builtin = load({}, 2048).check;
+  for (const auto& [name, row] : std::map<std::string, std::string>{
+           {"lines.txt", "The quick brown fox jumps over the lazy dog.\n"},
+           {"short.txt", "Hello there.\n"},
+           {"one line.txt", "The quick brown fox jumps over the lazy dog. "},
+           {"letters.txt", "aaaaaaaa"},
+           {"rows.jsonl", "\"The quick brown fox jumps over the lazy dog.\"\n"},
+           {"chats.jsonl", "{{\"prompt\": \"Who jumps?\", \"completion\": \"The fox.\"}}\n"}}) {
+    log = {};
+    const Calibration text = load({file(name, numbered(20000, row))}, 2048);
+    EXPECT_LT(text.statistics.tokens(), 300) << name;
+    EXPECT_EQ(text.check.ids, builtin.ids) << name;
+    EXPECT_THAT(text.builtin_check.ids, IsEmpty());
+    EXPECT_THAT(log.warnings, Contains(HasSubstr("100% of the calibration text repeats")));
+  }
 }
 
-TEST_F(Text, RefusesBadFilesAndSaysWhere) {
-  const std::vector<std::array<std::string, 3>> cases{
-      {"a.txt", "", "a.txt is empty"},
-      {"a.txt", "\xEF\xBB\xBF \r\n", "a.txt is empty"},
-      {"a.txt", "fine\r\n\r\ncaf\xE9\n", "line 3, is not UTF-8"},
-      {"a.jsonl", "\"fine\"\n\n{\"text\": }", "line 3, is not valid"},
-      {"a.jsonl", "\"fine\"\n{\"prompt\": \"x\"}", "line 2, needs a string"},
-      {"a.jsonl", R"({"messages": [3]})", "line 1, has a turn with no"},
-      {"a.jsonl", R"({"messages": []})", "every record"},
-      {"a.jsonl", std::string(1000, '['), "nests deeper"},
-      {"a.json", "[\"fine\",\n 7]", "record 2,"},
-      {"a.json", "[\"fine\",\n oops]", "line 2"},
-      {"a.json", "{\"text\": \"a\"}\n{\"text\": \"b\"}", "named .jsonl"},
-  };
-  for (const auto& entry : cases) {
-    EXPECT_THAT(refusal([&] { read(entry[0], entry[1]); }), HasSubstr(entry[2]));
+TEST_F(Text, LinesThatDifferOnlyInACounterDoNotCheckEachOther) {
+  const Windows builtin = load({}, 2048).check;
+  for (const char* row : {"Entry {}: the fox jumps over the dog.\n", "Entry {}: the fox jumps. ",
+                          "{}: the quick brown fox jumps over the lazy dog, and then rests.\n"}) {
+    EXPECT_EQ(load({file("a.txt", numbered(20000, row))}, 2048).check.ids, builtin.ids) << row;
   }
-  EXPECT_THAT(refusal([&] { load({folder / "absent"}, 512); }), HasSubstr("cannot read"));
-  EXPECT_THAT(refusal([&] { load(TextRequest{.length = 0}); }), HasSubstr("sequence length"));
-  fs::resize_file(file("sparse.txt", "x"), kMaxTextFileBytes + 1);
-  EXPECT_THAT(refusal([&] { load({folder / "sparse.txt"}, 512); }), HasSubstr("larger than 4 GiB"));
+}
+
+TEST_F(Text, TheCheckOfPartlyRepeatedTextSharesNoLongRunWithTheRest) {
+  for (std::uint64_t seed = 0; seed < 6; ++seed) {
+    std::string text;
+    for (std::uint64_t i = 0; i < 1500; ++i) {
+      const bool copied = keyed_bits({seed, i}) % 6 <= seed % 4;
+      text += prose(copied ? keyed_bits({i}) % 200 : 1000 + i, 100 + 40 * seed);
+      text += seed % 2 == 0 ? "\n" : " ";
+    }
+    const Calibration parts = load({{file("a.txt", text)}, kEverything, kEverything, 4096});
+    const std::string check = text_of(parts.check);
+    EXPECT_FALSE(share_a_run(check, text_of(parts.statistics) + text_of(parts.scoring))) << seed;
+    EXPECT_THAT(text, HasSubstr(check.substr(0, 20)));
+    EXPECT_EQ(parts.builtin_check.ids, load({}, 4096).check.ids);
+  }
+}
+
+TEST_F(Text, TextGivenThreeTimesCountsOnce) {
+  const std::string once = prose(1, 60'000) + "\n";
+  const Calibration text = load({{file("a.txt", once + once + once)}, kEverything, 0, 2048});
+  EXPECT_NEAR(text.statistics.tokens(), 52'500, 4000);
+  EXPECT_FALSE(share_a_run(text_of(text.check), text_of(text.statistics)));
+  EXPECT_NE(text.check.ids, text.builtin_check.ids);
+}
+
+TEST_F(Text, ChatsKeepASharedSystemPromptExceptInTheCheck) {
+  tokenizer = load_tokenizer(toy_spec({"<|im_start|>"}));
+  const std::string system = prose(0, 120);
+  std::string rows;
+  for (int i = 1; i <= 400; ++i) {
+    rows +=
+        Json{{"system", system}, {"prompt", prose(i, 60)}, {"completion", prose(-i, 90)}}.dump();
+  }
+  const Calibration text = load({file("a.json", rows)}, 2048);
+  EXPECT_THAT(text_of(text.statistics), HasSubstr(system));
+  EXPECT_THAT(text_of(text.check),
+              AllOf(Not(HasSubstr(system.substr(0, 30))), HasSubstr("system\n<|im_end|>\n")));
+  EXPECT_THAT(log.warnings, IsEmpty());
+}
+
+TEST_F(Text, AFileOfItsOwnChecksAndTakesNothingFromCalibrationButItsRepeats) {
+  const std::string own = prose(1, 3000);
+  const fs::path check = file("check.txt", own);
+  const std::string rest = prose(2, 40'000);
+  TextRequest request{{file("a.txt", rest + "\n\n" + own)}, kEverything, 0, 1024};
+  request.check_file = check;
+  const Calibration text = load(request);
+  EXPECT_EQ(text.check.ids, load_eval_text(tokenizer, check, 1024, 512, log).ids);
+  EXPECT_EQ(text.builtin_check.ids, load({}, 1024).check.ids);
+  EXPECT_FALSE(share_a_run(own, text_of(text.statistics)));
+  EXPECT_NEAR(text.statistics.tokens(), 40'000, 1000);
+
+  const Windows builtin = load({.statistics_tokens = kEverything}).statistics;
+  request.files = {check};
+  EXPECT_EQ(load(request).statistics.ids, builtin.ids);
+  EXPECT_THAT(log.warnings, Contains(HasSubstr("the built-in corpus takes its place")));
+  request.files.clear();
+  EXPECT_EQ(load(request).statistics.ids, builtin.ids);
+}
+
+TEST_F(Text, SamplesAllOfALongFile) {
+  // Each of its 60 sections starts its lines with a number of its own.
+  std::string text;
+  for (int i = 0; i < 60'000; ++i)
+    text += fmt::format("#{}; {}\n", 10000 + i / 1000, prose(i, 100));
+  const fs::path path = file("long.txt", text);
+  const std::set<std::string> sampled = numbers_in(load({path}, 65536).statistics);
+  EXPECT_GT(sampled.size(), 40);
+  const Windows spaced = load_eval_text(tokenizer, path, 60 * 512, 512, log);
+  EXPECT_EQ(spaced.count(), 60);
+  const std::set<std::string> evaluated = numbers_in(spaced);
+  EXPECT_GT(evaluated.size(), 50);
+  EXPECT_THAT(text, HasSubstr(text_of(spaced).substr(59 * 512)));
+  for (const auto& sections : {sampled, evaluated}) {
+    EXPECT_LT(*sections.begin(), "10004");
+    EXPECT_GT(*sections.rbegin(), "10056");
+  }
+}
+
+TEST_F(Text, EveryEvaluationWindowStartsWithBos) {
+  tokenizer = load_tokenizer(adding_bos(toy_spec({"<s>"})));
+  for (const std::size_t bytes : {200, 5000, 3'000'000}) {
+    const Windows windows = load_eval_text(tokenizer, file("a.txt", prose(1, bytes)), 512, 64, log);
+    ASSERT_GE(windows.count(), 3);
+    for (std::int64_t i = 0; i < windows.tokens(); ++i) {
+      ASSERT_EQ(windows.ids[i] == 256, i % 64 == 0) << bytes << " " << i;
+    }
+  }
 }
 
 TEST_F(Text, SpacesEvaluationWindowsEvenly) {

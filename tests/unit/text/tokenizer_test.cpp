@@ -2,6 +2,7 @@
 
 #include <gmock/gmock.h>
 
+#include <fstream>
 #include <random>
 
 #include "text/chat.h"
@@ -159,10 +160,86 @@ TEST(Tokenizer, GathersSettingsFromEveryFile) {
   EXPECT_EQ(vocabulary.bos, 7);
   EXPECT_EQ(vocabulary.eos, 257);
   EXPECT_EQ(vocabulary.pad, std::nullopt);
-  EXPECT_THAT(vocabulary.stop_ids, ElementsAre(257, 256, 258));
+  EXPECT_THAT(vocabulary.stop_ids, ElementsAre(257, 256));
   EXPECT_THAT(tokenizer.encode("<late><last>"), ElementsAre(258, 259));
   EXPECT_THAT(vocabulary.chat_templates,
               ElementsAre(Pair("default", "new"), Pair("rag", "r"), Pair("tool_use", "t")));
+}
+
+TEST(Tokenizer, StopsWhereGenerateDoes) {
+  const auto stops = [](const std::map<std::string, std::string>& files) {
+    return load_tokenizer(toy_spec({"<end>", "<turn>", "word"}), files).vocabulary().stop_ids;
+  };
+  const std::pair<std::string, std::string> stale{"config.json", R"({"eos_token_id": 35})"};
+  const std::pair<std::string, std::string> named{"tokenizer_config.json",
+                                                  R"({"eos_token": "<turn>"})"};
+  const std::pair<std::string, std::string> listed{"generation_config.json",
+                                                   R"({"eos_token_id": [256]})"};
+  EXPECT_THAT(stops({stale}), ElementsAre(35));
+  EXPECT_THAT(stops({stale, listed}), ElementsAre(256));
+  EXPECT_THAT(stops({stale, named, listed}), ElementsAre(257, 256));
+  EXPECT_THAT(stops({stale, named, {"generation_config.json", "{}"}}), ElementsAre(257));
+  EXPECT_THAT(stops({listed, {"tokenizer_config.json", R"({"eos_token": "word"})"}}),
+              ElementsAre(256));
+  EXPECT_THAT(
+      stops({{"config.json", R"({"eos_token_id": 256, "text_config": {"eos_token_id": 35}})"}}),
+      ElementsAre(256));
+}
+
+std::string refusal_of_folder(const std::map<std::string, std::string>& files) {
+  const TempDir folder;
+  for (const auto& [name, content] : files) std::ofstream(folder / name) << content;
+  return refusal([&] { return Tokenizer(folder.path()).encode("ab ba"); });
+}
+
+// Pieces <unk>, a, b and ab, then the model's type, as a protocol buffer.
+std::string small_sentencepiece_model(char type = 2) {
+  return std::string(
+             "\n\x09\n\x05<unk>\x18\x02\n\x03\n\x01"
+             "a\n\x03\n\x01"
+             "b\n\x04\n\x02"
+             "ab\x12\x02\x18") +
+         type;
+}
+
+constexpr const char* kSmallTekken =
+    R"({"vocab": [{"token_bytes": "YQ=="}, {"token_bytes": "Yg=="}],
+  "config": {"pattern": ".", "default_vocab_size": 5, "default_num_special_tokens": 3, "version": "v3"}})";
+
+TEST(Tokenizer, RefusesOtherFilesByCause) {
+  const auto tekken = [](const char* patch) {
+    return refusal_of_folder({{"tekken.json", patched(Json::parse(kSmallTekken), patch).dump()}});
+  };
+  EXPECT_EQ(tekken("{}"), "(accepted)");
+  EXPECT_THAT(tekken(R"({"vocab": [{"token_bytes": "?"}]})"), HasSubstr("Base64"));
+  EXPECT_THAT(tekken(R"({"config": {"version": "new"}})"), HasSubstr("version"));
+  EXPECT_THAT(tekken(R"({"config": {"default_vocab_size": 4000000000}})"), HasSubstr("up to"));
+  EXPECT_THAT(tekken(R"({"special_tokens": [{"rank": 3}]})"), HasSubstr("rank 3"));
+  EXPECT_EQ(refusal_of_folder({{"tokenizer.model", small_sentencepiece_model()}}), "(accepted)");
+  EXPECT_THAT(refusal_of_folder({{"tokenizer.model", small_sentencepiece_model(1)}}),
+              HasSubstr("UNIGRAM"));
+  EXPECT_THAT(refusal_of_folder({{"tokenizer.model", "IQ== 0\nIg== 1\n"}}),
+              HasSubstr("not a SentencePiece model"));
+  EXPECT_THAT(refusal_of_folder({{"vocab.json", "{}"}, {"merges.txt", ""}}),
+              HasSubstr("tokenizer_class"));
+  EXPECT_THAT(refusal_of_folder({{"vocab.json", "{}"}}), HasSubstr("merges.txt"));
+}
+
+// Anything but a refusal escapes, and fails the test.
+TEST(Tokenizer, TakesOrRefusesDamagedFiles) {
+  std::mt19937 random(2);
+  const std::map<std::string, std::string> whole{{"tekken.json", kSmallTekken},
+                                                 {"tokenizer.model", small_sentencepiece_model()}};
+  for (const auto& [name, content] : whole) {
+    int taken = 0;
+    for (int trial = 0; trial < 300; ++trial) {
+      std::string damaged = content;
+      damaged[random() % damaged.size()] = static_cast<char>(random());
+      taken += refusal_of_folder({{name, damaged}}) == "(accepted)" ? 1 : 0;
+    }
+    EXPECT_GT(taken, 0) << name;
+    EXPECT_LT(taken, 300) << name;
+  }
 }
 
 TEST(Tokenizer, RefusesByName) {

@@ -1,0 +1,36 @@
+#include "measure/range_tap.h"
+
+#include "family/role_json.h"
+#include "model/matmul.h"
+#include "model/walker.h"
+#include "round/stage_sums.h"
+
+namespace bitwright {
+
+Tensor RangeTap::input(Role role, const Tensor& x) {
+  constexpr float kMargin = 1.5;  // for text that is louder than the calibration's
+  if (kMargin * reach_of(x, largest_element(x)) > kF16Max) loud.insert(role);
+  return x;
+}
+
+LoudMatrices RangeTap::finish(const Model& model, const Tokens& tokens, const Tensor& stream) {
+  if (model.architecture.has_head) {
+    const Tensor norm = model.read(kFinalNorm);
+    for (const Batch& batch : tokens.batches)
+      input(model.head(), model.normalize(batch.take(stream), norm));
+  }
+  for (const Json& found : gather(loud)) loud.merge(found.get<LoudMatrices>());
+  return loud;
+}
+
+LoudMatrices find_loud_matrices(const Source& source, const Windows& windows, Progress& progress) {
+  const Model model{.architecture = source.architecture(), .weights = source, .type = fast_type()};
+  const Tokens tokens({&windows}, this_rank());
+  Stream stream = start_stream(model, tokens);
+  RangeTap tap;
+  walk(model, Direction::Forward, "run", progress,
+       [&](const Block& block) { run_block(model, block, tokens, stream, tap); });
+  return tap.finish(model, tokens, stream.values);
+}
+
+}  // namespace bitwright

@@ -1,0 +1,43 @@
+"""The Fisher score of each unit against the KL that rounding that unit alone really leaves.
+
+Every gradient is right, or the units behind it would be off: a router's, a norm's after a branch,
+and a shared cache's among them. Each token takes all experts, as no gradient foresees a new route.
+"""
+
+import json
+
+import pytest
+from programs import bitwright
+from tiny_vision import VISION_MODELS
+
+MIXTURES = {
+    "mixtral": {"num_local_experts": 2},
+    "granitemoe": {"num_local_experts": 2},
+    "deepseek_v3": {"n_routed_experts": 2, "n_group": 1},
+}
+OPTIONS = ("--format", "mlx", "--bpw", 12, "--types", "q5g32,bf16", "--rounding", "nearest")
+
+
+def costs(source, folder, score, tokens):
+    plan = folder / f"{score}.json"
+    text = ("--tokens", tokens, "--seq-len", 32)
+    bitwright("plan", source, "-o", plan, *OPTIONS, *text, "--score", score)
+    units = json.loads(plan.with_suffix(".costs.json").read_text())["units"]
+    return {unit["name"]: unit["options"][0]["cost"] for unit in units}
+
+
+def assert_predicted(source, folder):
+    predicted, measured = costs(source, folder, "fisher", 8192), costs(source, folder, "kl", 1024)
+    assert predicted == pytest.approx(measured, rel=0.4)
+    assert sum(predicted.values()) == pytest.approx(sum(measured.values()), rel=0.15)
+
+
+@pytest.mark.parametrize("family", MIXTURES)
+def test_in_a_mixture_of_experts(tiny, family, tmp_path):
+    assert_predicted(tiny(family, **MIXTURES[family]), tmp_path)
+
+
+@pytest.mark.parametrize("name", VISION_MODELS)
+def test_in_a_vision_model(tiny_vision, name, tmp_path):
+    routes = {"num_experts_per_tok", "top_k_experts"} & set(VISION_MODELS[name][0])
+    assert_predicted(tiny_vision(name, **dict.fromkeys(routes, 4)), tmp_path)
