@@ -103,8 +103,8 @@ void time_product(benchmark::State& state, at::ScalarType type, int threads) {
 void time_gram(benchmark::State& state, int threads) {
   constexpr std::int64_t kTokens = 1024;
   set_thread_count(threads);
-  const Tensor x = at::randn({kTokens, state.range()}).to(fast_type());
-  Gram gram(state.range());
+  const Tensor x = at::randn({kTokens, state.range()}).to(fast_type(Device()));
+  Gram gram(Context(), state.range());
   while (state.KeepRunning()) gram.add(x);
   count(state, "flops", kTokens * std::pow(state.range(), 2));
 }
@@ -131,7 +131,8 @@ void register_all(int threads) {
     add(codec.name + "/feedback", time_feedback, codec, false);
     if (codec.codebook == nullptr) add(codec.name + "/refit", time_feedback, codec, true);
   }
-  for (const auto& [name, type] : {std::pair{"float32", at::kFloat}, {"fast", fast_type()}}) {
+  for (const auto& [name, type] :
+       {std::pair{"float32", at::kFloat}, {"fast", fast_type(Device())}}) {
     add(fmt::format("peak/{}", name), time_peak, type, threads)->Arg(192)->Arg(256)->Arg(384);
     add(fmt::format("product/{}", name), time_product, type, threads)->Arg(1024)->Arg(4096);
   }

@@ -19,12 +19,15 @@ set_target_properties(
 # The second place is that of bitwright_tables.
 set(runtime_path ${origin}/../${BITWRIGHT_RUNTIME} ${origin}/../lib)
 list(REMOVE_DUPLICATES runtime_path)
-set_target_properties(
-  bitwright bitwright_shared bitwright_tables PROPERTIES INSTALL_RPATH "${runtime_path}")
+set(libraries bitwright_shared)
+if(BITWRIGHT_ARROW)
+  list(APPEND libraries bitwright_tables)
+  install(TARGETS bitwright_tables LIBRARY DESTINATION lib)
+endif()
+set_target_properties(bitwright ${libraries} PROPERTIES INSTALL_RPATH "${runtime_path}")
 
 install(TARGETS bitwright)
 install(TARGETS bitwright_shared EXPORT bitwright LIBRARY DESTINATION lib)
-install(TARGETS bitwright_tables LIBRARY DESTINATION lib)
 install(DIRECTORY include/ DESTINATION include)
 install(EXPORT bitwright NAMESPACE bitwright:: FILE bitwright-config.cmake
         DESTINATION lib/cmake/bitwright)
@@ -36,8 +39,8 @@ install(DIRECTORY docs examples DESTINATION share/doc/bitwright)
 # conda's GCC adds its own environment to every search path, and CMake would leave that there.
 if(NOT APPLE)
   list(JOIN runtime_path : runtime_path)
-  foreach(file bin/bitwright lib/$<TARGET_FILE_NAME:bitwright_shared>
-               lib/$<TARGET_FILE_NAME:bitwright_tables>)
+  list(TRANSFORM libraries REPLACE .+ "lib/$<TARGET_FILE_NAME:\\0>")
+  foreach(file bin/bitwright ${libraries})
     install(CODE "file(RPATH_SET FILE \"\$ENV{DESTDIR}\${CMAKE_INSTALL_PREFIX}/${file}\"
                        NEW_RPATH [[${runtime_path}]])")
   endforeach()

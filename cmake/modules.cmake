@@ -8,6 +8,14 @@ if(BITWRIGHT_SANITIZE)
 endif()
 add_compile_definitions(BITWRIGHT_VERSION="${PROJECT_VERSION}")
 
+# In the build tree, bitwright_tables lies beside the programs.
+if(APPLE)
+  set(origin @loader_path)
+else()
+  set(origin $ORIGIN)
+endif()
+list(APPEND CMAKE_BUILD_RPATH ${origin})
+
 # Lets `target` and its users write #include "folder/file.h" without seeing the rest of src/.
 function(bitwright_expose_headers target folder)
   set(root ${PROJECT_BINARY_DIR}/include/${folder})

@@ -2,13 +2,14 @@
 
 // The commands as functions. Each field means what the option of the same name means in
 // docs/usage.md, and words are spelled as they are there. An empty or absent field takes its
-// default.
+// default. Calls on different threads share no device, thread count or folder.
 
 #include <cstdint>
 #include <filesystem>
 #include <functional>
 #include <optional>
 #include <stdexcept>
+#include <stop_token>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -18,6 +19,12 @@ namespace bitwright {
 
 /// The call or its input is wrong. Any other exception means that the run failed.
 class Refusal : public std::runtime_error {
+ public:
+  using std::runtime_error::runtime_error;
+};
+
+/// Resources::stop ended the command. The same call goes on from the last finished layer.
+class Stopped : public std::runtime_error {
  public:
   using std::runtime_error::runtime_error;
 };
@@ -51,6 +58,7 @@ struct Resources {
   std::optional<int> threads;
   std::string memory;
   std::string device;
+  std::stop_token stop;  ///< asked between two matrices, and so heard within seconds
 };
 
 struct QuantizeOptions {

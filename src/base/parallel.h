@@ -5,7 +5,8 @@
 
 namespace bitwright {
 
-/// Sets the size of the one OpenMP pool that our loops, LibTorch and oneDNN share.
+/// Sets the size of the calling thread's OpenMP team, which our loops, LibTorch and oneDNN share.
+/// Other threads keep their own.
 void set_thread_count(int threads);
 int thread_count();
 

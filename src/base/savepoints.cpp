@@ -4,8 +4,6 @@
 #include <string>
 #include <utility>
 
-#include "base/ranks.h"
-
 namespace bitwright {
 namespace {
 
@@ -21,8 +19,8 @@ void remove_savepoint(const fs::path& files) {
 
 }  // namespace
 
-Savepoints::Savepoints(fs::path folder, std::uint64_t key, Fill owner)
-    : folder_(std::move(folder)), key_(key), owner_(std::move(owner)) {
+Savepoints::Savepoints(fs::path folder, std::uint64_t key, Fill owner, Ranks ranks)
+    : folder_(std::move(folder)), key_(key), owner_(std::move(owner)), ranks_(std::move(ranks)) {
   std::map<int, Json> own;
   for (const int side : {0, 1}) {
     const fs::path file = files_of(side) / kIndex;
@@ -33,8 +31,8 @@ Savepoints::Savepoints(fs::path folder, std::uint64_t key, Fill owner)
   // No rank is more than one ahead of another, and then it still has the one before.
   const int latest = own.empty() ? 0 : own.rbegin()->first;
   serial_ = latest;
-  for (const int other : gather(latest)) serial_ = std::min(serial_, other);
-  if (!true_on_every_rank(own.contains(serial_))) {
+  for (const int other : ranks_.gather(latest)) serial_ = std::min(serial_, other);
+  if (!ranks_.all(own.contains(serial_))) {
     clear();
     return;
   }
@@ -43,7 +41,7 @@ Savepoints::Savepoints(fs::path folder, std::uint64_t key, Fill owner)
 }
 
 bool Savepoints::offer(const Fill& fill) {
-  if (!true_on_every_rank(Clock::now() >= due_)) return false;
+  if (!ranks_.all(Clock::now() >= due_)) return false;
   save(fill);
   return true;
 }
@@ -62,7 +60,7 @@ void Savepoints::save(const Fill& fill) {
   std::string encoded;
   Json::to_cbor({{"key", key_}, {"serial", serial_ + 1}, {"values", std::move(values)}}, encoded);
   write_text(files / kIndex, encoded);
-  wait_for_ranks();
+  ranks_.wait();
   remove_savepoint(files_of(serial_++));
   due_ = Clock::now() + kWorkForEachSaving * (Clock::now() - start);
 }

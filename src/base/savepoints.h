@@ -4,7 +4,7 @@
 #include <functional>
 #include <optional>
 
-#include "base/json.h"
+#include "base/ranks.h"
 
 namespace bitwright {
 
@@ -26,7 +26,7 @@ class Savepoints {
 
   /// Finds only what was saved in `folder` under the same `key`. `owner` adds to every savepoint,
   /// and must flush all else that it relies on.
-  Savepoints(fs::path folder, std::uint64_t key, Fill owner);
+  Savepoints(fs::path folder, std::uint64_t key, Fill owner, Ranks ranks = {});
 
   [[nodiscard]] const std::optional<Saved>& found() const { return found_; }
 
@@ -44,6 +44,7 @@ class Savepoints {
   fs::path folder_;
   std::uint64_t key_ = 0;
   Fill owner_;
+  Ranks ranks_;
   std::optional<Saved> found_;
   int serial_ = 0;  // of the latest; odd and even ones have a subfolder each
   Clock::time_point due_;

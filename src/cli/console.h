@@ -7,7 +7,8 @@
 
 namespace bitwright {
 
-/// Progress on standard error: one rewriting line on a terminal, and sparse lines elsewhere.
+/// Progress on standard error: one rewriting line on a terminal, and sparse lines elsewhere; or,
+/// for a program, JSON Lines.
 class Console {
  public:
   Console();
@@ -15,12 +16,15 @@ class Console {
   /// Valid while this console lives.
   Listener listener();
 
-  /// A line of its own, above the progress line.
-  void print(const std::string& line);
+  void error(const std::string& message, const std::string& where) const;
+
+  bool json = false;
 
  private:
   using Clock = std::chrono::steady_clock;
 
+  /// On a line of its own, above the progress line. For people, `prefix` comes first.
+  void say(const char* event, const std::string& prefix, const std::string& message) const;
   void step(std::string_view stage, std::string_view unit, std::int64_t done, std::int64_t total);
 
   bool terminal_;
@@ -29,12 +33,5 @@ class Console {
   Clock::time_point started_;
   Clock::time_point shown_;
 };
-
-/// Makes Ctrl-C, a hang-up and a request to terminate remove temporary folders before they end the
-/// program, and turns the signals of a failed write into errors.
-void handle_signals();
-
-/// Gives each standard stream that is closed /dev/null, lest a file that we open take its place.
-void open_standard_streams();
 
 }  // namespace bitwright

@@ -8,9 +8,9 @@
 #include <string>
 #include <thread>
 
-#include "base/ranks.h"
 #include "cli/console.h"
 #include "cli/mistakes.h"
+#include "cli/process.h"
 
 namespace bitwright {
 namespace {
@@ -18,6 +18,8 @@ namespace {
 constexpr int kFailed = 1;
 constexpr int kRefused = 2;
 
+constexpr const char* kFarewell =
+    "\nstopped; the same command goes on from the last finished layer\n";
 constexpr const char* kModelHelp =
     "A checkpoint or LoRA folder, or a Hub name with an optional @revision";
 
@@ -29,6 +31,7 @@ struct Arguments {
   std::string view;
   std::filesystem::path report_file;
   bool json = false;
+  std::string progress;
 };
 
 /// Adds options under one heading of a command's help.
@@ -131,7 +134,7 @@ void add_resources(CLI::App& command, Resources& resources) {
   add("--memory", resources.memory, "SIZE",
       "The most resident memory; what is available by default");
   add("--device", resources.device, "cpu|cuda",
-      "A GPU by default, in a build for CUDA that finds one");
+      "A GPU by default, if there is one that this build can use");
   add("--threads", resources.threads, "N", "All cores by default");
 }
 
@@ -234,13 +237,26 @@ void add_report(CLI::App& app, Arguments& arguments) {
   bitwright report out --as fidelity)");
 }
 
-Outcome dispatch(const CLI::App& app, const Arguments& arguments, const Listener& listener) {
-  if (app.got_subcommand("quantize")) return quantize(arguments.run, listener);
-  if (this_rank().count > 1) throw Refusal("only `quantize` runs on several ranks; drop mpirun");
-  if (app.got_subcommand("plan")) return plan(arguments.run, listener);
-  if (app.got_subcommand("eval")) return eval(arguments.eval, listener);
+// For the Python package, and so left out of the help.
+void add_hidden(CLI::App& app, Arguments& arguments) {
+  CLI::App& command = *app.add_subcommand("_outline")->group("");
+  command.add_option("MODEL", arguments.run.model)->required();
+  command.add_option("SCRATCH", arguments.path)->required();
+  command.add_option("--chat-template", arguments.run.chat_template);
+  app.add_subcommand("_check-kernels")->group("");
+}
+
+Outcome dispatch(const Host& host, const CLI::App& app, const Arguments& arguments,
+                 const Listener& listener) {
+  if (app.got_subcommand("quantize")) return quantize_in(host, arguments.run, listener);
+  if (host.ranks.count() > 1) throw Refusal("only `quantize` runs on several ranks; drop mpirun");
+  if (app.got_subcommand("plan")) return plan_in(host, arguments.run, listener);
+  if (app.got_subcommand("eval")) return eval_in(host, arguments.eval, listener);
   if (app.got_subcommand("edit")) return edit(arguments.edit, listener);
   if (app.got_subcommand("inspect")) return inspect(arguments.path);
+  if (app.got_subcommand("_check-kernels")) return check_kernels();
+  if (app.got_subcommand("_outline"))
+    return outline(arguments.run.model, arguments.run.chat_template, arguments.path, listener);
   if (!app.got_subcommand("report")) {
     throw Refusal("give a command: quantize, plan, eval, edit, inspect or report; see --help");
   }
@@ -250,7 +266,7 @@ Outcome dispatch(const CLI::App& app, const Arguments& arguments, const Listener
   return outcome;
 }
 
-void run(int argc, char** argv, Console& console) {
+void run(const Host& host, int argc, char** argv, Console& console) {
   CLI::App app("Quantizes a language model to fit a budget, and says how much was lost.",
                "bitwright");
   app.set_version_flag("--version", "bitwright " BITWRIGHT_VERSION);
@@ -263,24 +279,31 @@ void run(int argc, char** argv, Console& console) {
 `bitwright COMMAND --help` lists a command's options.
 Exit status: 0 done, 1 the run failed, 2 the call or the input is wrong.)");
   Arguments arguments;
-  for (const auto add : {add_quantize, add_plan, add_eval, add_edit, add_inspect, add_report})
+  for (const auto add :
+       {add_quantize, add_plan, add_eval, add_edit, add_inspect, add_report, add_hidden})
     add(app, arguments);
   for (CLI::App* command : app.get_subcommands({})) {
     command->add_flag("--json", arguments.json, "Print one JSON object on standard output");
+    command
+        ->add_option("--progress", arguments.progress, "Tell of progress in text, or in JSON Lines")
+        ->transform(CLI::IsMember({"text", "json"}, CLI::ignore_case))
+        ->option_text("text|json");
   }
+  const bool leads = host.ranks.leads();
   try {
     std::vector<std::string> words = words_of(argc, argv);
     std::ranges::reverse(words);  // as CLI11 takes them
     app.parse(words);
   } catch (const CLI::Success& request) {
-    if (is_leader()) app.exit(request);
+    if (leads) app.exit(request);
     return;
   } catch (const CLI::ParseError& error) {
     throw Refusal(explain(app, error));
   }
-  handle_signals();
-  const Outcome outcome = dispatch(app, arguments, console.listener());
-  if (!is_leader()) return;
+  console.json = arguments.progress == "json";
+  handle_signals(leads && !console.json ? kFarewell : "", /*needs_reader=*/console.json);
+  const Outcome outcome = dispatch(host, app, arguments, leads ? console.listener() : Listener());
+  if (!leads) return;
   // The work is done, so a reader that has seen enough may end the program as it would any other.
   std::signal(SIGPIPE, SIG_DFL);
   std::fputs((arguments.json ? outcome.json : outcome.text).c_str(), stdout);
@@ -292,19 +315,20 @@ Exit status: 0 done, 1 the run failed, 2 the call or the input is wrong.)");
 int exit_status(int argc, char** argv) {
   open_standard_streams();
   Console console;
+  Host host;
   try {
-    join_ranks();
-    run(argc, argv, console);
-    leave_ranks();
+    host = take_process();
+    run(host, argc, argv, console);
+    leave_job(host.ranks);
     return 0;
   } catch (const std::exception& error) {
     std::string where;
-    if (!is_leader()) {
+    if (!host.ranks.leads()) {
       // If the leader has met the same error, it says so and ends the job first.
       std::this_thread::sleep_for(std::chrono::seconds(3));
-      where = " on rank " + std::to_string(this_rank().index);
+      where = " on rank " + std::to_string(host.ranks.own.index);
     }
-    console.print("error" + where + ": " + error.what());
+    console.error(error.what(), where);
     const bool refused = dynamic_cast<const Refusal*>(&error) != nullptr;
     return refused ? kRefused : kFailed;
   }

@@ -40,7 +40,9 @@ bool looks_like_preset(const std::string& word) {
 
 std::string explain_command(const CLI::App& app, const std::string& word) {
   std::vector<std::string> names;
-  for (const CLI::App* command : app.get_subcommands({})) names.push_back(command->get_name());
+  for (const CLI::App* command : app.get_subcommands({})) {
+    if (!command->get_group().empty()) names.push_back(command->get_name());
+  }
   return fmt::format("there is no command {:?}; {}", word, suggestion(word, names));
 }
 

@@ -120,11 +120,11 @@ class TileEncoder {
   TileVector scratch_;
 };
 
-void merge_rows_over_ranks(Quantized& result) {
-  merge_over_ranks(std::as_writable_bytes(std::span(result.codes)));
+void merge_rows(const Ranks& ranks, Quantized& result) {
+  ranks.merge(std::as_writable_bytes(std::span(result.codes)));
   for (std::vector<float>* values :
        {&result.scales, &result.offsets, &result.block_scales, &result.block_offsets}) {
-    merge_over_ranks(std::as_writable_bytes(std::span(*values)));
+    ranks.merge(std::as_writable_bytes(std::span(*values)));
   }
 }
 
@@ -194,14 +194,15 @@ Quantized encode(const Codec& codec, std::span<const float> weights, std::int64_
   }
 
   // Scales that span rows would not merge. Ranks must cut the same blocks, whatever their threads.
-  const Share share = options.among_ranks && codec.group_rows == 1 ? this_rank() : Share();
+  const Share share =
+      options.ranks != nullptr && codec.group_rows == 1 ? options.ranks->own : Share();
   const RowFeedback plain = independent_rows(options.rows == nullptr ? result.rows : 0,
                                              share.count > 1 ? 8 * share.count : thread_count());
   const auto& blocks = (options.rows == nullptr ? plain : *options.rows).blocks;
   parallel_for(std::ssize(blocks), [&](std::int64_t block) {
     if (share.has(block)) TileEncoder(weights, resolved, result).encode_block(blocks[block]);
   });
-  if (share.count > 1) merge_rows_over_ranks(result);
+  if (share.count > 1) merge_rows(*options.ranks, result);
   return result;
 }
 

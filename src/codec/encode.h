@@ -9,6 +9,7 @@ namespace bitwright {
 
 struct ColumnFeedback;
 struct GroupFeedback;
+struct Ranks;
 struct RowFeedback;
 
 /// Everything but the weights that decides how they are rounded. The default is stock rounding.
@@ -20,7 +21,7 @@ struct EncodeOptions {
   const RowFeedback* rows = nullptr;        ///< error feedback between tiles of rows
   bool refit = false;                       ///< needs `columns`
   float largest = 0;  ///< the largest magnitude that shares a global scale; 0 for these weights'
-  bool among_ranks = false;  ///< every rank makes this call, and rounds some of the rows
+  const Ranks* ranks = nullptr;  ///< each of which makes this call, and rounds some of the rows
 };
 
 float largest_magnitude(std::span<const float> values);

@@ -2,19 +2,19 @@
 
 #include "base/random.h"
 #include "distil/student.h"
-#include "model/matmul.h"
 
 namespace bitwright {
 namespace {
 
 constexpr std::int64_t kLessonsForEachHeldOut = 16;
 
-HeldOutKl train(TunedModel& tuned, const HeldModel& held, const WeightErrors& errors,
-                const Windows& text, std::uint64_t seed, Progress& progress) {
+HeldOutKl train(const Context& context, TunedModel& tuned, const HeldModel& held,
+                const WeightErrors& errors, const Windows& text, std::uint64_t seed,
+                Progress& progress) {
   const Architecture& architecture = held.source().architecture();
-  const Model source{.architecture = architecture, .weights = held.source(), .type = fast_type()};
+  const Model source = fast_model(context, architecture, held.source());
   const Teacher teacher(source, text, seed, progress);
-  Student student(architecture, tuned, errors, held.folder());
+  Student student(context, architecture, tuned, errors, held.folder());
 
   const std::int64_t size = std::min(lesson_tokens(text.length) / text.length, text.count() / 2);
   const std::int64_t all = text.count() / size;
@@ -53,10 +53,10 @@ std::string_view obstacle_to_distilling(const Architecture& architecture, const 
   return text.count() < 2 ? "it needs two windows of text" : "";
 }
 
-HeldOutKl distil(const HeldModel& held, const WeightErrors& errors, const Windows& text,
-                 std::uint64_t seed, Progress& progress) {
+HeldOutKl distil(const Context& context, const HeldModel& held, const WeightErrors& errors,
+                 const Windows& text, std::uint64_t seed, Progress& progress) {
   TunedModel tuned(held);
-  const HeldOutKl kl = train(tuned, held, errors, text, seed, progress);
+  const HeldOutKl kl = train(context, tuned, held, errors, text, seed, progress);
   if (!(kl.after < kl.before)) {
     progress.warn("distillation gained nothing on held-out text, so it was undone");
     tuned.forget();

@@ -26,7 +26,7 @@ std::string_view obstacle_to_distilling(const Architecture& architecture, const 
 /// With the codes fixed, trains the stored scales, offsets and norms on KL to the source, and then
 /// passes the model on. The end of `text` is held out; if that gains nothing, the model is passed
 /// on as it was rounded. `errors` are those of the rounding.
-HeldOutKl distil(const HeldModel& held, const WeightErrors& errors, const Windows& text,
-                 std::uint64_t seed, Progress& progress);
+HeldOutKl distil(const Context& context, const HeldModel& held, const WeightErrors& errors,
+                 const Windows& text, std::uint64_t seed, Progress& progress);
 
 }  // namespace bitwright

@@ -11,11 +11,9 @@ constexpr double kNormRate = 0.025;
 
 }  // namespace
 
-Student::Student(const Architecture& architecture, TunedModel& tuned, const WeightErrors& errors,
-                 const fs::path& folder)
-    : tuned_(tuned),
-      model_{.architecture = architecture, .weights = tuned, .type = fast_type()},
-      work_(folder) {
+Student::Student(const Context& context, const Architecture& architecture, TunedModel& tuned,
+                 const WeightErrors& errors, const fs::path& folder)
+    : tuned_(tuned), model_(fast_model(context, architecture, tuned)), work_(context, folder) {
   for (const auto& [role, sums] : errors) {
     relative_errors_[role] =
         sums.source > 0 ? std::sqrt(std::min(1.0, sums.error / sums.source)) : 0;
@@ -26,7 +24,7 @@ Student::Student(const Architecture& architecture, TunedModel& tuned, const Weig
 Tensor Student::listed_rows(Role table, Rows rows) const {
   const Tensor values = at::empty({std::ssize(rows), tuned_.shape(table).cols});
   decode(tuned_.load(table, rows), elements(values));
-  return to_device(values);
+  return to_device(model_.context, values);
 }
 
 Student::Attempt Student::attempt(const Lesson& lesson) const {

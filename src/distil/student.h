@@ -12,8 +12,8 @@ namespace bitwright {
 class Student {
  public:
   /// A matrix's steps are in proportion to its `errors`. Each block's input waits in `folder`.
-  Student(const Architecture& architecture, TunedModel& tuned, const WeightErrors& errors,
-          const fs::path& folder);
+  Student(const Context& context, const Architecture& architecture, TunedModel& tuned,
+          const WeightErrors& errors, const fs::path& folder);
 
   [[nodiscard]] double kl(const Lesson& lesson) const { return attempt(lesson).marks.kl; }
 

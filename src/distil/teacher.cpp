@@ -28,7 +28,7 @@ std::vector<std::int64_t> shortlist_of(const Tensor& draws) {
 
 Teacher::Teacher(const Model& source, const Windows& text, std::uint64_t seed, Progress& progress)
     : source_(source), text_(text) {
-  const Tokens tokens({&text});
+  const Tokens tokens(source.context, {&text});
   Stream stream = start_stream(source, tokens);
   Tap untapped;
   walk(source, Direction::Forward, "run", progress,
@@ -49,7 +49,8 @@ Lesson Teacher::lesson(std::span<const std::int64_t> windows) const {
     hidden.push_back(own.take(hidden_));
     draws.push_back(own.take(draws_));
   }
-  Lesson lesson{.tokens = Tokens({&chosen}), .shortlist = shortlist_of(at::cat(draws))};
+  Lesson lesson{.tokens = Tokens(source_.context, {&chosen}),
+                .shortlist = shortlist_of(at::cat(draws))};
   const Architecture& architecture = source_.architecture;
   const Tensor rows = at::empty({std::ssize(lesson.shortlist), architecture.hidden});
   parallel_for(rows.size(0), [&](std::int64_t i) {
@@ -57,7 +58,8 @@ Lesson Teacher::lesson(std::span<const std::int64_t> windows) const {
                          elements(rows).subspan(i * rows.size(1), rows.size(1)));
   });
   lesson.log_p =
-      logits_of(architecture, at::cat(hidden).to(at::kFloat), to_device(rows)).log_softmax(1);
+      logits_of(architecture, at::cat(hidden).to(at::kFloat), to_device(source_.context, rows))
+          .log_softmax(1);
   return lesson;
 }
 

@@ -30,8 +30,9 @@ struct RuntimeTap : RoundedInputs {
 
 // One model on its way through the text.
 struct Run {
-  Run(const Architecture& architecture, const Candidate& candidate, const Tokens& tokens)
-      : model{.architecture = architecture, .weights = *candidate.weights},
+  Run(const Context& context, const Architecture& architecture, const Candidate& candidate,
+      const Tokens& tokens)
+      : model{context, architecture, *candidate.weights},
         blocks(blocks_of(architecture, model.weights)),
         stream(start_stream(model, tokens)) {
     tap.roundings = candidate.inputs;
@@ -149,18 +150,19 @@ void require_finite(double sum, std::int64_t candidate) {
 
 }  // namespace
 
-std::vector<Fidelity> evaluate(const Source& source, std::span<const Candidate> candidates,
-                               const Windows& windows, Progress& progress) {
+std::vector<Fidelity> evaluate(const Context& context, const Source& source,
+                               std::span<const Candidate> candidates, const Windows& windows,
+                               Progress& progress) {
   const Architecture& architecture = source.architecture();
-  const Tokens tokens({&windows}, this_rank());
+  const Tokens tokens(context, {&windows}, context.ranks.own);
   const std::int64_t count = std::ssize(candidates);
   const Tensor tables = at::zeros({count, windows.tokens(), Columns}, at::kDouble);
   std::vector<std::array<double, 2>> squares(count);
   if (tokens.size() > 0) {  // there may be more ranks than windows
     std::vector<Run> runs;
-    runs.emplace_back(architecture, Candidate{.weights = &source}, tokens);
+    runs.emplace_back(context, architecture, Candidate{.weights = &source}, tokens);
     for (const Candidate& candidate : candidates)
-      runs.emplace_back(architecture, candidate, tokens);
+      runs.emplace_back(context, architecture, candidate, tokens);
     run_layers(runs, tokens, progress);
     for (std::int64_t i = 0; i < count; ++i) {
       squares[i] = hidden_squares(runs.front(), runs[i + 1]);
@@ -169,11 +171,11 @@ std::vector<Fidelity> evaluate(const Source& source, std::span<const Candidate> 
     const Tensor own = tables.narrow(1, tokens.places[0].item<std::int64_t>(), tokens.size());
     if (architecture.has_head) compare_logits(runs, tokens, own, progress);
   }
-  sum_over_ranks(elements<double>(tables));
+  context.ranks.sum(elements<double>(tables));
 
   std::vector<Fidelity> results(count);
   for (std::int64_t i = 0; i < count; ++i) {
-    sum_over_ranks(squares[i]);
+    context.ranks.sum(squares[i]);
     results[i].hidden_error = squares[i][0] / squares[i][1];
     require_finite(tables[i].sum().item<double>(), i);
     if (architecture.has_head) results[i].divergence = summarize(tables[i], windows.length);
@@ -183,16 +185,17 @@ std::vector<Fidelity> evaluate(const Source& source, std::span<const Candidate> 
 
 std::vector<float> compute_logits(const Architecture& architecture, const Candidate& model,
                                   const Windows& windows) {
-  const Tokens tokens({&windows});
-  Run run(architecture, model, tokens);
+  const Context context;
+  const Tokens tokens(context, {&windows});
+  Run run(context, architecture, model, tokens);
   Progress silent;
   run_layers({&run, 1}, tokens, silent);
   Tensor out = run.hidden;
   if (architecture.has_head) {
-    out = at::empty({tokens.size(), architecture.vocabulary}, on_device());
+    out = at::empty({tokens.size(), architecture.vocabulary});
     run.logits(0, out);
   }
-  out = to_host(out);
+  out = out.contiguous();
   const std::span values = elements(out);
   return {values.begin(), values.end()};
 }

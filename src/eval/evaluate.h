@@ -7,6 +7,7 @@
 #include <stdexcept>
 #include <vector>
 
+#include "base/context.h"
 #include "base/progress.h"
 #include "base/windows.h"
 #include "codec/codec.h"
@@ -45,10 +46,11 @@ struct Fidelity {
 };
 
 /// Runs the source and each candidate in float32. Throws NotFinite.
-std::vector<Fidelity> evaluate(const Source& source, std::span<const Candidate> candidates,
-                               const Windows& windows, Progress& progress);
+std::vector<Fidelity> evaluate(const Context& context, const Source& source,
+                               std::span<const Candidate> candidates, const Windows& windows,
+                               Progress& progress);
 
-/// [tokens, vocabulary] in float32; the last hidden state if the model has no head.
+/// On the CPU: [tokens, vocabulary] in float32; the last hidden state if the model has no head.
 std::vector<float> compute_logits(const Architecture& architecture, const Candidate& model,
                                   const Windows& windows);
 

@@ -27,7 +27,7 @@ void tile_rows(const Location& location, const HeadAxis& axis, std::int64_t row,
   while (!values.empty()) {
     const std::int64_t run =
         row < axis.start ? axis.start - row : axis.stretch - (row - axis.start) % axis.stretch;
-    const auto part = values.first(std::min(run * cols, std::ssize(values)));
+    const auto part = values.first(std::min<std::int64_t>(run * cols, std::ssize(values)));
     read_rows(location, axis.stored(row), part);
     values = values.subspan(part.size());
     row += run;

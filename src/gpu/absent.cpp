@@ -5,9 +5,12 @@
 namespace bitwright::gpu {
 
 Opened open(int /*index*/) {
-  return {.why_not = "this program was built without CUDA; build it with `make build CUDA=1`"};
+  return {.why_not =
+              "this program was built without CUDA; install the wheel, or `make build CUDA=1`"};
 }
 
-void launch(const Step& /*step*/, std::int64_t /*threads*/) { fail("no GPU is open"); }
+void launch(int /*device*/, const Step& /*step*/, std::int64_t /*threads*/) {
+  fail("no GPU is open");
+}
 
 }  // namespace bitwright::gpu

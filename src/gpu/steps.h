@@ -258,6 +258,6 @@ using Step = std::variant<FitGrids, FitBlocks, StoreGrids, RoundPlainly, Sweep, 
                           GroupProducts, RefitGroup, Descend>;
 
 /// Runs threads [0, `threads`) of a step, in turn with LibTorch's work on the same GPU.
-void launch(const Step& step, std::int64_t threads);
+void launch(int device, const Step& step, std::int64_t threads);
 
 }  // namespace bitwright::gpu

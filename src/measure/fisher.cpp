@@ -29,13 +29,13 @@ void save_descent(const Descent& descent, Json& values, const fs::path& folder) 
                    save_tokens(descent.head->gradient.coefficients, folder, "coefficients")});
 }
 
-Descent restore_descent(const Savepoints::Saved& saved) {
+Descent restore_descent(const Context& context, const Savepoints::Saved& saved) {
   const auto& [values, folder] = saved;
-  Descent descent{.gradient = restore_stream(values.at("gradient"), folder),
-                  .sides = restore_stream(values.at("forward"), folder).sides};
+  Descent descent{.gradient = restore_stream(context, values.at("gradient"), folder),
+                  .sides = restore_stream(context, values.at("forward"), folder).sides};
   if (!values.contains("head")) return descent;
   const auto part = [&](int index) {
-    return restore_tokens(saved.values["head"].at(index), saved.folder);
+    return restore_tokens(context, saved.values["head"].at(index), saved.folder);
   };
   descent.head = {.hidden = part(0), .gradient = {.ids = part(1), .coefficients = part(2)}};
   return descent;
@@ -46,7 +46,7 @@ Stream sweep_forward(const Measurement& measurement, const fs::path& work, Savep
                      Progress& progress) {
   const Model& model = measurement.model;
   const std::optional<Savepoints::Saved>& saved = savepoints.found();
-  Stream stream = saved ? restore_stream(saved->values.at("forward"), saved->folder)
+  Stream stream = saved ? restore_stream(model.context, saved->values.at("forward"), saved->folder)
                         : start_stream(model, measurement.tokens);
   RangeTap ranges;
   if (saved) saved->values.at("loud").get_to(ranges.loud);
@@ -129,7 +129,7 @@ Descent start_descent(const Measurement& measurement, Stream last, Progress& pro
   const Model& model = measurement.model;
   const Tensor norm = model.read(kFinalNorm);
   const Tensor hidden = normed_stream(model, measurement.tokens, last.values, norm);
-  Descent descent{.gradient = {.values = token_zeros(last.values.sizes())},
+  Descent descent{.gradient = {.values = token_zeros(model.context, last.values.sizes())},
                   .sides = std::move(last.sides)};
   Tensor at_hidden;
   if (model.architecture.has_head) {
@@ -138,7 +138,8 @@ Descent start_descent(const Measurement& measurement, Stream last, Progress& pro
     at_hidden = model.mix_rows(model.head(), drawn.ids, drawn.coefficients);
     descent.head = {.hidden = hidden, .gradient = drawn};
   } else {
-    at_hidden = draw_isotropic_gradient(hidden, measurement.tokens.places, measurement.method.seed);
+    at_hidden = draw_isotropic_gradient(model.context, hidden, measurement.tokens.places,
+                                        measurement.method.seed);
   }
   add_norm_gradient(model, measurement.tokens, last.values, norm, at_hidden,
                     descent.gradient.values);
@@ -149,20 +150,19 @@ Descent start_descent(const Measurement& measurement, Stream last, Progress& pro
 
 LoudMatrices read_loud_matrices(const fs::path& work) { return read_json(work / kLoudFile); }
 
-Damage measure_fisher(const Source& source, const Menus& menus, const Windows& statistics,
-                      const Windows& scoring, const Method& method, const fs::path& work,
-                      Savepoints& savepoints, Progress& progress) {
-  Measurement measurement{
-      .model = {.architecture = source.architecture(), .weights = source, .type = fast_type()},
-      .menus = menus,
-      .method = method,
-      .work = WorkFolder(work),
-      .tokens = Tokens({&statistics, &scoring}, this_rank()),
-      .statistics_tokens = this_rank().of(statistics).tokens()};
+Damage measure_fisher(const Context& context, const Source& source, const Menus& menus,
+                      const Windows& statistics, const Windows& scoring, const Method& method,
+                      const fs::path& work, Savepoints& savepoints, Progress& progress) {
+  Measurement measurement{.model = fast_model(context, source.architecture(), source),
+                          .menus = menus,
+                          .method = method,
+                          .work = WorkFolder(context, work),
+                          .tokens = Tokens(context, {&statistics, &scoring}, context.ranks.own),
+                          .statistics_tokens = context.ranks.own.of(statistics).tokens()};
   Descent descent;
   int done = 0;
   if (const auto& saved = savepoints.found(); saved && saved->values.contains("gradient")) {
-    descent = restore_descent(*saved);
+    descent = restore_descent(context, *saved);
     saved->values.at("damage").get_to(measurement.damage);
     done = saved->values.at("done");
   } else {
@@ -178,7 +178,7 @@ Damage measure_fisher(const Source& source, const Menus& menus, const Windows& s
   if (tables.layer_rows.defined())
     measure_table(measurement, kLayerEmbedding, {}, tables.layer_rows);
   for (auto& [role, costs] : measurement.damage) {
-    sum_over_ranks(costs);
+    context.ranks.sum(costs);
     for (double& cost : costs) cost /= static_cast<double>(scoring.tokens());
   }
   return std::move(measurement.damage);

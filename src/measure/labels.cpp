@@ -2,7 +2,6 @@
 
 #include <numeric>
 
-#include "base/memory.h"
 #include "base/parallel.h"
 #include "base/random.h"
 #include "kernels/softmax.h"
@@ -21,15 +20,16 @@ class Quantiles {
  public:
   explicit Quantiles(std::span<const float> p) : p_(p) {
     float total = 0;
-    for (auto from = p.begin(); from < p.end(); from += std::min(kStretch, p.end() - from)) {
+    for (auto from = p.begin(); from < p.end();
+         from += std::min<std::int64_t>(kStretch, p.end() - from)) {
       starts_.push_back(total);
-      total += std::reduce(from, from + std::min(kStretch, p.end() - from));
+      total += std::reduce(from, from + std::min<std::int64_t>(kStretch, p.end() - from));
     }
   }
 
   [[nodiscard]] std::int64_t operator()(double share) const {
     const std::int64_t stretch = std::ranges::upper_bound(starts_, share) - starts_.begin() - 1;
-    const std::int64_t last = std::min((stretch + 1) * kStretch, std::ssize(p_)) - 1;
+    const std::int64_t last = std::min<std::int64_t>((stretch + 1) * kStretch, std::ssize(p_)) - 1;
     std::int64_t i = stretch * kStretch;
     for (share -= starts_[stretch]; i < last && share >= p_[i]; ++i) share -= p_[i];
     return i;
@@ -88,7 +88,7 @@ struct Reservoirs {
     });
     const Tensor log_slab = logits.logsumexp(1).to(at::kDouble);
     log_mass.copy_(at::logaddexp(log_mass, log_slab));
-    const Tensor within = to_device(uniforms) / (log_slab - log_mass).exp().unsqueeze(1);
+    const Tensor within = uniforms.to(logits.device()) / (log_slab - log_mass).exp().unsqueeze(1);
     const Tensor found = at::searchsorted(logits.softmax(1).cumsum(1), within.to(at::kFloat),
                                           /*out_int32=*/false, /*right=*/true);
     ids.copy_(at::where(within.lt(1), found.clamp_max(logits.size(1) - 1) + first_id, ids));
@@ -125,16 +125,16 @@ LogitGradient draw_logit_gradient(const Model& model, const Tensor& hidden, cons
                                   std::uint64_t seed, Progress& progress) {
   const std::int64_t tokens = hidden.size(0);
   const double divisor = model.architecture.logits_divisor;
-  const Tensor ids = at::zeros({tokens, kDraws}, on_device(at::kLong));
+  const Tensor ids = at::zeros({tokens, kDraws}, on_device(model.context, at::kLong));
   const double cap = model.architecture.logits_cap * divisor;
-  const Tensor slopes = at::ones({tokens, kDraws}, on_device());
-  const Tensor log_mass = at::full(tokens, -INFINITY, on_device(at::kDouble));
+  const Tensor slopes = at::ones({tokens, kDraws}, on_device(model.context));
+  const Tensor log_mass = at::full(tokens, -INFINITY, on_device(model.context, at::kDouble));
   progress.step("draw labels", "row", 0, model.architecture.vocabulary);
   model.for_each_slab(model.head(), [&](std::int64_t first_id, const Tensor& slab) {
     const Tensor rows = slab.to(model.type);
     const std::int64_t width = rows.size(0);
     for (std::int64_t first = 0; first < tokens; first += kTokensAtOnce) {
-      release_spilled();
+      release_spilled(hidden);
       const Tensor logits = product(hidden.slice(0, first, first + kTokensAtOnce), rows.t());
       const Tensor slab_slopes = cap > 0 ? cap_logits(logits, cap) : Tensor();
       const auto part = [&](const Tensor& x) { return x.narrow(0, first, logits.size(0)); };
@@ -146,11 +146,13 @@ LogitGradient draw_logit_gradient(const Model& model, const Tensor& hidden, cons
     progress.step("draw labels", "row", first_id + width, model.architecture.vocabulary);
   });
   return {.ids = ids,
-          .coefficients = to_device(signed_coefficients(to_host(ids), divisor)).mul_(slopes)};
+          .coefficients =
+              to_device(model.context, signed_coefficients(to_host(ids), divisor)).mul_(slopes)};
 }
 
-Tensor draw_isotropic_gradient(const Tensor& hidden, const Tensor& places, std::uint64_t seed) {
-  Tensor signs = token_zeros(hidden.sizes());
+Tensor draw_isotropic_gradient(const Context& context, const Tensor& hidden, const Tensor& places,
+                               std::uint64_t seed) {
+  Tensor signs = token_zeros(context, hidden.sizes());
   for_each_stretch(signs, [&](const Tensor& rows, std::int64_t first) {
     edit_on_host(rows, [&](const Tensor& own) {
       for (std::int64_t i = 0; i < own.size(0); ++i) {

@@ -19,6 +19,7 @@ LogitGradient draw_logit_gradient(const Model& model, const Tensor& hidden, cons
                                   std::uint64_t seed, Progress& progress);
 
 /// Random signs in `hidden`'s shape, for a model whose output is that state itself.
-Tensor draw_isotropic_gradient(const Tensor& hidden, const Tensor& places, std::uint64_t seed);
+Tensor draw_isotropic_gradient(const Context& context, const Tensor& hidden, const Tensor& places,
+                               std::uint64_t seed);
 
 }  // namespace bitwright

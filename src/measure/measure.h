@@ -4,6 +4,7 @@
 #include <set>
 #include <vector>
 
+#include "base/context.h"
 #include "base/progress.h"
 #include "base/savepoints.h"
 #include "base/windows.h"
@@ -22,15 +23,16 @@ using Damage = std::map<Role, std::vector<double>>;
 /// Predicts the KL that each codec adds, and leaves what round_calibrated needs in `work`.
 /// With empty `menus` and `scoring` it does only the latter. It goes on from a savepoint that was
 /// found.
-Damage measure_fisher(const Source& source, const Menus& menus, const Windows& statistics,
-                      const Windows& scoring, const Method& method, const fs::path& work,
-                      Savepoints& savepoints, Progress& progress);
+Damage measure_fisher(const Context& context, const Source& source, const Menus& menus,
+                      const Windows& statistics, const Windows& scoring, const Method& method,
+                      const fs::path& work, Savepoints& savepoints, Progress& progress);
 
 /// Those whose inputs, alone or in sums of 32, come near FP16's limit.
 using LoudMatrices = std::set<Role>;
 
 /// From one forward pass.
-LoudMatrices find_loud_matrices(const Source& source, const Windows& windows, Progress& progress);
+LoudMatrices find_loud_matrices(const Context& context, const Source& source,
+                                const Windows& windows, Progress& progress);
 
 /// Those that measure_fisher met on its way, from its `work`.
 LoudMatrices read_loud_matrices(const fs::path& work);
@@ -42,7 +44,8 @@ struct OutputError {
 };
 
 /// The relative-mse score, from one forward pass.
-std::map<Role, OutputError> measure_output_error(const Source& source, const Menus& menus,
-                                                 const Windows& windows, Progress& progress);
+std::map<Role, OutputError> measure_output_error(const Context& context, const Source& source,
+                                                 const Menus& menus, const Windows& windows,
+                                                 Progress& progress);
 
 }  // namespace bitwright

@@ -51,12 +51,12 @@ using Step = std::pair<std::size_t, std::size_t>;
 
 class Shapley {
  public:
-  Shapley(const Source& source, const std::vector<Trial>& trials, const Windows& windows,
-          const Method& method, const fs::path& folder, Progress& progress)
+  Shapley(const Context& context, const Source& source, const std::vector<Trial>& trials,
+          const Windows& windows, const Method& method, const fs::path& folder, Progress& progress)
       : trials_(trials),
         method_(method),
-        replay_(source.architecture(), source, windows, folder),
-        rounded_(source.architecture(), source, method.rounding, folder),
+        replay_(context, source.architecture(), source, windows, folder),
+        rounded_(context, source.architecture(), source, method.rounding, folder),
         schedule_(replay_, progress) {
     for (std::size_t unit = 0; unit < trials.size(); ++unit) {
       const Trial& trial = trials[unit];
@@ -171,11 +171,11 @@ struct RoundedCache : Tap {
 
 }  // namespace
 
-MeasuredCosts measure_kl(const Source& source, const std::vector<Trial>& trials,
-                         const Windows& windows, const Method& method, const fs::path& folder,
-                         Progress& progress) {
-  Replay replay(source.architecture(), source, windows, folder);
-  RoundedWeights rounded(source.architecture(), source, method.rounding, folder);
+MeasuredCosts measure_kl(const Context& context, const Source& source,
+                         const std::vector<Trial>& trials, const Windows& windows,
+                         const Method& method, const fs::path& folder, Progress& progress) {
+  Replay replay(context, source.architecture(), source, windows, folder);
+  RoundedWeights rounded(context, source.architecture(), source, method.rounding, folder);
   Schedule schedule(replay, progress);
   for (const Trial& trial : trials)
     schedule.add(first_block(replay, trial), std::ssize(trial.menu));
@@ -194,19 +194,17 @@ MeasuredCosts measure_kl(const Source& source, const std::vector<Trial>& trials,
   return costs;
 }
 
-MeasuredCosts measure_shapley(const Source& source, const std::vector<Trial>& trials,
-                              const Windows& windows, const Method& method, const fs::path& folder,
-                              Progress& progress) {
-  return Shapley(source, trials, windows, method, folder, progress).run();
+MeasuredCosts measure_shapley(const Context& context, const Source& source,
+                              const std::vector<Trial>& trials, const Windows& windows,
+                              const Method& method, const fs::path& folder, Progress& progress) {
+  return Shapley(context, source, trials, windows, method, folder, progress).run();
 }
 
-std::vector<std::vector<double>> measure_cache(const Architecture& architecture,
-                                               const Weights& weights,
-                                               const std::vector<int>& layers,
-                                               const std::vector<Codec>& codecs,
-                                               const Windows& windows, const fs::path& folder,
-                                               Progress& progress) {
-  Replay replay(architecture, weights, windows, folder);
+std::vector<std::vector<double>> measure_cache(
+    const Context& context, const Architecture& architecture, const Weights& weights,
+    const std::vector<int>& layers, const std::vector<Codec>& codecs, const Windows& windows,
+    const fs::path& folder, Progress& progress) {
+  Replay replay(context, architecture, weights, windows, folder);
   Schedule schedule(replay, progress);
   for (const int layer : layers)
     schedule.add(replay.block_of({layer, Kind::Key}), std::ssize(codecs));

@@ -21,6 +21,8 @@ struct Measurement {
   std::int64_t statistics_tokens;  ///< where the second part starts
   Damage damage;                   ///< summed over this rank's scoring tokens
 
+  [[nodiscard]] const Context& context() const { return model.context; }
+  [[nodiscard]] const Ranks& ranks() const { return model.context.ranks; }
   [[nodiscard]] bool folds() const { return method.fold && method.rounding == Rounding::Gptq; }
 
   /// Adds the statistics' rows of `x`, under their token `weights`, to `gram`.
@@ -33,7 +35,7 @@ struct Measurement {
 
   /// Keeps the fold of the channels that `producer` makes, and takes their H into its basis.
   void keep_fold(Role producer, const Tensor& fold, const Tensor& hessian) const {
-    take_from_leader(fold);  // ranks round rows of one matrix, so no bit may differ
+    take_from_leader(ranks(), fold);  // ranks round rows of one matrix, so no bit may differ
     work.save(Kept::Fold, producer, fold);
     hessian.div_(fold).div_(fold.unsqueeze(1));
   }

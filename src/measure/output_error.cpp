@@ -14,9 +14,10 @@ constexpr std::int64_t kSampledRows = 256;
 class OutputProbe {
  public:
   OutputProbe(const Model& model, Role role, const std::vector<Codec>& menu) : menu_(menu) {
-    sample_ = sample_rows(at::ones(model.weights.shape(role).rows), kSampledRows, 0);
+    sample_ = sample_rows(at::ones(model.weights.shape(role).rows, on_device(model.context)),
+                          kSampledRows, 0);
     rows_ = model.mix_rows(role, sample_.rows.unsqueeze(1).contiguous(),
-                           at::ones({sample_.rows.size(0), 1}, on_device()));
+                           at::ones({sample_.rows.size(0), 1}, on_device(model.context)));
     tried_ = try_codecs(menu, rows_, {}, {.search = true});
     model.for_each_slab(role, [&](std::int64_t, const Tensor& slab) {
       rule_out_overflow(menu, slab, {}, tried_.holds);
@@ -39,8 +40,8 @@ class OutputProbe {
   }
 
   // An embedding has no input, so its rows stand for its outputs.
-  void add_rows() {
-    if (is_leader()) add(at::eye(rows_.size(1), on_device()));
+  void add_rows(const Ranks& ranks) {
+    if (ranks.leads()) add(at::eye(rows_.size(1), rows_.options()));
   }
 
   OutputError result;
@@ -106,10 +107,11 @@ class ProbingTap : public Tap {
 
 }  // namespace
 
-std::map<Role, OutputError> measure_output_error(const Source& source, const Menus& menus,
-                                                 const Windows& windows, Progress& progress) {
-  const Model model{.architecture = source.architecture(), .weights = source, .type = fast_type()};
-  const Tokens tokens({&windows}, this_rank());
+std::map<Role, OutputError> measure_output_error(const Context& context, const Source& source,
+                                                 const Menus& menus, const Windows& windows,
+                                                 Progress& progress) {
+  const Model model = fast_model(context, source.architecture(), source);
+  const Tokens tokens(context, {&windows}, context.ranks.own);
   Stream stream = start_stream(model, tokens);
   ProbingTap tap(model, menus);
   walk(model, Direction::Forward, "measure", progress, [&](const Block& block) {
@@ -121,13 +123,13 @@ std::map<Role, OutputError> measure_output_error(const Source& source, const Men
     for (const Batch& batch : tokens.batches) tap.input(model.head(), batch.take(hidden));
   }
   if (!model.architecture.has_head || model.head() != kEmbedding) {
-    if (OutputProbe* embedding = tap.probe(kEmbedding)) embedding->add_rows();
+    if (OutputProbe* embedding = tap.probe(kEmbedding)) embedding->add_rows(context.ranks);
   }
-  if (OutputProbe* embedding = tap.probe(kLayerEmbedding)) embedding->add_rows();
+  if (OutputProbe* embedding = tap.probe(kLayerEmbedding)) embedding->add_rows(context.ranks);
   tap.finish_probes();
   for (auto& [role, sums] : tap.results) {
-    sum_over_ranks(std::span(&sums.output, 1));
-    sum_over_ranks(sums.error);
+    context.ranks.sum(std::span(&sums.output, 1));
+    context.ranks.sum(sums.error);
   }
   return std::move(tap.results);
 }

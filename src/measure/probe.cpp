@@ -3,7 +3,6 @@
 #include "base/error.h"
 #include "base/parallel.h"
 #include "base/random.h"
-#include "base/ranks.h"
 #include "model/matmul.h"
 #include "round/rounded_inputs.h"
 #include "round/stage_sums.h"
@@ -13,7 +12,8 @@ namespace bitwright {
 RowSample sample_rows(const Tensor& importance, std::int64_t count, std::uint64_t key) {
   const std::int64_t size = importance.size(0);
   if (count >= size)
-    return {.rows = at::arange(size, on_device(at::kLong)), .weights = at::ones(size, on_device())};
+    return {.rows = at::arange(size, importance.options().dtype(at::kLong)),
+            .weights = importance.new_ones(size)};
   const Tensor wide = to_host(importance).to(at::kDouble);
   const Tensor share = (wide / wide.sum()).nan_to_num(0, 0) * 0.9 + 0.1 / size;
   // Rows that are certain to be drawn leave more draws for the rest.
@@ -22,17 +22,17 @@ RowSample sample_rows(const Tensor& importance, std::int64_t count, std::uint64_
     chance = (chance * (count / chance.sum().item<double>())).clamp_max(1);
   const Tensor after = chance.cumsum(0) + keyed_uniform({key});
   const Tensor rows = after.floor().gt((after - chance).floor()).nonzero().squeeze(1);
-  return {.rows = to_device(rows),
-          .weights = to_device(chance.index_select(0, rows).reciprocal().to(at::kFloat))};
+  return {.rows = rows.to(importance.device()),
+          .weights = chance.index_select(0, rows).reciprocal().to(importance.options())};
 }
 
 RoundingErrors try_codecs(const std::vector<Codec>& menu, const Tensor& rows, const Tensor& fold,
-                          const EncodeOptions& options, Share share) {
+                          const EncodeOptions& options, const Ranks& ranks) {
   const Tensor folded = fold.defined() ? rows * fold : rows;
   const Tensor errors = folded.unsqueeze(0).repeat({std::ssize(menu), 1, 1});
   std::vector<char> holds(menu.size(), 0);
   const auto try_one = [&](std::int64_t i) {
-    if (!share.has(i)) return;
+    if (!ranks.own.has(i)) return;
     holds[i] = 1;
     try {
       errors[i].copy_(rounded_values(menu[i], folded, options));
@@ -46,10 +46,8 @@ RoundingErrors try_codecs(const std::vector<Codec>& menu, const Tensor& rows, co
     for (std::int64_t i = 0; i < std::ssize(menu); ++i) try_one(i);
   }
   errors.sub_(folded);
-  if (share.count > 1) {
-    add_other_ranks(errors);
-    merge_over_ranks(std::as_writable_bytes(std::span(holds)));
-  }
+  add_other_ranks(ranks, errors);
+  ranks.merge(std::as_writable_bytes(std::span(holds)));
   if (fold.defined()) errors.div_(fold);
   return {.errors = errors, .holds = {holds.begin(), holds.end()}};
 }
@@ -64,20 +62,22 @@ void rule_out_overflow(const std::vector<Codec>& menu, const Tensor& weights, co
   for (std::size_t i = 0; i < menu.size(); ++i) holds[i] = holds[i] && tried.holds[i];
 }
 
-Probe::Probe(std::vector<Codec> menu, const Tensor& weights, RowSample sample, const Tensor& fold,
-             const EncodeOptions& options, float largest_input, std::int64_t sequences)
+Probe::Probe(const Context& context, std::vector<Codec> menu, const Tensor& weights,
+             RowSample sample, const Tensor& fold, const EncodeOptions& options,
+             float largest_input, std::int64_t sequences)
     : menu_(std::move(menu)),
       sample_(std::move(sample)),
-      tried_(try_codecs(menu_, weights.index_select(0, sample_.rows), fold, options, this_rank())),
-      sums_(at::zeros({sequences, std::ssize(menu_), sample_.rows.size(0)}, on_device())),
+      tried_(
+          try_codecs(menu_, weights.index_select(0, sample_.rows), fold, options, context.ranks)),
+      sums_(at::zeros({sequences, std::ssize(menu_), sample_.rows.size(0)}, on_device(context))),
       largest_input_(largest_input) {
   rule_out_overflow(menu_, weights, fold, tried_.holds);
-  tried_.errors = tried_.errors.flatten(0, 1).to(fast_type());
+  tried_.errors = tried_.errors.flatten(0, 1).to(fast_type(context.device));
   for (const Codec& codec : menu_) {
     if (codec.inputs != InputKind::Float)
-      input_sums_[codec.inputs] = at::zeros(sequences, on_device());
+      input_sums_[codec.inputs] = at::zeros(sequences, on_device(context));
   }
-  if (!input_sums_.empty()) weights_ = weights.to(fast_type());
+  if (!input_sums_.empty()) weights_ = weights.to(fast_type(context.device));
 }
 
 void Probe::add(const Tensor& x, const Tensor& gradient, const Tensor& sequences) {

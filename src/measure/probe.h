@@ -1,8 +1,7 @@
 #pragma once
 
-#include "base/ranks.h"
 #include "codec/encode.h"
-#include "model/torch.h"
+#include "model/device.h"
 
 namespace bitwright {
 
@@ -12,10 +11,11 @@ struct RowSample {
   Tensor weights;  ///< 1 / the chance of being drawn
 };
 
-/// Systematic sampling of about `count` distinct rows; every row has some chance.
+/// Systematic sampling of about `count` distinct rows; every row has some chance. The sample is on
+/// the device of `importance`.
 RowSample sample_rows(const Tensor& importance, std::int64_t count, std::uint64_t key);
 
-/// What each codec does to some rows of a matrix. Ranks that give their share deal out the codecs.
+/// What each codec does to some rows of a matrix. Given `ranks`, they deal out the codecs.
 struct RoundingErrors {
   Tensor errors;            ///< [codecs, rows, columns], in the source's basis
   std::vector<bool> holds;  ///< false where a codec overflows
@@ -23,7 +23,7 @@ struct RoundingErrors {
 
 /// Rounds `rows` x `fold` (if defined) to each codec, and unfolds the errors.
 RoundingErrors try_codecs(const std::vector<Codec>& menu, const Tensor& rows, const Tensor& fold,
-                          const EncodeOptions& options, Share share = {});
+                          const EncodeOptions& options, const Ranks& ranks = {});
 
 /// Marks the codecs that overflow on the loudest row of `weights`, which a sample may miss.
 void rule_out_overflow(const std::vector<Codec>& menu, const Tensor& weights, const Tensor& fold,
@@ -33,8 +33,9 @@ void rule_out_overflow(const std::vector<Codec>& menu, const Tensor& weights, co
 /// tokens of g . E x, squared. Rounded inputs add the same sum for their own error.
 class Probe {
  public:
-  Probe(std::vector<Codec> menu, const Tensor& weights, RowSample sample, const Tensor& fold,
-        const EncodeOptions& options, float largest_input, std::int64_t sequences);
+  Probe(const Context& context, std::vector<Codec> menu, const Tensor& weights, RowSample sample,
+        const Tensor& fold, const EncodeOptions& options, float largest_input,
+        std::int64_t sequences);
 
   /// `sequences` numbers each token's sequence.
   void add(const Tensor& x, const Tensor& gradient, const Tensor& sequences);

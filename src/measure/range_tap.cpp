@@ -1,7 +1,6 @@
 #include "measure/range_tap.h"
 
 #include "family/role_json.h"
-#include "model/matmul.h"
 #include "model/walker.h"
 #include "round/stage_sums.h"
 
@@ -19,13 +18,14 @@ LoudMatrices RangeTap::finish(const Model& model, const Tokens& tokens, const Te
     for (const Batch& batch : tokens.batches)
       input(model.head(), model.normalize(batch.take(stream), norm));
   }
-  for (const Json& found : gather(loud)) loud.merge(found.get<LoudMatrices>());
+  for (const Json& found : model.context.ranks.gather(loud)) loud.merge(found.get<LoudMatrices>());
   return loud;
 }
 
-LoudMatrices find_loud_matrices(const Source& source, const Windows& windows, Progress& progress) {
-  const Model model{.architecture = source.architecture(), .weights = source, .type = fast_type()};
-  const Tokens tokens({&windows}, this_rank());
+LoudMatrices find_loud_matrices(const Context& context, const Source& source,
+                                const Windows& windows, Progress& progress) {
+  const Model model = fast_model(context, source.architecture(), source);
+  const Tokens tokens(context, {&windows}, context.ranks.own);
   Stream stream = start_stream(model, tokens);
   RangeTap tap;
   walk(model, Direction::Forward, "run", progress,

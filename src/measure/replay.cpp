@@ -7,12 +7,13 @@
 
 namespace bitwright {
 
-Replay::Replay(const Architecture& architecture, const Weights& weights, const Windows& windows,
-               const fs::path& folder)
-    : architecture_(architecture),
-      tokens_({&windows}),
+Replay::Replay(const Context& context, const Architecture& architecture, const Weights& weights,
+               const Windows& windows, const fs::path& folder)
+    : context_(context),
+      architecture_(architecture),
+      tokens_(context, {&windows}),
       blocks_(blocks_of(architecture, weights)),
-      work_(folder),
+      work_(context, folder),
       logits_(folder / "logits", 0) {
   for (const Block& block : blocks_) {
     for (const Path& path : block.paths) {
@@ -37,7 +38,7 @@ int Replay::block_of(Role role) const { return is_table(role) ? kStart : block_o
 
 void Replay::run(const Weights& weights, Tap& tap, int first, bool keep,
                  const LogitsVisitor& visit) {
-  const Model model{.architecture = architecture_, .weights = weights};
+  const Model model{context_, architecture_, weights};
   starts_ = {std::chrono::steady_clock::now()};
   Stream stream = first == kStart
                       ? start_stream(model, tokens_)

@@ -16,8 +16,8 @@ class Replay {
   static constexpr int kStart = -1;
 
   /// Runs `weights` once, and keeps the streams and logits in files under `folder`.
-  Replay(const Architecture& architecture, const Weights& weights, const Windows& windows,
-         const fs::path& folder);
+  Replay(const Context& context, const Architecture& architecture, const Weights& weights,
+         const Windows& windows, const fs::path& folder);
 
   /// The first block that uses a tensor; for the head, the number of blocks.
   [[nodiscard]] int block_of(Role role) const;
@@ -37,6 +37,7 @@ class Replay {
     return block < blocks_.size() ? blocks_[block].key() : kHead;
   }
 
+  const Context& context_;
   const Architecture& architecture_;
   Tokens tokens_;
   std::vector<Block> blocks_;

@@ -6,9 +6,9 @@
 
 namespace bitwright {
 
-RoundedWeights::RoundedWeights(const Architecture& architecture, const Weights& source,
-                               Rounding rounding, fs::path folder)
-    : source_{architecture, source}, rounding_(rounding), folder_(std::move(folder)) {}
+RoundedWeights::RoundedWeights(const Context& context, const Architecture& architecture,
+                               const Weights& source, Rounding rounding, fs::path folder)
+    : source_{context, architecture, source}, rounding_(rounding), folder_(std::move(folder)) {}
 
 fs::path RoundedWeights::path_of(Role role, const Codec& codec) const {
   return folder_ / fmt::format("{}.{}", to_string(role), codec.name);

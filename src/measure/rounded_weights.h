@@ -13,8 +13,8 @@ namespace bitwright {
 /// as the runtime would. Their decoded values wait in files.
 class RoundedWeights final : public Weights, public Tap {
  public:
-  RoundedWeights(const Architecture& architecture, const Weights& source, Rounding rounding,
-                 fs::path folder);
+  RoundedWeights(const Context& context, const Architecture& architecture, const Weights& source,
+                 Rounding rounding, fs::path folder);
 
   /// False, with nothing changed, if the codec cannot hold one of the matrices.
   [[nodiscard]] bool round(const std::vector<Role>& roles, const Codec& codec);

@@ -28,9 +28,9 @@ void add_output_blocks(const Tensor& blocks, const Tensor& gradient) {
 
 Tensor diagonal_of(const Tensor& blocks) {
   return blocks
-      .gather(
-          1,
-          at::arange(blocks.size(0), on_device(at::kLong)).remainder(blocks.size(1)).unsqueeze(1))
+      .gather(1, at::arange(blocks.size(0), blocks.options().dtype(at::kLong))
+                     .remainder(blocks.size(1))
+                     .unsqueeze(1))
       .squeeze(1);
 }
 
@@ -57,10 +57,10 @@ FoldedInput pool_input(const Measurement& measurement, const Path& path, const T
   if (!path.router) return {};
   const Tensor weights = token_lengths(gradient.narrow(0, 0, measurement.statistics_tokens));
   measurement.work.save(Kept::TokenWeights, *path.router, weights);
-  Gram gram(normed.size(1));
+  Gram gram(measurement.context(), normed.size(1));
   measurement.add_statistics(gram, normed, weights);
   const Tensor hessian = gram.take();
-  const double tokens = effective_tokens(weights);
+  const double tokens = effective_tokens(measurement.ranks(), weights);
   Tensor fold;
   if (measurement.folds() && path.norm) {
     fold = choose_fold(InputFactor(hessian.clone(), tokens).pivots(),
@@ -76,20 +76,22 @@ StageMeasure::StageMeasure(Measurement& measurement, const Stage& stage,
       stage_(stage),
       producer_(producer),
       input_(std::move(pooled)),
-      hessian_(input_.factor ? 0 : measurement.model.weights.shape(stage.readers.front()).cols),
-      token_weights_(at::zeros(measurement.statistics_tokens, on_device())) {
+      hessian_(measurement.context(),
+               input_.factor ? 0 : measurement.model.weights.shape(stage.readers.front()).cols),
+      token_weights_(at::zeros(measurement.statistics_tokens, on_device(measurement.context()))) {
   for (const Role role : stage.readers) {
     const std::int64_t rows = measurement.model.weights.shape(role).rows;
     const std::int64_t wanted = role.expert < 0 ? measurement.method.row_block : kExpertRowBlock;
-    output_blocks_.push_back(at::zeros({rows, output_block_size(rows, wanted)}, on_device()));
+    output_blocks_.push_back(
+        at::zeros({rows, output_block_size(rows, wanted)}, on_device(measurement.context())));
   }
 }
 
 void StageMeasure::add_statistics(const StageTrace& trace, const Batch& batch) {
-  const Tensor weights = at::zeros(trace.input.size(0), on_device());
+  const Tensor weights = token_weights_.new_zeros(trace.input.size(0));
   // Ranks split an expert's tokens, so each caps one as soon as one process would.
   const std::int64_t least =
-      batch.count > 1 && batch.count * this_rank().count >= kTokensForEachCapped ? 1 : 0;
+      batch.count > 1 && batch.count * measurement_.ranks().count() >= kTokensForEachCapped ? 1 : 0;
   const std::int64_t uncapped =
       weights.size(0) - std::max(least, batch.count / kTokensForEachCapped);
   for (std::size_t i = 0; i < output_blocks_.size(); ++i) {
@@ -108,7 +110,8 @@ Tensor StageMeasure::choose_stage_fold(const Tensor& hessian, const Parameters& 
   std::vector<Tensor> readers;
   readers.reserve(stage_.readers.size());
   for (const Role role : stage_.readers) readers.push_back(weights.at(role));
-  const InputFactor unfolded(hessian.clone(), effective_tokens(token_weights_));
+  const InputFactor unfolded(hessian.clone(),
+                             effective_tokens(measurement_.ranks(), token_weights_));
   const Tensor fold = choose_fold(unfolded.pivots(), readers);
   return stage_.readers.front().kind == Kind::Output
              ? share_between_heads(fold, measurement_.model.architecture)
@@ -123,19 +126,20 @@ void StageMeasure::take_input_statistics(const Parameters& weights) {
   }
   const auto scored = [&](Role role) { return measurement_.menus.contains(role); };
   if (std::ranges::any_of(stage_.readers, scored))
-    input_.factor = std::make_shared<InputFactor>(hessian, effective_tokens(token_weights_));
+    input_.factor = std::make_shared<InputFactor>(
+        hessian, effective_tokens(measurement_.ranks(), token_weights_));
 }
 
 void StageMeasure::prepare(const Parameters& weights) {
   const Method& method = measurement_.method;
   measurement_.work.save(Kept::TokenWeights, stage_.readers.front(), token_weights_);
-  largest_input_ = largest_over_ranks(largest_input_);
+  largest_input_ = measurement_.ranks().largest(largest_input_);
   if (!input_.factor) take_input_statistics(weights);
-  const double tokens = effective_tokens(token_weights_);
+  const double tokens = effective_tokens(measurement_.ranks(), token_weights_);
   for (std::size_t i = 0; i < stage_.readers.size(); ++i) {
     const Role role = stage_.readers[i];
     const Tensor blocks = std::move(output_blocks_[i]);
-    add_other_ranks(blocks);
+    add_other_ranks(measurement_.ranks(), blocks);
     measurement_.work.save(Kept::OutputBlocks, role, blocks, at::kBFloat16);
     const auto menu = measurement_.menus.find(role);
     if (menu == measurement_.menus.end()) continue;
@@ -145,7 +149,7 @@ void StageMeasure::prepare(const Parameters& weights) {
     scored_.push_back(
         {.reader = i,
          .gain = method.rounding == Rounding::Gptq ? factor_outputs(blocks, tokens).gain : 1,
-         .probe = Probe(menu->second, weights.at(role), sample, input_.fold,
+         .probe = Probe(measurement_.context(), menu->second, weights.at(role), sample, input_.fold,
                         input_.factor->options(method, menu->second), largest_input_,
                         measurement_.sequences())});
   }

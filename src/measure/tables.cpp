@@ -1,6 +1,5 @@
 #include "measure/tables.h"
 
-#include "base/memory.h"
 #include "base/random.h"
 #include "measure/probe.h"
 #include "round/fold.h"
@@ -25,32 +24,33 @@ struct Use {
 
 Tensor read_sample(const Model& model, Role table, const Tensor& rows) {
   return model.mix_rows(table, rows.unsqueeze(1).contiguous(),
-                        at::ones({rows.size(0), 1}, on_device()));
+                        at::ones({rows.size(0), 1}, on_device(model.context)));
 }
 
 // Few rows are touched by the scoring text, so they are drawn by their gradients in that text.
 RowSample sample_touched_rows(const Measurement& measurement, const std::vector<Use>& uses) {
-  const Tensor importance = at::zeros(measurement.model.architecture.vocabulary, on_device());
+  const Tensor importance =
+      at::zeros(measurement.model.architecture.vocabulary, on_device(measurement.context()));
   for (const Use& use : uses) {
     const Tensor energy = token_lengths(use.vectors).square().unsqueeze(1);
     importance.index_add_(0, use.ids.flatten(), (use.coefficients.square() * energy).flatten());
   }
-  add_other_ranks(importance);
+  add_other_ranks(measurement.ranks(), importance);
   return sample_rows(importance, kRowsForEachOfALayer * measurement.method.sampled_rows,
                      keyed_bits({measurement.method.seed}));
 }
 
 // The sampled rows' gradient over tokens [first, first + count), as [rows, hidden].
-Tensor row_gradients(const std::vector<Use>& uses, const Tensor& slots, std::int64_t rows,
-                     std::int64_t first, std::int64_t count) {
-  release_spilled();
-  Tensor gradients = at::zeros({rows, uses.front().vectors.size(1)}, on_device());
+Tensor row_gradients(const Model& model, const std::vector<Use>& uses, const Tensor& slots,
+                     std::int64_t rows, std::int64_t first, std::int64_t count) {
+  for (const Use& use : uses) release_spilled(use.vectors);
+  Tensor gradients = at::zeros({rows, uses.front().vectors.size(1)}, on_device(model.context));
   for (const Use& use : uses) {
     const Tensor dense = gradients.new_zeros({count, rows + 1});  // the last column: other rows
     dense.scatter_add_(1, slots.take(use.ids.narrow(0, first, count)),
                        use.coefficients.narrow(0, first, count));
-    add_product(gradients, dense.narrow(1, 0, rows).to(fast_type()).t(),
-                use.vectors.narrow(0, first, count).to(fast_type()));
+    add_product(gradients, dense.narrow(1, 0, rows).to(model.type).t(),
+                use.vectors.narrow(0, first, count).to(model.type));
   }
   return gradients;
 }
@@ -59,7 +59,8 @@ Tensor row_gradients(const std::vector<Use>& uses, const Tensor& slots, std::int
 double input_damage(const Measurement& measurement, Role table, const Use& use, InputKind kind,
                     std::int64_t length) {
   if (kind == InputKind::Float) return 0;
-  const InputRounding rounding = input_rounding_for(kind, largest_of_tokens(use.vectors));
+  const InputRounding rounding =
+      input_rounding_for(kind, largest_of_tokens(measurement.ranks(), use.vectors));
   const Tensor at_input = measurement.model.mix_rows(table, use.ids, use.coefficients);
   const Tensor changes = at_input.new_empty(at_input.size(0));
   for_each_stretch(use.vectors, [&](const Tensor& rows, std::int64_t first) {
@@ -77,17 +78,19 @@ std::vector<double> score(const Measurement& measurement, Role table, std::vecto
   const RowSample sample = sample_touched_rows(measurement, uses);
   const std::int64_t rows = sample.rows.size(0);
   RoundingErrors tried = try_codecs(menu, read_sample(measurement.model, table, sample.rows), fold,
-                                    options, this_rank());
+                                    options, measurement.ranks());
   measurement.model.for_each_slab(table, [&](std::int64_t, const Tensor& slab) {
     rule_out_overflow(menu, slab, fold, tried.holds);
   });
   const Tensor slots =
-      at::full({measurement.model.architecture.vocabulary}, rows, on_device(at::kLong))
-          .index_copy_(0, sample.rows, at::arange(rows, on_device(at::kLong)));
+      at::full({measurement.model.architecture.vocabulary}, rows,
+               on_device(measurement.context(), at::kLong))
+          .index_copy_(0, sample.rows,
+                       at::arange(rows, on_device(measurement.context(), at::kLong)));
   const std::int64_t length = measurement.tokens.batches.back().length;
   std::vector<double> damage(menu.size());
   for (std::int64_t first = 0; first < uses.front().ids.size(0); first += length) {
-    const Tensor gradients = row_gradients(uses, slots, rows, first, length);
+    const Tensor gradients = row_gradients(measurement.model, uses, slots, rows, first, length);
     for (std::int64_t i = 0; i < std::ssize(menu); ++i) {
       const Tensor sums = (tried.errors[i] * gradients).sum(1);
       damage[i] += (sums.square() * sample.weights).sum().item<double>() / 2;
@@ -103,8 +106,8 @@ std::vector<double> score(const Measurement& measurement, Role table, std::vecto
 
 Tensor choose_head_fold(const Measurement& measurement, const Tensor& hessian, double tokens) {
   const std::int64_t vocabulary = measurement.model.architecture.vocabulary;
-  const Tensor rows =
-      at::arange(0, vocabulary, std::max<std::int64_t>(1, vocabulary / 4096), on_device(at::kLong));
+  const Tensor rows = at::arange(0, vocabulary, std::max<std::int64_t>(1, vocabulary / 4096),
+                                 on_device(measurement.context(), at::kLong));
   return choose_fold(InputFactor(hessian.clone(), tokens).pivots(),
                      {read_sample(measurement.model, kHead, rows)});
 }
@@ -117,17 +120,17 @@ void measure_table(Measurement& measurement, Role table, const std::optional<Hea
   if (head) uses.push_back({head->hidden, head->gradient.ids, head->gradient.coefficients});
   if (at_rows.defined()) {
     const Tensor ids = measurement.tokens.ids.unsqueeze(1);
-    uses.push_back({at_rows, ids, at::ones(ids.sizes(), on_device())});
+    uses.push_back({at_rows, ids, at::ones(ids.sizes(), on_device(measurement.context()))});
   }
 
-  Gram gram(measurement.model.weights.shape(table).cols);
+  Gram gram(measurement.context(), measurement.model.weights.shape(table).cols);
   Tensor token_weights;
   for (const Use& use : uses) {
     token_weights = use.coefficients.narrow(0, 0, measurement.statistics_tokens).square().sum(1);
     measurement.add_statistics(gram, use.vectors, token_weights);
   }
   Tensor hessian = gram.take();
-  const double tokens = effective_tokens(token_weights);
+  const double tokens = effective_tokens(measurement.ranks(), token_weights);
   measurement.work.save(Kept::TokenWeights, table, token_weights);
   if (table != kHead) measurement.work.save(Kept::Hessian, table, hessian);
 

@@ -129,7 +129,7 @@ Tensor attend_on_gpu(const Tensor& queries, const Tensor& keys, const Tensor& va
   const std::int64_t positions = keys.size(1);
   std::optional<Tensor> seen;
   if (window > 0 && window < positions)
-    seen = at::ones({positions, positions}, on_device(at::kBool)).tril().triu(1 - window);
+    seen = keys.new_ones({positions, positions}, at::kBool).tril().triu(1 - window);
   return at::scaled_dot_product_attention(queries.transpose(1, 2), by_query_head(keys),
                                           by_query_head(values), seen, 0, /*is_causal=*/!seen,
                                           scale)
@@ -142,8 +142,8 @@ Tensor attend_on_gpu(const Tensor& queries, const Tensor& keys, const Tensor& va
 Tensor rotate(const Tensor& x, const Rope& rope) {
   const Tensor frequencies = at::tensor(rope_frequencies(rope, x.size(3)), at::kDouble);
   const std::int64_t width = rope.width(x.size(3));
-  const Tensor angles =
-      at::outer(at::arange(x.size(1), on_device()), to_device(frequencies.to(at::kFloat)));
+  const Tensor angles = at::outer(at::arange(x.size(1), x.options().dtype(at::kFloat)),
+                                  frequencies.to(at::kFloat).to(x.device()));
   // Tables as wide as a token keep the products in long inner loops.
   const auto table = [&](const Tensor& first_half, const Tensor& second_half) {
     const Tensor head = at::cat({first_half, second_half}, 1) * rope.attention_factor;
@@ -161,7 +161,8 @@ Tensor rotate(const Tensor& x, const Rope& rope) {
 Tensor grow_queries(const Tensor& queries, const Rope& rope) {
   if (rope.query_growth == 0) return queries;
   const Tensor spans =
-      (at::arange(queries.size(1), on_device(at::kDouble)) / rope.original_context).floor();
+      (at::arange(queries.size(1), queries.options().dtype(at::kDouble)) / rope.original_context)
+          .floor();
   return queries * (1 + rope.query_growth * spans.log1p()).to(queries.dtype()).view({-1, 1, 1});
 }
 

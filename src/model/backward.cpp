@@ -19,7 +19,7 @@ struct Tape : Tap {
 std::vector<Tensor> gradients_at_sums(const Model& model, const Block& block, const Tokens& tokens,
                                       Stream& input, const Tensor& gradient) {
   if (!block.post_norm) return {gradient};
-  std::vector<Tensor> sums = path_sums(block, input.values);
+  std::vector<Tensor> sums = path_sums(model, block, input.values);
   Tap untapped;
   for (std::size_t i = 0; i < sums.size(); ++i) {
     run_path(model, block.paths[i], tokens, input, sums[i], untapped);
@@ -45,7 +45,7 @@ BackwardPass::BackwardPass(const Model& model, const Path& path, const Tokens& t
       gradient_(gradient),
       norm_(model.read_if(path.norm)),
       normed_(normed_stream(model, tokens, input.values, norm_)),
-      normed_gradient_(token_zeros(normed_.sizes(), model.type)),
+      normed_gradient_(token_zeros(model.context, normed_.sizes(), model.type)),
       routing_(model, path, tokens, input.values, normed_) {}
 
 // The last matrix is never run forward: only its gradient is wanted.
@@ -83,14 +83,15 @@ std::vector<StageTrace> BackwardPass::trace(const LoadedBranch& loaded, const Ba
   if (branch.takes) {
     Tensor& at_side = gradient_.sides[*branch.takes];
     if (!at_side.defined())
-      at_side = token_zeros(input_.sides.at(*branch.takes).sizes(), model_.type);
+      at_side = token_zeros(model_.context, input_.sides.at(*branch.takes).sizes(), model_.type);
     batch.add(at_side, gradients.back());
   }
 
   std::vector<StageTrace> traces;
   auto next = gradients.begin() + 1;
   for (const Stage& stage : inner_stages) {
-    StageTrace& trace = traces.emplace_back(tape.inputs.at(stage.readers.front()));
+    StageTrace& trace =
+        traces.emplace_back(StageTrace{.input = tape.inputs.at(stage.readers.front())});
     for (std::size_t i = 0; i < stage.readers.size(); ++i) {
       trace.gradients.push_back(next++->contiguous());
     }

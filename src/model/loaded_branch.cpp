@@ -35,6 +35,7 @@ void LoadedBranch::set(Role role, const Tensor& values) {
 }
 
 Tensor LoadedBranch::project(Role role, const Tensor& x, Tap& tap) const {
+  model_.context.check_stop();
   Tensor y = apply_matrix(tap.input(role, x), get(role));
   if (parameters_.contains(bias_of(role))) y = y + get(bias_of(role));
   tap.output(role, x, y);
@@ -63,7 +64,7 @@ KeysAndValues LoadedBranch::keys_and_values(const Tensor& x, std::int64_t length
   const Role value = branch_.role(Kind::Value);
   Tensor values = has(value) ? by_head(project(value, x, tap)) : keys;
   if (model_.architecture.normed_values)
-    values = model_.normalize(values, at::ones(1, on_device()));
+    values = model_.normalize(values, at::ones(1, on_device(model_.context)));
   KeysAndValues cached = tap.cache(branch_.layer, {positioned(keys, Kind::KeyNorm), values});
   if (branch_.leaves) {
     side->left = at::cat({cached.keys, cached.values}, 2).reshape({x.size(0), -1});

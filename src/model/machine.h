@@ -1,30 +1,43 @@
 #pragma once
 
 #include <cstdint>
+#include <exception>
 #include <string>
+
+#include "base/device.h"
 
 // Where passes run, and what a forecast needs to know of that. Nothing in it needs LibTorch's
 // headers.
 namespace bitwright {
 
-/// Sets the device of every pass from now on, by LibTorch's name for it. It starts as "cpu".
-void use_device(const std::string& name);
-bool on_gpu();
+/// Sets some of LibTorch's switches for the whole process, which must be the caller's own.
+void configure_libtorch();
 
-/// Sets the size of the pool for our loops and for LibTorch, which would otherwise set its own.
-void use_threads(int threads);
+/// The calling thread's loops, ours and LibTorch's alike, take so many threads while this lives.
+class ThreadScope {
+ public:
+  explicit ThreadScope(int threads);
+  ThreadScope(const ThreadScope&) = delete;
+  ThreadScope& operator=(const ThreadScope&) = delete;
+  ~ThreadScope();
+
+ private:
+  int before_;
+};
+
+bool is_out_of_gpu_memory(const std::exception& error);
 
 /// All that decides how products are summed here: the device, instructions and libraries.
-std::string arithmetic();
+std::string arithmetic(const Device& device);
 
 /// Query positions that attention takes at once, on each thread of the CPU.
 inline constexpr std::int64_t kStripPositions = 64;
 
 /// The bytes of a value in the type that calibration multiplies in.
-int fast_type_bytes();
+int fast_type_bytes(const Device& device);
 
 /// Whether code is compiled, and kept, for each size of product.
-bool compiles_products();
+bool compiles_products(const Device& device);
 
 /// The tokens whose logits are held together. The head is read again for each such group.
 std::int64_t logit_tokens_at_once(std::int64_t vocabulary, bool frugal);

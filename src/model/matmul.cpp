@@ -64,7 +64,11 @@ void* scratchpad(std::int64_t bytes) {
 }
 
 bool cpu_has(dnnl::cpu_isa isa) {
+#ifdef __x86_64__
   static const auto present = static_cast<unsigned>(dnnl::get_effective_cpu_isa());
+#else
+  const unsigned present = 0;  // oneDNN numbers Arm's instruction sets with the same bits
+#endif
   return (present & static_cast<unsigned>(isa)) == static_cast<unsigned>(isa);
 }
 
@@ -141,12 +145,14 @@ std::int64_t gram_step(std::int64_t width) {
 
 // With AVX-512 alone, float32 has twice the lanes of the integer kernel.
 bool multiplies_as_integers() {
-  return device().is_cpu() && cpu_has(dnnl::cpu_isa::avx2) && !cpu_has(dnnl::cpu_isa::avx512_core);
+  return cpu_has(dnnl::cpu_isa::avx2) && !cpu_has(dnnl::cpu_isa::avx512_core);
 }
 
-at::ScalarType fast_type() {
-  const bool native = !device().is_cpu() || cpu_has(dnnl::cpu_isa::avx512_core_bf16);
-  return native || multiplies_as_integers() ? at::kBFloat16 : at::kFloat;
+at::ScalarType fast_type(const Device& device) {
+  const bool narrow = device.is_gpu()
+                          ? device.bfloat16
+                          : cpu_has(dnnl::cpu_isa::avx512_core_bf16) || multiplies_as_integers();
+  return narrow ? at::kBFloat16 : at::kFloat;
 }
 
 Tensor product(const Tensor& a, const Tensor& b, at::ScalarType type) {
@@ -181,7 +187,7 @@ const Tensor& Gram::whole() {
 }
 
 Tensor Gram::take() {
-  add_other_ranks(whole());
+  add_other_ranks(ranks_, whole());
   return std::move(upper_);
 }
 

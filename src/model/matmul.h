@@ -6,11 +6,11 @@
 // transposed or narrowed views.
 namespace bitwright {
 
-/// bfloat16 on a GPU, and where the CPU multiplies it natively or through kernels::integer_product;
-/// float32 elsewhere.
-at::ScalarType fast_type();
+/// bfloat16 where the device multiplies it natively or through kernels::integer_product; float32
+/// elsewhere.
+at::ScalarType fast_type(const Device& device);
 
-/// Whether that is through kernels::integer_product, which compiles no code for each size.
+/// Whether the CPU does so through kernels::integer_product, which compiles no code for each size.
 bool multiplies_as_integers();
 
 /// a b, as `type`.
@@ -28,7 +28,8 @@ Tensor apply_matrix(const Tensor& x, const Tensor& weight);
 /// A running sum of x^T x that computes only the blocks on and above the diagonal.
 class Gram {
  public:
-  explicit Gram(std::int64_t width) : upper_(at::zeros({width, width}, on_device())) {}
+  Gram(const Context& context, std::int64_t width)
+      : ranks_(context.ranks), upper_(at::zeros({width, width}, on_device(context))) {}
 
   void add(const Tensor& x);
 
@@ -39,6 +40,7 @@ class Gram {
   Tensor take();
 
  private:
+  Ranks ranks_;
   Tensor upper_;
 };
 

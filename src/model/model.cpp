@@ -1,6 +1,5 @@
 #include "model/model.h"
 
-#include "base/memory.h"
 #include "base/parallel.h"
 #include "model/machine.h"
 #include "model/matmul.h"
@@ -43,8 +42,12 @@ void add_rows_on_gpu(const Tensor& sums, const Tensor& slab, const Tensor& ids_i
 
 }  // namespace
 
+Model fast_model(const Context& context, const Architecture& architecture, const Weights& weights) {
+  return {context, architecture, weights, fast_type(context.device)};
+}
+
 void Model::read_ahead(const std::vector<Role>& roles) const {
-  const auto read_all = [&source = weights, roles, threads = thread_count()] {
+  const auto read_all = [&source = weights, roles, threads = context.threads] {
     set_thread_count(threads);
     std::map<Role, Tensor> matrices;
     for (const Role role : roles)
@@ -56,9 +59,11 @@ void Model::read_ahead(const std::vector<Role>& roles) const {
 }
 
 Tensor Model::read(Role role) const {
+  context.check_stop();
   const auto early = coming.extract(role);
-  const Tensor rows = to_device(early ? early.mapped().get().at(role)
-                                      : read_rows(weights, role, 0, weights.shape(role).rows));
+  const Tensor rows =
+      to_device(context, early ? early.mapped().get().at(role)
+                               : read_rows(weights, role, 0, weights.shape(role).rows));
   return is_vector(role) ? rows.squeeze(0) : rows;
 }
 
@@ -67,7 +72,8 @@ void Model::for_each_slab(Role role,
   const auto [rows, cols] = weights.shape(role);
   const std::int64_t step = 128 * std::clamp<std::int64_t>(kSlabWeights / cols / 128, 1, 32);
   for (std::int64_t first = 0; first < rows; first += step) {
-    body(first, to_device(read_rows(weights, role, first, std::min(step, rows - first))));
+    context.check_stop();
+    body(first, to_device(context, read_rows(weights, role, first, std::min(step, rows - first))));
   }
 }
 
@@ -79,7 +85,7 @@ Tensor Model::normalize(const Tensor& x, const Tensor& weight) const {
 
 Tensor Model::mix_rows(Role table, const Tensor& ids, const Tensor& coefficients) const {
   const std::int64_t cols = weights.shape(table).cols;
-  Tensor mixed = token_zeros({ids.size(0), cols});
+  Tensor mixed = token_zeros(context, {ids.size(0), cols});
   if (!mixed.is_cpu()) {
     for_each_slab(table, [&](std::int64_t first, const Tensor& slab) {
       add_rows_on_gpu(mixed, slab, ids - first, coefficients);
@@ -94,7 +100,7 @@ Tensor Model::mix_rows(Role table, const Tensor& ids, const Tensor& coefficients
     const std::span rows = elements(slab);
     const std::int64_t end = first + slab.size(0);
     for (std::int64_t i = 0; i < std::ssize(id); ++i) {
-      if (i % (kTokensInMemory * draws) == 0) release_spilled();
+      if (i % (kTokensInMemory * draws) == 0) release_spilled(mixed);
       if (id[i] < first || id[i] >= end || coefficient[i] == 0) continue;
       const std::span sum = sums.subspan(i / draws * cols, cols);
       std::ranges::transform(
@@ -108,13 +114,13 @@ Tensor Model::mix_rows(Role table, const Tensor& ids, const Tensor& coefficients
 Tensor Model::embed(const Tensor& ids) const {
   const Tensor column = ids.unsqueeze(1);
   return mix_rows(kEmbedding, column,
-                  at::full(column.sizes(), architecture.embedding_multiplier, on_device()));
+                  at::full(column.sizes(), architecture.embedding_multiplier, on_device(context)));
 }
 
 Tensor Model::logits_buffer(std::int64_t tokens) const {
   const std::int64_t vocabulary = architecture.vocabulary;
-  const std::int64_t most = logit_tokens_at_once(vocabulary, is_frugal());
-  return at::empty({std::min(tokens, most), vocabulary}, on_device());
+  const std::int64_t most = logit_tokens_at_once(vocabulary, context.spill != nullptr);
+  return at::empty({std::min(tokens, most), vocabulary}, on_device(context));
 }
 
 void Model::logits(const Tensor& hidden, const Tensor& out) const {

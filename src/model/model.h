@@ -8,8 +8,9 @@
 
 namespace bitwright {
 
-/// A model that stays on disk, and the type in which it is multiplied.
+/// A model that stays on disk, where it runs, and the type in which it is multiplied.
 struct Model {
+  const Context& context;
   const Architecture& architecture;
   const Weights& weights;
   at::ScalarType type = at::kFloat;
@@ -49,5 +50,8 @@ struct Model {
   /// Float32 [tokens, vocabulary], from the normed last hidden state.
   void logits(const Tensor& hidden, const Tensor& out) const;
 };
+
+/// `weights`, multiplied in the device's fast type.
+Model fast_model(const Context& context, const Architecture& architecture, const Weights& weights);
 
 }  // namespace bitwright

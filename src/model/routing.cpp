@@ -79,7 +79,7 @@ std::vector<Batch> Routing::batches(const Branch& branch) const {
       Tensor slots =
           at::full({(count + kPadding - 1) / kPadding * kPadding}, all[first], at::kLong);
       std::copy_n(&all[first], count, elements<std::int64_t>(slots).begin());
-      slots = to_device(slots);
+      slots = to_device(model_.context, slots);
       const Tensor gains = gains_.index_select(0, slots);
       gains.slice(0, count).zero_();
       batches.push_back({.part = part,

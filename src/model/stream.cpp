@@ -36,7 +36,8 @@ class LayerInputs {
 };
 
 Tensor rows_of(const Model& model, Role table, const Tokens& tokens) {
-  return model.mix_rows(table, tokens.ids.unsqueeze(1), at::ones({tokens.size(), 1}, on_device()));
+  return model.mix_rows(table, tokens.ids.unsqueeze(1),
+                        at::ones({tokens.size(), 1}, on_device(model.context)));
 }
 
 }  // namespace
@@ -54,8 +55,8 @@ Stream start_stream(const Model& model, const Tokens& tokens, const Tensor& rows
   Stream stream{.values = rows};
   if (!layer_rows.defined()) return stream;
   const LayerInputs inputs(model);
-  const Tensor all =
-      token_zeros({architecture.layers, tokens.size(), architecture.layer_input}, model.type);
+  const Tensor all = token_zeros(
+      model.context, {architecture.layers, tokens.size(), architecture.layer_input}, model.type);
   for (const Batch& batch : tokens.batches) {
     const Tensor projected = inputs.projected(batch.take(stream.values));
     batch.take(all.transpose(0, 1))
@@ -72,8 +73,8 @@ TableGradients table_gradients(const Model& model, const Tokens& tokens, Stream 
   const Architecture& architecture = model.architecture;
   Tensor layer_rows;
   if (architecture.layer_input > 0) {
-    layer_rows =
-        token_zeros({tokens.size(), architecture.layers * architecture.layer_input}, model.type);
+    layer_rows = token_zeros(
+        model.context, {tokens.size(), architecture.layers * architecture.layer_input}, model.type);
     const LayerInputs inputs(model);
     const Tensor stream = model.embed(tokens.ids);
     std::vector<Tensor> layers(architecture.layers);
@@ -103,7 +104,8 @@ Tensor mix(const LoadedBranch& loaded, const Tensor& normed, Sides& sides, const
   if (branch.leaves) {
     Tensor& all = sides[*branch.leaves];  // a new one, since copies of the stream may share the old
     if (batch.first == 0)
-      all = token_zeros({normed.size(0), side.left.size(1)}, side.left.scalar_type());
+      all = token_zeros(loaded.model().context, {normed.size(0), side.left.size(1)},
+                        side.left.scalar_type());
     batch.take(all).copy_(side.left);
   }
   return mixed;
@@ -111,7 +113,7 @@ Tensor mix(const LoadedBranch& loaded, const Tensor& normed, Sides& sides, const
 
 Tensor normed_stream(const Model& model, const Tokens& tokens, const Tensor& stream,
                      const Tensor& weight) {
-  Tensor normed = token_zeros(stream.sizes(), model.type);
+  Tensor normed = token_zeros(model.context, stream.sizes(), model.type);
   for (const Batch& batch : tokens.batches) {
     const Tensor x = batch.take(stream);
     batch.take(normed).copy_(weight.defined() ? model.normalize(x, weight) : x);

@@ -1,7 +1,7 @@
 #include "model/tokens.h"
 
-#include "base/memory.h"
 #include "base/parallel.h"
+#include "base/spill.h"
 
 namespace bitwright {
 namespace {
@@ -9,19 +9,39 @@ namespace {
 // Enough that packing a weight matrix is a small part of multiplying by it.
 constexpr std::int64_t kBatchTokens = 1024;
 
+// What a spilled tensor's storage holds.
+struct Spilled {
+  std::shared_ptr<Spill> spill;
+  std::span<std::byte> memory;
+};
+
+void free_spilled(void* held) {
+  const std::unique_ptr<Spilled> spilled(static_cast<Spilled*>(held));
+  spilled->spill->free(spilled->memory);
+}
+
 }  // namespace
 
-Tensor token_zeros(at::IntArrayRef sizes, at::ScalarType type) {
+Tensor token_zeros(const Context& context, at::IntArrayRef sizes, at::ScalarType type) {
   const std::size_t bytes = c10::multiply_integers(sizes) * c10::elementSize(type);
-  if (bytes == 0 || !is_frugal() || !device().is_cpu()) return at::zeros(sizes, on_device(type));
-  const std::shared_ptr<std::byte> memory = allocate_spilled(bytes);
-  return at::from_blob(memory.get(), sizes, [memory](void* /*held*/) {}, type);
+  if (bytes == 0 || !context.spill || context.device.is_gpu())
+    return at::zeros(sizes, on_device(context, type));
+  const std::span memory = context.spill->allocate(bytes);
+  return at::for_blob(memory.data(), sizes)
+      .context(new Spilled{context.spill, memory}, free_spilled)
+      .options(type)
+      .make_tensor();
+}
+
+void release_spilled(const Tensor& all) {
+  if (const auto* spilled = all.storage().data_ptr().cast_context<Spilled>(free_spilled))
+    spilled->spill->release();
 }
 
 void for_each_stretch(const Tensor& all,
                       const std::function<void(const Tensor&, std::int64_t)>& body) {
   for (std::int64_t first = 0; first < all.size(0); first += kBatchTokens) {
-    release_spilled();
+    release_spilled(all);
     body(all.slice(0, first, first + kBatchTokens), first);
   }
 }
@@ -31,7 +51,7 @@ void scale_tokens(const Tensor& all, const Tensor& factor) {
 }
 
 Tensor token_lengths(const Tensor& all) {
-  Tensor lengths = at::empty(all.size(0), on_device());
+  Tensor lengths = all.new_empty(all.size(0), at::kFloat);
   for_each_stretch(all, [&](const Tensor& rows, std::int64_t first) {
     lengths.narrow(0, first, rows.size(0)).copy_(at::linalg_vector_norm(rows, 2, 1));
   });
@@ -39,7 +59,7 @@ Tensor token_lengths(const Tensor& all) {
 }
 
 Tensor Batch::take(const Tensor& all) const {
-  release_spilled();
+  release_spilled(all);
   return rows.defined() ? all.index_select(0, rows) : all.narrow(0, first, count);
 }
 
@@ -58,7 +78,7 @@ Tensor Batch::take_weights(const Tensor& all) const {
 void Batch::add(const Tensor& all, const Tensor& values) const {
   const Tensor typed = values.to(all.dtype());
   if (rows.defined()) {
-    release_spilled();
+    release_spilled(all);
     all.index_add_(0, rows, typed);
   } else {
     take(all).add_(typed);
@@ -77,7 +97,7 @@ void Batch::add_output(const Tensor& stream, const Tensor& output, double factor
   }
   // The CPU's index_add_ sorts or takes one row at a time; an expert's rows are distinct, so need
   // neither.
-  release_spilled();
+  release_spilled(stream);
   const std::int64_t width = stream.size(1);
   const std::span all = elements(stream);
   const std::span values = elements(wide);
@@ -95,7 +115,7 @@ void Batch::add_output(const Tensor& stream, const Tensor& output, double factor
   });
 }
 
-Tokens::Tokens(std::initializer_list<const Windows*> parts, Share share) {
+Tokens::Tokens(const Context& context, std::initializer_list<const Windows*> parts, Share share) {
   std::vector<std::int64_t> all_ids;
   std::vector<std::int64_t> numbers;
   std::vector<std::int64_t> all_places;
@@ -121,8 +141,8 @@ Tokens::Tokens(std::initializer_list<const Windows*> parts, Share share) {
     before += whole->tokens();
     ++part;
   }
-  ids = to_device(at::tensor(all_ids, at::kLong));
-  sequences = to_device(at::tensor(numbers, at::kLong));
+  ids = to_device(context, at::tensor(all_ids, at::kLong));
+  sequences = to_device(context, at::tensor(numbers, at::kLong));
   places = at::tensor(all_places, at::kLong);
 }
 

@@ -2,14 +2,16 @@
 
 #include <functional>
 
-#include "base/ranks.h"
 #include "model/device.h"
 
 namespace bitwright {
 
 /// Zeros with a row for each token. In a frugal run on the CPU they lie in a file, and stay out of
 /// memory as long as they are reached through Batch or for_each_stretch alone.
-Tensor token_zeros(at::IntArrayRef sizes, at::ScalarType type = at::kFloat);
+Tensor token_zeros(const Context& context, at::IntArrayRef sizes, at::ScalarType type = at::kFloat);
+
+/// If `all` is such a file, drops the pages of every one that its run has.
+void release_spilled(const Tensor& all);
 
 /// Calls `body` with successive rows of such a tensor, and the number of the first.
 void for_each_stretch(const Tensor& all,
@@ -50,7 +52,7 @@ struct Batch {
 /// The text of a pass: one or more parts, end to end.
 struct Tokens {
   /// Holds only the `share` of each part.
-  explicit Tokens(std::initializer_list<const Windows*> parts, Share share = {});
+  Tokens(const Context& context, std::initializer_list<const Windows*> parts, Share share = {});
 
   [[nodiscard]] std::int64_t size() const { return ids.size(0); }
 

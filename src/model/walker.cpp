@@ -29,7 +29,7 @@ void walk(const Model& model, Direction direction, std::string_view stage, Progr
   progress.step(stage, "layer", done, architecture.layers);
   for (std::size_t i = 0; i < blocks.size(); ++i) {
     // On the CPU, reading would only take threads from the products.
-    if (!device().is_cpu() && i + 1 < blocks.size())
+    if (model.context.device.is_gpu() && i + 1 < blocks.size())
       model.read_ahead(first_matrices(blocks[i + 1]));
     visit(blocks[i]);
     // An expert that got no token was never asked for.
@@ -42,10 +42,10 @@ void walk(const Model& model, Direction direction, std::string_view stage, Progr
   }
 }
 
-std::vector<Tensor> path_sums(const Block& block, const Tensor& stream) {
+std::vector<Tensor> path_sums(const Model& model, const Block& block, const Tensor& stream) {
   if (!block.post_norm) return {stream};
   std::vector<Tensor> sums(block.paths.size());
-  for (Tensor& sum : sums) sum = token_zeros(stream.sizes());
+  for (Tensor& sum : sums) sum = token_zeros(model.context, stream.sizes());
   return sums;
 }
 
@@ -66,7 +66,8 @@ void run_path(const Model& model, const Path& path, const Tokens& tokens, Stream
 }
 
 PostNorms::PostNorms(const Model& model, const Block& block)
-    : model_{model.architecture, model.weights}, of_block_(model.read_if(block.post_norm)) {
+    : model_{model.context, model.architecture, model.weights},
+      of_block_(model.read_if(block.post_norm)) {
   for (const Path& path : block.paths) of_paths_.push_back(model.read_if(path.post_norm));
 }
 
@@ -90,7 +91,7 @@ void end_block(const Model& model, const Block& block, const Tokens& tokens,
 
 void run_block(const Model& model, const Block& block, const Tokens& tokens, Stream& stream,
                Tap& tap) {
-  const std::vector<Tensor> sums = path_sums(block, stream.values);
+  const std::vector<Tensor> sums = path_sums(model, block, stream.values);
   for (std::size_t i = 0; i < sums.size(); ++i)
     run_path(model, block.paths[i], tokens, stream, sums[i], tap);
   end_block(model, block, tokens, sums, stream.values);

@@ -22,7 +22,7 @@ void walk(const Model& model, Direction direction, std::string_view stage, Progr
 
 /// For each of a block's paths, what its branches add their outputs to: zeros or, where no norm
 /// follows, the stream itself.
-std::vector<Tensor> path_sums(const Block& block, const Tensor& stream);
+std::vector<Tensor> path_sums(const Model& model, const Block& block, const Tensor& stream);
 
 /// Adds the outputs of a path's branches to `sum`.
 void run_path(const Model& model, const Path& path, const Tokens& tokens, Stream& stream,

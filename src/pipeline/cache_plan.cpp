@@ -60,11 +60,12 @@ CachePlanner::CachePlanner(const Architecture& model, double mean_bits, FloatTyp
   codecs_ = cache_codecs(model.heads_in(layers_.front()).width, scale_type);
 }
 
-std::vector<CacheLayer> CachePlanner::plan(const Weights& weights, const Windows& windows,
-                                           const fs::path& work_parent, Progress& progress) const {
+std::vector<CacheLayer> CachePlanner::plan(const Context& context, const Weights& weights,
+                                           const Windows& windows, const fs::path& work_parent,
+                                           Progress& progress) const {
   const ScratchFolder scratch(work_parent);
   const auto costs =
-      measure_cache(model_, weights, layers_, codecs_, windows, scratch.path(), progress);
+      measure_cache(context, model_, weights, layers_, codecs_, windows, scratch.path(), progress);
   std::vector<Slot> slots(layers_.size());
   for (std::size_t i = 0; i < slots.size(); ++i) {
     for (std::size_t j = 0; j < codecs_.size(); ++j) {

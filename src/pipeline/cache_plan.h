@@ -2,6 +2,7 @@
 
 #include <vector>
 
+#include "base/context.h"
 #include "base/progress.h"
 #include "base/windows.h"
 #include "codec/codec.h"
@@ -19,8 +20,9 @@ class CachePlanner {
   [[nodiscard]] std::int64_t runs() const { return std::ssize(layers_) * std::ssize(codecs_); }
 
   /// Measures each layer and width in `weights`, with scratch files under `work_parent`.
-  [[nodiscard]] std::vector<CacheLayer> plan(const Weights& weights, const Windows& windows,
-                                             const fs::path& work_parent, Progress& progress) const;
+  [[nodiscard]] std::vector<CacheLayer> plan(const Context& context, const Weights& weights,
+                                             const Windows& windows, const fs::path& work_parent,
+                                             Progress& progress) const;
 
  private:
   Architecture model_;

@@ -70,7 +70,8 @@ CheckedModel open_for_check(const fs::path& path, const Source& source) {
   return model;
 }
 
-std::vector<Evaluation> evaluate_stored(const Source& source, std::span<const CheckedModel> models,
+std::vector<Evaluation> evaluate_stored(const Context& context, const Source& source,
+                                        std::span<const CheckedModel> models,
                                         const Windows& windows, Progress& progress) {
   std::vector<Candidate> candidates;
   for (const auto& [weights, half, half_inputs] : models) {
@@ -80,7 +81,7 @@ std::vector<Evaluation> evaluate_stored(const Source& source, std::span<const Ch
                           .half_inputs = half_inputs});
   }
   std::vector<Evaluation> evaluations;
-  for (const Fidelity& fidelity : evaluate(source, candidates, windows, progress)) {
+  for (const Fidelity& fidelity : evaluate(context, source, candidates, windows, progress)) {
     evaluations.push_back(evaluation_of(fidelity));
   }
   return evaluations;

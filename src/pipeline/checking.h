@@ -4,6 +4,7 @@
 #include <set>
 #include <span>
 
+#include "base/context.h"
 #include "base/progress.h"
 #include "base/windows.h"
 #include "report/record.h"
@@ -30,7 +31,8 @@ struct CheckedModel {
 CheckedModel open_for_check(const fs::path& path, const Source& source);
 
 /// Compares stored models with their source.
-std::vector<Evaluation> evaluate_stored(const Source& source, std::span<const CheckedModel> models,
+std::vector<Evaluation> evaluate_stored(const Context& context, const Source& source,
+                                        std::span<const CheckedModel> models,
                                         const Windows& windows, Progress& progress);
 
 }  // namespace bitwright

@@ -4,12 +4,12 @@
 
 namespace bitwright {
 
-View dry_run(const Request& request, bool writes, Journal& journal) {
+View dry_run(const Context& context, const Request& request, bool writes, Journal& journal) {
   if (request.options.model.empty()) refuse("--dry-run needs a MODEL");
   const ScratchFolder scratch(fs::temp_directory_path());
   const ModelFolder outline =
       outline_folder(request.options.model, request.chat_template, scratch.path(), journal);
-  Forecast forecast = Job(request, outline, scratch, writes, journal).prepare();
+  Forecast forecast = Job(context, request, outline, scratch, writes, journal).prepare();
   forecast.download_bytes = outline.download_bytes;
   return forecast_view(forecast, journal.warnings());
 }

@@ -7,6 +7,6 @@
 namespace bitwright {
 
 /// --dry-run of `quantize`, which `writes`, or of `plan`.
-View dry_run(const Request& request, bool writes, Journal& journal);
+View dry_run(const Context& context, const Request& request, bool writes, Journal& journal);
 
 }  // namespace bitwright

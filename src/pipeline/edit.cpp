@@ -95,7 +95,7 @@ void check_editable(const fs::path& out) {
 }  // namespace
 
 Outcome edit(const EditOptions& options, const Listener& listener) {
-  return run_command(listener, [&](Journal& journal) {
+  return run_command(listener, {}, [&](Journal& journal) {
     if (options.chat_template.empty()) refuse("give --chat-template FILE");
     const std::string text = read_chat_template(options.chat_template);
     check_editable(options.out);

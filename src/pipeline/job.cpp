@@ -7,7 +7,6 @@
 #include <utility>
 
 #include "base/memory.h"
-#include "base/ranks.h"
 #include "base/utf8.h"
 #include "distil/distil.h"
 #include "pipeline/checking.h"
@@ -60,8 +59,8 @@ Windows text_to_distil(const Calibration& text) {
   return all;
 }
 
-std::int64_t longest_share(const Windows& windows) {
-  return Share{0, this_rank().count}.of(windows).tokens();
+std::int64_t longest_share(const Ranks& ranks, const Windows& windows) {
+  return Share{0, ranks.count()}.of(windows).tokens();
 }
 
 std::int64_t scoring_tokens(const Request& request, Score score) {
@@ -85,9 +84,10 @@ Score score_for(const Request& request, const Architecture& model) {
 
 }  // namespace
 
-Job::Job(const Request& request, const ModelFolder& model, const ScratchFolder& scratch,
-         bool writes, Journal& journal)
-    : request_(request),
+Job::Job(Context context, const Request& request, const ModelFolder& model,
+         const ScratchFolder& scratch, bool writes, Journal& journal)
+    : context_(std::move(context)),
+      request_(request),
       journal_(journal),
       origin_(origin_of(request.options, model, journal)),
       source_(open_source(request, model.path)),
@@ -99,7 +99,7 @@ Job::Job(const Request& request, const ModelFolder& model, const ScratchFolder& 
       work_parent_(request.options.dry_run
                        ? scratch.path()
                        : work_parent(request.options.resources.work, scratch.path())),
-      measurements_(work_parent_, [this] { scratch_.set_kept(writes_); }),
+      measurements_(context_, work_parent_, [this] { scratch_.set_kept(writes_); }),
       record_{.settings = request.settings} {
   for (const std::string& warning : source_.warnings()) journal.warn(warning);
   catalog_.table.model = model_name(request.options.model);
@@ -182,15 +182,17 @@ Workload Job::workload() {
   const Calibration& all = text();
   load.window = all.statistics.length;
   if (load.measures || (scores && score_ == Score::RelativeMse))
-    load.statistics = longest_share(all.statistics);
-  if (writes_) load.check = std::max(longest_share(all.check), longest_share(all.builtin_check));
+    load.statistics = longest_share(context_.ranks, all.statistics);
+  if (writes_)
+    load.check = std::max(longest_share(context_.ranks, all.check),
+                          longest_share(context_.ranks, all.builtin_check));
   if (load.calibrates && request_.method.distil) load.distilled = text_to_distil(all).tokens();
   std::int64_t trials = 0;
   for (const CostUnit& unit : catalog_.table.units) {
-    if (by_gradients) load.menu = std::max(load.menu, std::ssize(unit.options));
+    if (by_gradients) load.menu = std::max<std::int64_t>(load.menu, std::ssize(unit.options));
     trials += std::ssize(unit.options);
   }
-  if (by_gradients) load.scoring = longest_share(all.scoring);
+  if (by_gradients) load.scoring = longest_share(context_.ranks, all.scoring);
   if (scores && score_ == Score::Kl) load.replays = trials;
   if (scores && score_ == Score::Shapley)
     load.replays = (trials - std::ssize(catalog_.table.units)) * request_.method.orders;
@@ -272,12 +274,12 @@ Forecast Job::prepare() {
       forecast.bytes.value_or(most_bytes(catalog_.table, {Budget::Measure::BitsPerWeight, 16}));
 
   const Workload load = workload();
-  const MemoryNeed memory = fit_memory(source_, load, request_.options.resources.memory);
-  if (memory.frugal) frugality_.emplace(work_parent_);
+  const MemoryNeed memory = fit_memory(context_, source_, load, request_.options.resources.memory);
+  context_.set_frugal(memory.frugal, work_parent_);
   forecast.matrices =
       weighs_any() || !request_.weighs_types() ? quantized_matrices(catalog_, choice_) : 0;
   forecast.memory_bytes = memory.bytes;
-  const int ranks = this_rank().count;
+  const int ranks = context_.ranks.count();
   forecast.work_bytes = ranks * (work_bytes(source_, load) + memory.spilled_bytes);
   forecast.disk_bytes =
       forecast.work_bytes +
@@ -293,7 +295,7 @@ LoudMatrices Job::loud_matrices() {
     gather_statistics();
   }
   return measurements_.taken() ? read_loud_matrices(measurements_.folder())
-                               : find_loud_matrices(source_, text().statistics, journal_);
+                               : find_loud_matrices(context_, source_, text().statistics, journal_);
 }
 
 void Job::gather_statistics() {
@@ -354,7 +356,7 @@ std::string Job::size_name() const {
 // Scores the options that have no cost yet, on one part in `thinning` of the text.
 void Job::score_by_gradients(std::int64_t thinning) {
   const auto part = [&](const Windows& all) {
-    return first_tokens(all, all.tokens() / thinning, this_rank().count);
+    return first_tokens(all, all.tokens() / thinning, context_.ranks.count());
   };
   Method method = request_.method;
   if (thinning > 1) {
@@ -370,7 +372,7 @@ void Job::score_by_gradients(std::int64_t thinning) {
 void Job::measure() {
   catalog_.table.score = score_name(score_);
   if (score_ == Score::RelativeMse) {
-    cost_by_output_error(catalog_, measure_output_error(source_, unscored_menus(catalog_),
+    cost_by_output_error(catalog_, measure_output_error(context_, source_, unscored_menus(catalog_),
                                                         text().statistics, journal_));
     return;
   }
@@ -391,12 +393,13 @@ void Job::measure() {
   // A unit's KL stands alone, so ranks take turns. An order of Shapley's needs every unit.
   const bool alone = score_ == Score::Kl;
   const auto score = alone ? measure_kl : measure_shapley;
-  cost_by_trials(catalog_,
-                 score_among_ranks(unscored_trials(catalog_), alone ? this_rank().count : 1,
-                                   [&](const std::vector<Trial>& own) {
-                                     return score(source_, own, scoring, request_.method,
-                                                  scratch.path(), journal_);
-                                   }));
+  cost_by_trials(catalog_, score_among_ranks(context_.ranks, unscored_trials(catalog_),
+                                             alone ? context_.ranks.count() : 1,
+                                             [&](const std::vector<Trial>& own) {
+                                               return score(context_, source_, own, scoring,
+                                                            request_.method, scratch.path(),
+                                                            journal_);
+                                             }));
 }
 
 const Calibration& Job::text() {
@@ -420,9 +423,9 @@ const Calibration& Job::text() {
   for (const Windows* part : {&text.statistics, &text.scoring, &text.check, &text.builtin_check}) {
     check_token_ids(source_, tokenizer, *part);
   }
-  if (text.statistics.count() < this_rank().count) {
+  if (text.statistics.count() < context_.ranks.count()) {
     refuse("{} ranks need a window of text each, and there are {}; raise --tokens",
-           this_rank().count, text.statistics.count());
+           context_.ranks.count(), text.statistics.count());
   }
   record_.tokens = {.statistics = text.statistics.tokens(), .seq_len = text.statistics.length};
   return text;
@@ -433,7 +436,7 @@ std::uint64_t Job::key() {
   Json types = Json::array();
   for (const auto& [role, codec] : catalog_.assignment(choice_)) types.push_back(codec.name);
   const TargetOptions& target = request_.target;
-  return work_key(source_, request_.method,
+  return work_key(context_, source_, request_.method,
                   {types,
                    measurements_.key(),
                    text_ ? Json(text_->check.ids) : Json(),
@@ -470,16 +473,16 @@ void Job::open_savepoints(const Output& output, std::uint64_t key, Savepoints::F
   const fs::path folder = scratch_.path() / "rounding";
   const bool first = !std::exchange(wrote_, true) && rung_.value == rungs_.front().value;
   const bool left = first && fs::exists(folder);
-  savepoints_ = Savepoints(folder, key, std::move(fill));
+  savepoints_ = Savepoints(folder, key, std::move(fill), context_.ranks);
   if (const auto& saved = savepoints_.found();
       saved && !output.return_to(saved->values.at("files"))) {
     savepoints_.clear();
     journal_.note("the rounding that an earlier run saved has lost a file; rounding again");
   } else if (left && !saved) {
     journal_.note(fmt::format("the rounding that an earlier run saved cannot be used, since {}",
-                              why_unusable(scratch_.path())));
+                              why_unusable(context_, scratch_.path())));
   }
-  mark_conditions(scratch_.path());
+  mark_conditions(context_, scratch_.path());
 }
 
 void Job::write(const Output& output) {
@@ -514,11 +517,12 @@ void Job::write(const Output& output) {
   const Destination destination{.folder = output.folder(),
                                 .file_name = output.is_file() ? "" : size_name() + ".gguf",
                                 .preset = record_.preset.value_or("")};
-  const std::unique_ptr<Writer> writer =
-      is_leader() ? target_->create(destination, plan.codecs) : std::make_unique<NoWriter>();
+  const std::unique_ptr<Writer> writer = context_.ranks.leads()
+                                             ? target_->create(destination, plan.codecs)
+                                             : std::make_unique<NoWriter>();
   sink.emplace(*target_, *writer);
   TensorSink* first_sink = &*sink;
-  if (will_distil(plan) && is_leader())
+  if (will_distil(plan) && context_.ranks.leads())
     first_sink = &held.emplace(source_, plan, held_folder, *sink);
   if (const auto& saved = savepoints_.found()) {
     journal_.note(
@@ -527,20 +531,21 @@ void Job::write(const Output& output) {
     for (const std::string warning : saved->values.at("warnings")) journal_.warn(warning);
   }
   const RoundingReport report =
-      on_text ? round_calibrated(source_, plan, text().statistics, text().check, method,
+      on_text ? round_calibrated(context_, source_, plan, text().statistics, text().check, method,
                                  measurements_.folder(), *first_sink, savepoints_, journal_)
-              : RoundingReport{
-                    round_data_free(source_, plan, method.rounding, *sink, savepoints_, journal_)};
+              : RoundingReport{round_data_free(context_, source_, plan, method.rounding, *sink,
+                                               savepoints_, journal_)};
   const std::vector<double> layer_seconds = journal_.layer_seconds();
   record_.distillation.reset();
   if (held) {
     const Windows windows = text_to_distil(text());
-    const auto [before, after] = distil(*held, report.weights, windows, method.seed, journal_);
+    const auto [before, after] =
+        distil(context_, *held, report.weights, windows, method.seed, journal_);
     record_.distillation = {.tokens = windows.tokens(), .kl_before = before, .kl_after = after};
   }
   writer->finish();
-  wait_for_ranks();
-  if (!is_leader()) return;
+  context_.ranks.wait();
+  if (!context_.ranks.leads()) return;
   if (record_.is_gguf()) record_.file = as_utf8(find_gguf(output.staged()).value_or("").filename());
   record_rounding(catalog_, report, layer_seconds, record_);
   if (!record_.experts) return;
@@ -560,12 +565,13 @@ void Job::verify(const Output& output) {
     fail("wrote {} bytes of weights, but planned {}", written, record_.bytes);
   if (text_) {
     release_freed_memory();
-    record_.evaluation = evaluate_stored(source_, models, text_->check, journal_).front();
+    record_.evaluation = evaluate_stored(context_, source_, models, text_->check, journal_).front();
     record_.tokens.check = text_->check.tokens();
     if (const Windows& builtin = text_->builtin_check; builtin.tokens() > 0)
-      record_.builtin_evaluation = evaluate_stored(source_, models, builtin, journal_).front();
+      record_.builtin_evaluation =
+          evaluate_stored(context_, source_, models, builtin, journal_).front();
   }
-  wait_for_ranks();
+  context_.ranks.wait();
   if (request_.quality) savepoints_.clear();  // another rounding's files may take these ones' place
 }
 
@@ -573,7 +579,7 @@ void Job::plan_cache(const Output& output) {
   if (!cache_planner_) return;
   const Windows windows = first_tokens(text().statistics, request_.method.replay_tokens);
   const auto model = open_stored_model(output.staged(), source_);
-  record_.cache = cache_planner_->plan(*model, windows, work_parent_, journal_);
+  record_.cache = cache_planner_->plan(context_, *model, windows, work_parent_, journal_);
   write_cache_config(output.folder(), *record_.cache);
 }
 

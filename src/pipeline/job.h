@@ -20,8 +20,8 @@ class Job {
  public:
   /// `request`, `scratch` and `journal` must outlive the job. Its files go in --work or else in
   /// `scratch`, which it keeps once a later run could go on from them if it `writes`.
-  Job(const Request& request, const ModelFolder& model, const ScratchFolder& scratch, bool writes,
-      Journal& journal);
+  Job(Context context, const Request& request, const ModelFolder& model,
+      const ScratchFolder& scratch, bool writes, Journal& journal);
 
   /// Does all that needs only headers and text, and refuses a run that its memory cannot hold.
   Forecast prepare();
@@ -83,6 +83,7 @@ class Job {
 
   const Calibration& text();
 
+  Context context_;
   const Request& request_;
   Journal& journal_;
   Origin origin_;
@@ -96,7 +97,6 @@ class Job {
   fs::path work_parent_;
   Measurements measurements_;
   Savepoints savepoints_;  // of the rounding under way
-  std::optional<Frugality> frugality_;
   std::optional<CachePlanner> cache_planner_;
   std::optional<Calibration> text_;
   std::vector<Rung> rungs_;

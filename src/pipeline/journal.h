@@ -8,20 +8,24 @@
 #include <utility>
 #include <vector>
 
+#include "base/context.h"
 #include "base/error.h"
 #include "base/progress.h"
+#include "model/machine.h"
 
 namespace bitwright {
 
 /// Passes progress on to a Listener, and keeps each distinct warning and some times for the record.
 class Journal final : public Progress {
  public:
-  explicit Journal(Listener listener) : listener_(std::move(listener)) {}
+  explicit Journal(Listener listener, std::stop_token stop = {})
+      : listener_(std::move(listener)), stop_(std::move(stop)) {}
 
   void step(std::string_view stage, std::string_view unit, std::int64_t done,
             std::int64_t total) override {
     if (unit == "layer") time_layer(done, std::exchange(stage_, stage) != stage);
     if (listener_.step) listener_.step(stage, unit, done, total);
+    if (stop_.stop_requested()) throw StopRequested();
   }
 
   void note(const std::string& message) override {
@@ -55,20 +59,28 @@ class Journal final : public Progress {
   }
 
   Listener listener_;
+  std::stop_token stop_;
   std::vector<std::string> warnings_;
   std::string stage_;
   Clock::time_point layer_start_;
   std::vector<double> layer_seconds_;
 };
 
-/// Runs `command` with a Journal, and turns the modules' InputError into the public Refusal.
-Outcome run_command(const Listener& listener, auto command) {
+/// Runs `command` with a Journal, and turns the modules' exceptions into the public ones.
+Outcome run_command(const Listener& listener, const std::stop_token& stop, auto command) {
   try {
-    Journal journal(listener);
+    Journal journal(listener, stop);
     auto [text, json] = command(journal);
     return {.text = std::move(text), .json = std::move(json)};
   } catch (const InputError& error) {
     throw Refusal(error.what());
+  } catch (const StopRequested& stopped) {
+    throw Stopped(stopped.what());
+  } catch (const std::exception& error) {
+    if (!is_out_of_gpu_memory(error)) throw;
+    fail(
+        "the GPU is out of memory; free it of other work, lower --tokens, or run with --device "
+        "cpu");
   }
 }
 

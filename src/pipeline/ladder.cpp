@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "base/error.h"
-#include "base/ranks.h"
 #include "report/card.h"
 
 namespace bitwright {
@@ -83,6 +82,7 @@ std::vector<Record> write_index(const Output& output, std::vector<LadderSize> si
 
 std::vector<Record> write_ladder(Job& job, const Output& output, const fs::path& out,
                                  std::vector<LadderSize> earlier, Progress& progress) {
+  const Ranks& ranks = output.ranks();
   std::vector<Finished> sizes;
   for (std::size_t rung = 0; rung < job.rungs(); ++rung) {
     job.choose(rung);
@@ -96,20 +96,20 @@ std::vector<Record> write_ladder(Job& job, const Output& output, const fs::path&
     if (!earlier.empty()) check_unused(out, name);
     const fs::path folder = output.scratch().path() / fmt::format("size-{:016x}", job.key());
     sizes.push_back({folder, name, plan.plan, plan.settings, plan.origin.value_or(Origin{})});
-    const bool finished = true_on_every_rank(!is_leader() || fs::exists(folder));
+    const bool finished = ranks.all(!ranks.leads() || fs::exists(folder));
     progress.note(fmt::format("goal {} of {}: {}{}", rung + 1, job.rungs(), name,
                               finished ? ", which an earlier run finished" : ""));
     if (finished) continue;
     job.write(output);
     job.verify(output);
-    if (is_leader()) {
+    if (ranks.leads()) {
       job.plan_cache(output);
       write_record(record_path(output.folder()), job.record());
       output.move_to(folder);
     }
     output.scratch().set_kept(true);
   }
-  if (!is_leader()) return {};
+  if (!ranks.leads()) return {};
   output.clear();
   const bool adds = !earlier.empty();
   for (const Finished& size : sizes) earlier.push_back(move_in(size, output));

@@ -6,7 +6,6 @@
 
 #include "base/error.h"
 #include "base/json.h"
-#include "base/ranks.h"
 #include "pipeline/work_key.h"
 
 namespace bitwright {
@@ -75,18 +74,20 @@ Damage read_kept(const fs::path& folder, const Menus& menus) {
 
 }  // namespace
 
-Measurements::Measurements(fs::path parent, std::function<void()> on_progress)
-    : parent_(std::move(parent)),
+Measurements::Measurements(const Context& context, fs::path parent,
+                           std::function<void()> on_progress)
+    : context_(context),
+      parent_(std::move(parent)),
       on_progress_(std::move(on_progress)),
       earlier_(latest_measurement(parent_)) {}
 
 Damage Measurements::take(const Source& source, const Menus& menus, const Windows& statistics,
                           const Windows& scoring, const Method& method, Progress& progress) {
-  key_ =
-      work_key(source, method, {menu_names(menus), statistics.length, statistics.ids, scoring.ids});
+  key_ = work_key(context_, source, method,
+                  {menu_names(menus), statistics.length, statistics.ids, scoring.ids});
   const fs::path kept = parent_ / fmt::format("measured-{:016x}", key_);
   const fs::path earlier = std::exchange(earlier_, {});
-  if (true_on_every_rank(fs::exists(kept))) {
+  if (context_.ranks.all(fs::exists(kept))) {
     progress.note("using the measurement kept in " + kept.string());
     return read_kept(folder_ = kept, menus);
   }
@@ -97,28 +98,29 @@ Damage Measurements::take(const Source& source, const Menus& menus, const Window
   folder_ = unfinished_->path();
   if (!unfinished_->was_left() && !earlier.empty() && fs::exists(earlier)) {
     progress.note(fmt::format("the measurement in {} cannot be used, since {}; measuring again",
-                              earlier.string(), why_unusable(earlier)));
+                              earlier.string(), why_unusable(context_, earlier)));
   }
-  mark_conditions(folder_);
+  mark_conditions(context_, folder_);
   std::set<fs::path> synced;
-  Savepoints savepoints(folder_ / kSavepoint, key_, [&](Json&, const fs::path&) {
+  const auto flush = [&](Json&, const fs::path&) {
     sync_new_files(folder_, synced);
     unfinished_->set_kept(claimed);
     on_progress_();
-  });
+  };
+  Savepoints savepoints(folder_ / kSavepoint, key_, flush, context_.ranks);
   if (savepoints.found()) progress.note("resuming the measurement in " + folder_.string());
 
   Damage damage;
   try {
-    damage =
-        measure_fisher(source, menus, statistics, scoring, method, folder_, savepoints, progress);
+    damage = measure_fisher(context_, source, menus, statistics, scoring, method, folder_,
+                            savepoints, progress);
   } catch (const InputError&) {
     unfinished_->set_kept(false);  // it would only be refused again
     throw;
   }
   sync_new_files(folder_, synced);
   write_index(folder_, damage);
-  wait_for_ranks();
+  context_.ranks.wait();
   std::error_code another_run_was_first;
   fs::rename(folder_, kept, another_run_was_first);
   unfinished_->set_kept(!another_run_was_first);

@@ -13,7 +13,7 @@ class Measurements {
  public:
   /// A measurement stays under `parent`, named after all that it depends on, from the time that it
   /// first calls `on_progress` because there is something to go on from.
-  Measurements(fs::path parent, std::function<void()> on_progress);
+  Measurements(const Context& context, fs::path parent, std::function<void()> on_progress);
 
   /// What measure_fisher gives, from a kept measurement as far as there is one.
   Damage take(const Source& source, const Menus& menus, const Windows& statistics,
@@ -24,6 +24,7 @@ class Measurements {
   [[nodiscard]] std::uint64_t key() const { return key_; }
 
  private:
+  const Context& context_;
   fs::path parent_;
   std::function<void()> on_progress_;
   fs::path earlier_;  // the latest measurement that an earlier run left, until one is taken

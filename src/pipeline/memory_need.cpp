@@ -4,8 +4,7 @@
 #include <cmath>
 
 #include "base/error.h"
-#include "base/parallel.h"
-#include "base/ranks.h"
+#include "base/memory.h"
 #include "distil/distil.h"
 #include "model/machine.h"
 #include "plan/budget.h"
@@ -16,8 +15,8 @@ namespace bitwright {
 namespace {
 
 constexpr double kMegabyte = 1e6;
-#ifdef BITWRIGHT_LOADS_CUDA
-constexpr double kProgram = 400 * kMegabyte;
+#ifdef BITWRIGHT_PYTORCH
+constexpr double kProgram = 260 * kMegabyte;  // PyTorch's own LibTorch is larger
 #else
 constexpr double kProgram = 145 * kMegabyte;  // with its libraries loaded
 #endif
@@ -26,7 +25,7 @@ constexpr double kProductCode = 80 * kMegabyte;     // compiled for each size
 constexpr double kExpertCode = 110 * kMegabyte;     // products for each size of an expert's batch
 constexpr double kGpuLibraries = 3000 * kMegabyte;  // an allowance, which has not been measured
 constexpr double kMessageBuffers = 48 * kMegabyte;
-constexpr double kKeptHeap = 260 * kMegabyte;     // see keep_freed_memory
+constexpr double kKeptHeap = 260 * kMegabyte;     // see tune_allocator
 constexpr double kMappedAround = 20 * kMegabyte;  // of files, beside the pages that are read
 constexpr double kSlab = 4 << 20;                 // weights of a table that are read at once
 constexpr double kForEachToken = 900;  // labels, ids and weights, which are never spilled
@@ -34,8 +33,12 @@ constexpr double kMargin = 1.06;
 
 class Footprint {
  public:
-  Footprint(const Source& source, const Workload& load, bool frugal)
-      : source_(source), load_(load), frugal_(frugal), branches_(branch_sizes(source)) {}
+  Footprint(const Context& context, const Source& source, const Workload& load, bool frugal)
+      : context_(context),
+        source_(source),
+        load_(load),
+        frugal_(frugal),
+        branches_(branch_sizes(source)) {}
 
   [[nodiscard]] double peak() const {
     double most = load_.roundings > 0 ? data_free() + tower() : 0;
@@ -58,9 +61,10 @@ class Footprint {
     constexpr double kForEachWord = 500;     // the tokenizer, while its JSON is parsed
     const bool runs = load_.statistics + load_.check > 0;
     const double compiled = kProductCode + (model_.experts.count > 0 ? kExpertCode : 0);
-    const double passes = kPassCode + (compiles_products() ? compiled : 0) +
-                          (frugal_ ? 0 : kKeptHeap) + (on_gpu() ? kGpuLibraries : 0);
+    const double passes =
+        kPassCode + (compiles_products(context_.device) ? compiled : 0) + (frugal_ ? 0 : kKeptHeap);
     return kProgram + kMappedAround + (runs ? passes : 0) +
+           (context_.device.is_gpu() ? kGpuLibraries : 0) +
            kForEachTensor * static_cast<double>(source_.tensors().size()) +
            (runs || load_.stores_words ? kForEachWord * vocabulary_ : 0) +
            kForEachToken * static_cast<double>(load_.statistics + load_.scoring);
@@ -202,13 +206,14 @@ class Footprint {
     return each * static_cast<double>(load_.statistics + (model_.experts.count > 0 ? 2048 : 0));
   }
 
+  const Context& context_;
   const Source& source_;
   const Workload& load_;
   bool frugal_;
   std::vector<BranchSize> branches_;
   const Architecture& model_ = source_.architecture();
-  double fast_ = fast_type_bytes();
-  double threads_ = thread_count();
+  double fast_ = fast_type_bytes(context_.device);
+  double threads_ = context_.threads;
   double hidden_ = static_cast<double>(model_.hidden);
   double vocabulary_ = static_cast<double>(model_.vocabulary);
   double layer_inputs_ = static_cast<double>(model_.layers * model_.layer_input);
@@ -218,13 +223,14 @@ class Footprint {
 
 }  // namespace
 
-MemoryNeed fit_memory(const Source& source, const Workload& workload, const std::string& memory) {
-  const std::int64_t cap =
-      memory.empty() ? available_memory() / rank_on_this_machine().count : parse_size(memory);
-  const double for_ranks = this_rank().count > 1 ? kMessageBuffers : 0;
+MemoryNeed fit_memory(const Context& context, const Source& source, const Workload& workload,
+                      const std::string& memory) {
+  const std::int64_t cap = memory.empty() ? available_memory() / context.ranks.on_this_machine.count
+                                          : parse_size(memory);
+  const double for_ranks = context.ranks.count() > 1 ? kMessageBuffers : 0;
   MemoryNeed need;
   for (const bool frugal : {false, true}) {
-    const Footprint footprint(source, workload, frugal);
+    const Footprint footprint(context, source, workload, frugal);
     need = {std::llround(std::min(footprint.peak() + for_ranks, 1e18)), frugal,
             std::llround(footprint.spilled())};
     if (need.bytes <= cap) return need;
@@ -232,8 +238,9 @@ MemoryNeed fit_memory(const Source& source, const Workload& workload, const std:
   const auto megabytes = [](std::int64_t bytes) {
     return std::ceil(static_cast<double>(bytes) / kMegabyte);
   };
-  refuse("this run needs {}MB of memory, but {} {}MB{}", megabytes(need.bytes),
+  refuse("this run needs {}MB of memory, but {} {}MB{}{}", megabytes(need.bytes),
          memory.empty() ? "the machine has only" : "--memory allows", megabytes(cap),
+         context.device.is_gpu() ? "; --device cpu spares CUDA's libraries" : "",
          workload.statistics > 0 ? "; --bits, which uses no text, needs far less" : "");
 }
 

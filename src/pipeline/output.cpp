@@ -7,7 +7,6 @@
 #include <system_error>
 
 #include "base/error.h"
-#include "base/ranks.h"
 #include "checkpoint/safetensors.h"
 #include "pipeline/merge.h"
 #include "report/card.h"
@@ -62,7 +61,7 @@ fs::path named(const fs::path& given) {
   return resolve(given);
 }
 
-std::unique_ptr<ScratchFolder> claim_beside(const fs::path& out) {
+std::unique_ptr<ScratchFolder> claim_beside(const fs::path& out, const Ranks& ranks) {
   const auto folder_in = [&](const fs::path& ancestor) {
     const std::size_t name = std::hash<std::string>()(out.lexically_relative(ancestor).string());
     return ancestor / fmt::format(".bitwright-{:016x}", name);
@@ -75,7 +74,8 @@ std::unique_ptr<ScratchFolder> claim_beside(const fs::path& out) {
     ancestor = ancestor.parent_path();
     if (std::error_code hidden; fs::exists(folder_in(ancestor), hidden)) path = folder_in(ancestor);
   }
-  auto folder = is_leader() ? ScratchFolder::claim(path) : ScratchFolder::follow(path);
+  auto folder =
+      ranks.leads() ? ScratchFolder::claim(path) : ScratchFolder::follow(path, ranks.own.index);
   if (!folder)
     refuse("another run is writing {}; wait for it, or choose another OUT", out.string());
   return folder;
@@ -83,13 +83,14 @@ std::unique_ptr<ScratchFolder> claim_beside(const fs::path& out) {
 
 }  // namespace
 
-Output::Output(const fs::path& out, Earlier earlier)
+Output::Output(const fs::path& out, Earlier earlier, Ranks ranks)
     : given_(out),
       is_file_(names_gguf_file(out)),
       earlier_(earlier),
+      ranks_(std::move(ranks)),
       out_(named(out)),
-      scratch_(claim_beside(out_)) {
-  if (is_leader() && finish_merge(scratch_->path(), folder(), out_)) {
+      scratch_(claim_beside(out_, ranks_)) {
+  if (ranks_.leads() && finish_merge(scratch_->path(), folder(), out_)) {
     scratch_->set_kept(false);
     clear();
   }
@@ -100,7 +101,7 @@ Output::Output(const fs::path& out, Earlier earlier)
 }
 
 fs::path Output::folder() const {
-  return (is_leader() ? scratch_->path() : scratch_->path().parent_path()) / "new";
+  return (ranks_.leads() ? scratch_->path() : scratch_->path().parent_path()) / "new";
 }
 
 void Output::protect(const fs::path& input, std::string_view what) const {
@@ -140,7 +141,7 @@ void Output::expect_model(const fs::path& source, bool one_file) const {
 
 FileSizes Output::sizes() const {
   FileSizes found;
-  if (!is_leader()) return found;
+  if (!ranks_.leads()) return found;
   for (const fs::directory_entry& entry : fs::directory_iterator(folder())) {
     if (entry.is_regular_file()) found[entry.path().filename()] = entry.file_size();
   }
@@ -152,13 +153,13 @@ bool Output::return_to(const FileSizes& sizes) const {
   for (const auto& [name, size] : now) {
     if (!sizes.contains(name)) fs::remove(folder() / name);
   }
-  return true_on_every_rank(std::ranges::all_of(sizes, [&](const auto& file) {
+  return ranks_.all(std::ranges::all_of(sizes, [&](const auto& file) {
     return now.contains(file.first) && now.at(file.first) >= file.second;
   }));
 }
 
 void Output::move_to(const fs::path& place) const {
-  if (!is_leader()) return;
+  if (!ranks_.leads()) return;
   const auto lock = hold_scratch_folders();
   fs::remove_all(place);
   fs::rename(folder(), place);
@@ -166,14 +167,14 @@ void Output::move_to(const fs::path& place) const {
 }
 
 void Output::clear() const {
-  if (!is_leader()) return;
+  if (!ranks_.leads()) return;
   const auto lock = hold_scratch_folders();
   fs::remove_all(folder());
   fs::create_directory(folder());
 }
 
 void Output::take_back(const fs::path& place) const {
-  if (!is_leader()) return;
+  if (!ranks_.leads()) return;
   const auto lock = hold_scratch_folders();
   fs::rename(place, folder());
 }

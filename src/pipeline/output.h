@@ -1,6 +1,7 @@
 #pragma once
 
 #include "base/progress.h"
+#include "base/ranks.h"
 #include "pipeline/owned_files.h"
 #include "pipeline/scratch.h"
 
@@ -14,7 +15,7 @@ enum class Earlier : std::uint8_t { Refuse, Replace, Keep };
 class Output {
  public:
   /// Refuses at once an OUT that could not be put in place.
-  Output(const fs::path& out, Earlier earlier);
+  Output(const fs::path& out, Earlier earlier, Ranks ranks = {});
 
   /// Refuses an OUT that is or holds `input`.
   void protect(const fs::path& input, std::string_view what) const;
@@ -28,6 +29,7 @@ class Output {
   /// The folder that the leader writes into.
   [[nodiscard]] fs::path folder() const;
 
+  [[nodiscard]] const Ranks& ranks() const { return ranks_; }
   [[nodiscard]] bool is_file() const { return is_file_; }
 
   /// What will become OUT: `folder()`, or the GGUF file in it.
@@ -63,6 +65,7 @@ class Output {
   fs::path given_;
   bool is_file_;
   Earlier earlier_;
+  Ranks ranks_;
   bool has_projector_ = false;  ///< beside a file OUT
   fs::path out_;                ///< with links resolved
   std::unique_ptr<ScratchFolder> scratch_;

@@ -1,9 +1,11 @@
 #include <algorithm>
 
 #include "base/json.h"
+#include "model/machine.h"
 #include "pipeline/dry_run.h"
 #include "pipeline/job.h"
 #include "pipeline/menus.h"
+#include "pipeline/resources.h"
 #include "plan/curve.h"
 #include "report/views.h"
 
@@ -52,17 +54,17 @@ void check_prediction(const Record& record, const Quality& quality, Journal& jou
   journal.note("this size is a prediction; `quantize` measures the file and corrects it");
 }
 
-Plans plan_from_model(const Request& request, Journal& journal) {
+Plans plan_from_model(const Context& context, const Request& request, Journal& journal) {
   const ScratchFolder scratch(
       work_parent(request.options.resources.work, fs::temp_directory_path()));
   const auto check = [&](const ModelFolder& outline) {
     Journal unheard({});
-    Job trial(request, outline, scratch, /*writes=*/false, unheard);
+    Job trial(context, request, outline, scratch, /*writes=*/false, unheard);
     check_disks(trial.prepare(), scratch.path(), trial.work());
   };
   const ModelFolder model =
       fetch_folder(request.options.model, request.chat_template, scratch.path(), journal, check);
-  Job job(request, model, scratch, /*writes=*/false, journal);
+  Job job(context, request, model, scratch, /*writes=*/false, journal);
   const Forecast forecast = job.prepare();
   check_disks(forecast, scratch.path(), job.work());
   if (forecast.disk_bytes > 0) journal.note(forecast_note(forecast));
@@ -88,9 +90,14 @@ View view_of(const Plans& plans, const Request& request) {
 }  // namespace
 
 Outcome plan(const QuantizeOptions& options, const Listener& listener) {
-  return run_command(listener, [&](Journal& journal) {
+  return plan_in({}, options, listener);
+}
+
+Outcome plan_in(const Host& host, const QuantizeOptions& options, const Listener& listener) {
+  return run_command(listener, options.resources.stop, [&](Journal& journal) {
     const Request request = parse_request(options);
-    const ResourceScope resources(options.resources);
+    const Context context = context_for(host, options.resources, request.runs_model(), journal);
+    const ThreadScope threads(context.threads);
     if (options.add) refuse("--add writes a size, so it needs `quantize`");
     if (names_gguf_file(options.out)) refuse("`plan` writes JSON; use `quantize` for a GGUF file");
     if (options.kv_bits) refuse("--kv-bits measures the written model, so it needs `quantize`");
@@ -103,9 +110,9 @@ Outcome plan(const QuantizeOptions& options, const Listener& listener) {
     if (saves_plan) check_destination(options.out, options.force);
     if (!costs_file.empty()) check_destination(costs_file, options.force);
 
-    if (options.dry_run) return dry_run(request, /*writes=*/false, journal);
+    if (options.dry_run) return dry_run(context, request, /*writes=*/false, journal);
     const Plans plans = options.model.empty() ? plan_from_table(request, journal)
-                                              : plan_from_model(request, journal);
+                                              : plan_from_model(context, request, journal);
     if (request.quality) check_prediction(plans.records.front(), *request.quality, journal);
     View view = view_of(plans, request);
     if (!costs_file.empty()) {

@@ -1,11 +1,12 @@
 #include <algorithm>
 #include <vector>
 
-#include "base/ranks.h"
 #include "eval/evaluate.h"
+#include "model/machine.h"
 #include "pipeline/dry_run.h"
 #include "pipeline/job.h"
 #include "pipeline/ladder.h"
+#include "pipeline/resources.h"
 #include "plan/quality.h"
 #include "report/card.h"
 #include "report/views.h"
@@ -61,7 +62,7 @@ Record meet_quality(Job& job, const Quality& quality, const Output& output, Prog
 Forecast look_ahead(Job& job, Output& output, const Request& request, const ModelFolder& model) {
   if (job.writes_projector()) output.expect_projector();
   const Forecast forecast = job.prepare();
-  if (!is_leader()) return forecast;
+  if (!output.ranks().leads()) return forecast;
   check_disks(forecast, output.scratch().path(), job.work());
   if (request.target.format != Format::Gguf && !request.is_ladder()) {
     output.expect_model(
@@ -75,7 +76,7 @@ Record write_one_size(Job& job, const Output& output, const Request& request, Jo
   job.choose(0);
   Record record = request.quality ? meet_quality(job, *request.quality, output, journal)
                                   : write_once(job, output);
-  if (!is_leader()) return record;
+  if (!output.ranks().leads()) return record;
   job.plan_cache(output);
   record.cache = job.record().cache;
   write_record(record_path(output.staged()), record);
@@ -83,20 +84,21 @@ Record write_one_size(Job& job, const Output& output, const Request& request, Jo
   return record;
 }
 
-View fill(Output& output, const Request& request, const std::vector<LadderSize>& earlier,
-          Journal& journal) {
+View fill(const Context& context, Output& output, const Request& request,
+          const std::vector<LadderSize>& earlier, Journal& journal) {
   const QuantizeOptions& options = request.options;
-  const ModelFolder model = leader_first([&] {
+  const ModelFolder model = context.ranks.leader_first([&] {
     return fetch_folder(options.model, request.chat_template, output.scratch().path(), journal,
                         [&](const ModelFolder& outline) {
                           Journal unheard({});  // the run itself says it all again
-                          Job trial(request, outline, output.scratch(), /*writes=*/true, unheard);
+                          Job trial(context, request, outline, output.scratch(), /*writes=*/true,
+                                    unheard);
                           look_ahead(trial, output, request, outline);
                         });
   });
   output.protect_model(model.path);
 
-  Job job(request, model, output.scratch(), /*writes=*/true, journal);
+  Job job(context, request, model, output.scratch(), /*writes=*/true, journal);
   check_source(job.record().origin.value(), earlier);
   journal.note(forecast_note(look_ahead(job, output, request, model)));
   if (!output.is_file() && !job.record().origin.value_or(Origin{}).repository)
@@ -105,7 +107,7 @@ View fill(Output& output, const Request& request, const std::vector<LadderSize>&
   const std::vector<Record> records =
       request.is_ladder() ? write_ladder(job, output, options.out, earlier, journal)
                           : std::vector{write_one_size(job, output, request, journal)};
-  if (!is_leader()) return {};
+  if (!output.ranks().leads()) return {};
   if (!output.is_file() && !options.add) copy_legal_files(model.path, output.folder());
   return with_cautions(request.is_ladder() ? ladder_view(records) : summary_view(records.front()),
                        records, options.model, options.out);
@@ -122,30 +124,35 @@ void require_goal(const Request& request) {
           : "");
 }
 
-Output open_output(const QuantizeOptions& options) {
+Output open_output(const QuantizeOptions& options, const Ranks& ranks) {
   // Told first, so that nobody is advised to --force an OUT that is the source.
-  if (is_leader() && fs::is_directory(options.model))
+  if (ranks.leads() && fs::is_directory(options.model))
     Output(options.out, Earlier::Replace).protect_model(options.model);
-  if (options.add) return {options.out, Earlier::Keep};
-  return {options.out, options.force ? Earlier::Replace : Earlier::Refuse};
+  if (options.add) return {options.out, Earlier::Keep, ranks};
+  return {options.out, options.force ? Earlier::Replace : Earlier::Refuse, ranks};
 }
 
 }  // namespace
 
 Outcome quantize(const QuantizeOptions& options, const Listener& listener) {
-  return run_command(listener, [&](Journal& journal) {
+  return quantize_in({}, options, listener);
+}
+
+Outcome quantize_in(const Host& host, const QuantizeOptions& options, const Listener& listener) {
+  return run_command(listener, options.resources.stop, [&](Journal& journal) {
     const auto earlier = options.add ? read_ladder(options.out) : std::vector<LadderSize>();
     const Request request = parse_request(options.add ? continuing(options, earlier) : options);
     require_goal(request);
-    const ResourceScope resources(options.resources);
-    Output output = leader_first([&] { return open_output(options); });
+    const Context context = context_for(host, options.resources, request.runs_model(), journal);
+    const ThreadScope threads(context.threads);
+    Output output = host.ranks.leader_first([&] { return open_output(options, host.ranks); });
     output.protect(options.resources.work, "the --work folder");
-    if (options.dry_run) return dry_run(request, /*writes=*/true, journal);
+    if (options.dry_run) return dry_run(context, request, /*writes=*/true, journal);
 
     const ScratchFolder& scratch = output.scratch();
     View summary;
     try {
-      summary = fill(output, request, earlier, journal);
+      summary = fill(context, output, request, earlier, journal);
     } catch (const InputError&) {
       // A slip in this call must not cost an earlier one's work.
       scratch.set_kept(scratch.was_left());
@@ -158,8 +165,8 @@ Outcome quantize(const QuantizeOptions& options, const Listener& listener) {
         journal.note("the same command goes on from " + scratch.path().string());
       throw;
     }
-    wait_for_ranks();  // until none has a file open in the scratch folder
-    if (is_leader()) output.commit(journal);
+    host.ranks.wait();  // until none has a file open in the scratch folder
+    if (output.ranks().leads()) output.commit(journal);
     scratch.set_kept(false);
     journal.note("wrote " + options.out.string());
     return summary;

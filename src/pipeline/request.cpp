@@ -7,13 +7,8 @@
 #include <ranges>
 
 #include "base/error.h"
-#include "base/memory.h"
-#include "base/parallel.h"
-#include "base/ranks.h"
 #include "base/utf8.h"
 #include "checkpoint/hub/repository.h"
-#include "gpu/gpu.h"
-#include "model/machine.h"
 #include "pipeline/goals.h"
 #include "pipeline/provenance.h"
 #include "plan/names.h"
@@ -285,18 +280,11 @@ void check_text_counts(std::optional<std::int64_t> tokens, std::optional<std::in
   check_range("--seq-len", seq_len, 2, kMaxTokens);
 }
 
-ResourceScope::ResourceScope(const Resources& resources) : callers_threads_(thread_count()) {
+std::optional<bool> parse_resources(const Resources& resources) {
   check_range("--threads", resources.threads, 1, kMaxThreads);
   if (!resources.memory.empty()) parse_size(resources.memory);
-  keep_freed_memory();
-  const bool wanted = parse_word("--device", resources.device, kDevices);
-  const gpu::Opened gpu = wanted ? gpu::open(rank_on_this_machine().index) : gpu::Opened();
-  if (wanted && !resources.device.empty() && gpu.device.empty())
-    refuse("--device cuda has no GPU: {}", gpu.why_not);
-  use_device(true_on_every_rank(!gpu.device.empty()) ? gpu.device : "cpu");
-  use_threads(resources.threads.value_or(callers_threads_));
+  if (resources.device.empty()) return std::nullopt;
+  return parse_word("--device", resources.device, kDevices);
 }
-
-ResourceScope::~ResourceScope() { use_threads(callers_threads_); }
 
 }  // namespace bitwright

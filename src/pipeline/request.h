@@ -53,6 +53,13 @@ struct Request {
            (rungs.empty() || std::ranges::any_of(rungs, is_mixed));
   }
 
+  /// Whether a pass over text is likely, so that a GPU is worth its start.
+  [[nodiscard]] bool runs_model() const {
+    return !options.model.empty() &&
+           (method.rounding == Rounding::Gptq || weighs_types() || options.kv_bits ||
+            target.fp8_cache || !options.goal.scheme.empty() || !options.check_text.empty());
+  }
+
   [[nodiscard]] bool is_ladder() const { return rungs.size() > 1 || options.add; }
 };
 
@@ -63,17 +70,7 @@ std::string score_name(Score score);
 /// Checks --tokens and --seq-len.
 void check_text_counts(std::optional<std::int64_t> tokens, std::optional<std::int64_t> seq_len);
 
-/// Checks --memory, checks and applies --threads and --device, and sets up the allocator. The
-/// caller's own number of threads is the default, and comes back afterwards.
-class ResourceScope {
- public:
-  explicit ResourceScope(const Resources& resources);
-  ResourceScope(const ResourceScope&) = delete;
-  ResourceScope& operator=(const ResourceScope&) = delete;
-  ~ResourceScope();
-
- private:
-  int callers_threads_;
-};
+/// Checks --threads, --memory and --device. Says whether the last is a GPU, if it was given.
+std::optional<bool> parse_resources(const Resources& resources);
 
 }  // namespace bitwright

@@ -1,14 +1,17 @@
-// The commands that look at finished models: eval, inspect and report.
+// The commands that look at finished models: eval, inspect, report and outline.
+#include "model/machine.h"
 #include "pipeline/checking.h"
 #include "pipeline/journal.h"
 #include "pipeline/memory_need.h"
 #include "pipeline/output.h"
 #include "pipeline/provenance.h"
 #include "pipeline/request.h"
+#include "pipeline/resources.h"
 #include "pipeline/scratch.h"
 #include "report/html.h"
 #include "report/pages.h"
 #include "report/views.h"
+#include "target/chat_template.h"
 #include "text/calibration.h"
 
 namespace bitwright {
@@ -59,8 +62,8 @@ std::vector<fs::path> models_at(const std::vector<fs::path>& paths) {
 
 /// All of `eval` that reads no weight.
 struct EvalJob {
-  EvalJob(const ModelFolder& model, const std::vector<fs::path>& paths, const EvalOptions& options,
-          Progress& progress)
+  EvalJob(const Context& context, const ModelFolder& model, const std::vector<fs::path>& paths,
+          const EvalOptions& options, Progress& progress)
       : source(model.path) {
     for (const std::string& warning : source.warnings()) progress.warn(warning);
     models.reserve(paths.size());
@@ -69,7 +72,7 @@ struct EvalJob {
     const Workload load{.check = windows.tokens(),
                         .window = windows.length,
                         .checked_models = static_cast<int>(models.size())};
-    frugal = fit_memory(source, load, options.resources.memory).frugal;
+    frugal = fit_memory(context, source, load, options.resources.memory).frugal;
   }
 
   Source source;
@@ -81,9 +84,14 @@ struct EvalJob {
 }  // namespace
 
 Outcome eval(const EvalOptions& options, const Listener& listener) {
-  return run_command(listener, [&](Journal& journal) {
+  return eval_in({}, options, listener);
+}
+
+Outcome eval_in(const Host& host, const EvalOptions& options, const Listener& listener) {
+  return run_command(listener, options.resources.stop, [&](Journal& journal) {
     check_text_counts(options.tokens, options.seq_len);
-    const ResourceScope resources(options.resources);
+    Context context = context_for(host, options.resources, /*runs_model=*/true, journal);
+    const ThreadScope threads(context.threads);
     const std::vector<fs::path> paths = models_at(options.quantized);
     if (paths.empty()) refuse("name at least one quantized model");
     if (!options.text.empty()) text_files({options.text});  // refuses what is missing
@@ -99,15 +107,14 @@ Outcome eval(const EvalOptions& options, const Listener& listener) {
     const ScratchFolder scratch(work_parent(options.resources.work, fs::temp_directory_path()));
     const auto check = [&](const ModelFolder& outline) {
       Progress unheard;
-      const EvalJob trial(outline, paths, options, unheard);
+      const EvalJob trial(context, outline, paths, options, unheard);
     };
-    const EvalJob job(fetch_folder(name, "", scratch.path(), journal, check), paths, options,
-                      journal);
+    const EvalJob job(context, fetch_folder(name, "", scratch.path(), journal, check), paths,
+                      options, journal);
     const auto& [source, models, windows, frugal] = job;
-    std::optional<Frugality> frugality;
-    if (frugal) frugality.emplace(scratch.path());
+    context.set_frugal(frugal, scratch.path());
     std::vector<Comparison> results;
-    for (const Evaluation& result : evaluate_stored(source, models, windows, journal)) {
+    for (const Evaluation& result : evaluate_stored(context, source, models, windows, journal)) {
       const StoredModel& model = *models[results.size()].weights;
       results.push_back({.path = paths[results.size()].string(),
                          .bytes = model.bytes(),
@@ -123,8 +130,20 @@ Outcome eval(const EvalOptions& options, const Listener& listener) {
   });
 }
 
+Outcome outline(const std::string& model, const fs::path& chat_template, const fs::path& scratch,
+                const Listener& listener) {
+  return run_command(listener, {}, [&](Journal& journal) {
+    const std::string text = chat_template.empty() ? "" : read_chat_template(chat_template);
+    const fs::path folder = outline_folder(without_url(model), text, scratch, journal).path;
+    // A link has a name that JSON can hold, whatever the folder's own.
+    fs::create_directory_symlink(fs::absolute(folder), scratch / "found");
+    const Json found{{"chat_templates", Tokenizer(folder).vocabulary().chat_templates}};
+    return View{.json = found.dump() + "\n"};
+  });
+}
+
 Outcome inspect(const fs::path& path) {
-  return run_command({}, [&](Journal& /*journal*/) {
+  return run_command({}, {}, [&](Journal& /*journal*/) {
     const std::vector<fs::path> paths = models_at({path});
     if (paths.size() > 1)
       refuse("{} is a ladder; name one size, such as {}", path.string(), paths.front().string());
@@ -139,7 +158,7 @@ Outcome inspect(const fs::path& path) {
 }
 
 Outcome report(const fs::path& out, std::string_view view, const fs::path& file, bool force) {
-  return run_command({}, [&](Journal& /*journal*/) {
+  return run_command({}, {}, [&](Journal& /*journal*/) {
     const bool is_record = fs::is_regular_file(out) && !names_gguf_file(out);
     const fs::path record = is_record ? out : record_path(out);
     if (!fs::exists(record)) {

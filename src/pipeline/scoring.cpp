@@ -5,7 +5,6 @@
 #include <functional>
 
 #include "base/error.h"
-#include "base/ranks.h"
 #include "codec/half_inputs.h"
 #include "plan/names.h"
 
@@ -99,19 +98,18 @@ std::vector<Trial> unscored_trials(const Catalog& catalog) {
 }
 
 MeasuredCosts score_among_ranks(
-    const std::vector<Trial>& trials, int workers,
+    const Ranks& ranks, const std::vector<Trial>& trials, int workers,
     const std::function<MeasuredCosts(const std::vector<Trial>&)>& score) {
   std::vector<Trial> own;
   for (std::size_t i = 0; i < trials.size(); ++i) {
-    if (Share{this_rank().index, workers}.has(static_cast<std::int64_t>(i)))
-      own.push_back(trials[i]);
+    if (Share{ranks.own.index, workers}.has(static_cast<std::int64_t>(i))) own.push_back(trials[i]);
   }
   Json sent = Json::array();
   for (const auto& unit : own.empty() ? MeasuredCosts() : score(own)) {
     Json& list = sent.emplace_back(Json::array());
     for (const auto& [kl, error] : unit) list.push_back({kl, error ? Json(*error) : Json()});
   }
-  const std::vector<Json> all = gather(sent);
+  const std::vector<Json> all = ranks.gather(sent);
   MeasuredCosts costs(trials.size());
   for (std::size_t i = 0; i < trials.size(); ++i) {
     for (const Json& cost : all[i % workers].at(i / workers)) {

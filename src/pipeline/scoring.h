@@ -38,7 +38,7 @@ void drop_overflowing_options(Catalog& catalog, const LoudMatrices& loud, Progre
 
 /// Deals the trials to the first `workers` ranks, and gives every rank all that `score` returned.
 MeasuredCosts score_among_ranks(
-    const std::vector<Trial>& trials, int workers,
+    const Ranks& ranks, const std::vector<Trial>& trials, int workers,
     const std::function<MeasuredCosts(const std::vector<Trial>&)>& score);
 
 }  // namespace bitwright

@@ -13,7 +13,6 @@
 #include <vector>
 
 #include "base/error.h"
-#include "base/ranks.h"
 
 namespace bitwright {
 namespace {
@@ -90,12 +89,12 @@ std::unique_ptr<ScratchFolder> ScratchFolder::claim(const fs::path& path) {
   }
 }
 
-std::unique_ptr<ScratchFolder> ScratchFolder::follow(const fs::path& leaders) {
+std::unique_ptr<ScratchFolder> ScratchFolder::follow(const fs::path& leaders, int rank) {
   if (!fs::is_directory(leaders)) {
     refuse("every rank must see the same {}; put OUT on a shared file system",
            leaders.parent_path().string());
   }
-  const fs::path path = fs::absolute(leaders) / fmt::format("rank-{}", this_rank().index);
+  const fs::path path = fs::absolute(leaders) / fmt::format("rank-{}", rank);
   fs::create_directory(path);
   std::unique_ptr<ScratchFolder> folder(new ScratchFolder(path, -1, /*was_left=*/true));
   folder->follows_ = true;

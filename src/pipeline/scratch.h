@@ -19,7 +19,7 @@ class ScratchFolder {
   static std::unique_ptr<ScratchFolder> claim(const fs::path& path);
 
   /// A folder for this rank inside the one that the leader has claimed, and whose fate it shares.
-  static std::unique_ptr<ScratchFolder> follow(const fs::path& leaders);
+  static std::unique_ptr<ScratchFolder> follow(const fs::path& leaders, int rank);
 
   ScratchFolder(const ScratchFolder&) = delete;
   ScratchFolder& operator=(const ScratchFolder&) = delete;

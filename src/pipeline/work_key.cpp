@@ -4,8 +4,6 @@
 
 #include <algorithm>
 
-#include "base/parallel.h"
-#include "base/ranks.h"
 #include "model/machine.h"
 
 namespace bitwright {
@@ -14,11 +12,11 @@ namespace {
 constexpr const char* kConditionsFile = ".conditions.json";
 
 /// Each changes sums, or the method itself. A key says what it means for the value to differ.
-Json conditions() {
+Json conditions(const Context& context) {
   return {{"another build of bitwright", build_identity()},
-          {"another processor or library for products", arithmetic()},
-          {"other --threads", thread_count()},
-          {"another number of ranks", this_rank().count}};
+          {"another processor or library for products", arithmetic(context.device)},
+          {"other --threads", context.threads},
+          {"another number of ranks", context.ranks.own.count}};
 }
 
 /// An adapter's settings scale its weights.
@@ -37,9 +35,10 @@ Json weight_files(const fs::path& folder) {
 
 }  // namespace
 
-std::uint64_t work_key(const Source& source, const Method& method, const Json& inputs) {
-  const Json all{conditions(),
-                 this_rank().index,
+std::uint64_t work_key(const Context& context, const Source& source, const Method& method,
+                       const Json& inputs) {
+  const Json all{conditions(context),
+                 context.ranks.own.index,
                  weight_files(source.folder()),
                  source.config(),
                  source.options().split_latent,
@@ -57,16 +56,17 @@ std::uint64_t work_key(const Source& source, const Method& method, const Json& i
   return std::hash<std::string>()(bytes);
 }
 
-void mark_conditions(const fs::path& folder) {
+void mark_conditions(const Context& context, const fs::path& folder) {
   const fs::path file = folder / kConditionsFile;
-  if (!fs::exists(file) || read_json(file) != conditions()) write_json(file, conditions());
+  if (!fs::exists(file) || read_json(file) != conditions(context))
+    write_json(file, conditions(context));
 }
 
-std::string why_unusable(const fs::path& folder) {
+std::string why_unusable(const Context& context, const fs::path& folder) {
   const fs::path file = folder / kConditionsFile;
   if (!fs::exists(file)) return "it was made by another build of bitwright";
   const Json before = read_json(file);
-  const Json now = conditions();
+  const Json now = conditions(context);
   std::vector<std::string> causes;
   for (const auto& [cause, value] : now.items()) {
     if (before.value(cause, Json()) != value) causes.push_back(cause);

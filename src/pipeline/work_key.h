@@ -2,7 +2,7 @@
 
 // What saved work depends on, so that none is taken for another's.
 
-#include "base/json.h"
+#include "base/context.h"
 #include "family/source.h"
 #include "round/method.h"
 
@@ -12,12 +12,13 @@ namespace bitwright {
 const char* build_identity();
 
 /// Names the work that is done on `source` under `method`, with whatever else it depends on.
-std::uint64_t work_key(const Source& source, const Method& method, const Json& inputs);
+std::uint64_t work_key(const Context& context, const Source& source, const Method& method,
+                       const Json& inputs);
 
 /// Notes in `folder` which build works there, with what arithmetic, threads and ranks.
-void mark_conditions(const fs::path& folder);
+void mark_conditions(const Context& context, const fs::path& folder);
 
 /// Why the work in such a folder does not have this run's key: "it was made with ...".
-std::string why_unusable(const fs::path& folder);
+std::string why_unusable(const Context& context, const fs::path& folder);
 
 }  // namespace bitwright

@@ -1,5 +1,3 @@
-#include "base/memory.h"
-#include "base/ranks.h"
 #include "model/walker.h"
 #include "round/expert_errors.h"
 #include "round/matrix_rounder.h"
@@ -58,16 +56,17 @@ struct BranchWork {
 // Both follow the source's routing.
 class Sweep {
  public:
-  Sweep(const Source& source, const RoundingPlan& plan, Tokens tokens, const Method& method,
-        const fs::path& work, TensorSink& sink, Progress& progress)
-      : plan_(plan),
+  Sweep(const Context& context, const Source& source, const RoundingPlan& plan, Tokens tokens,
+        const Method& method, const fs::path& work, TensorSink& sink, Progress& progress)
+      : context_(context),
+        plan_(plan),
         method_(method),
-        model_{.architecture = source.architecture(), .weights = source, .type = fast_type()},
+        model_(fast_model(context, source.architecture(), source)),
         tokens_(std::move(tokens)),
-        work_(work),
+        work_(context, work),
         sink_(sink),
         progress_(progress),
-        rounder_(source, plan, method, work_, sink, progress),
+        rounder_(context, source, plan, method, work_, sink, progress),
         upstream_(method.upstream && method.rounding == Rounding::Gptq) {}
 
   RoundingReport run(Savepoints& savepoints) {
@@ -97,8 +96,8 @@ class Sweep {
   }
 
   void restore(const Savepoints::Saved& saved) {
-    source_ = restore_stream(saved.values.at("source"), saved.folder);
-    quantized_ = restore_stream(saved.values.at("quantized"), saved.folder);
+    source_ = restore_stream(context_, saved.values.at("source"), saved.folder);
+    quantized_ = restore_stream(context_, saved.values.at("quantized"), saved.folder);
     rounder_.restore(saved.values.at("rounder"));
     saved.values.at("experts").get_to(experts_);
   }
@@ -106,9 +105,10 @@ class Sweep {
   // Returns the tokens' rows of the rounded table.
   Tensor round_table(Role table) {
     const auto [total, width] = model_.weights.shape(table);
-    const InputFactor factor(work_.load(Kept::Hessian, table, {width, width}),
-                             effective_tokens(work_.load(Kept::TokenWeights, table)));
-    Tensor picked = token_zeros({tokens_.size(), width});
+    const InputFactor factor(
+        work_.load(Kept::Hessian, table, {width, width}),
+        effective_tokens(context_.ranks, work_.load(Kept::TokenWeights, table)));
+    Tensor picked = token_zeros(context_, {tokens_.size(), width});
     progress_.step("round embedding", "row", 0, total);
     model_.for_each_slab(table, [&](std::int64_t first, const Tensor& rows) {
       const Tensor decoded = rounder_.write_rows(
@@ -147,7 +147,7 @@ class Sweep {
 
   // The sums of a stage that reads the normed stream, over all the statistics' tokens.
   [[nodiscard]] StageSums sum_normed(const Pair& normed, const Tensor& weights) const {
-    StageSums sums(model_.architecture.hidden, upstream_);
+    StageSums sums(context_, model_.architecture.hidden, upstream_);
     for (const Batch& batch : tokens_.batches) {
       if (batch.part != kStatistics) continue;
       const Tensor z = batch.take(normed.quantized);
@@ -160,14 +160,14 @@ class Sweep {
     StageSums sums = sum_normed(input.normed, weights);
     input.pooled = sums.hessian();
     if (!upstream_) return;
-    sums.factor(effective_tokens(weights));
+    sums.factor(effective_tokens(context_.ranks, weights));
     input.correction = sums.correction();
   }
 
   void round_block(const Block& block) {
-    const std::vector<Tensor> sums = path_sums(block, quantized_.values);
+    const std::vector<Tensor> sums = path_sums(model_, block, quantized_.values);
     std::vector<Tensor> source_sums(sums.size());
-    if (upstream_) source_sums = path_sums(block, source_.values);
+    if (upstream_) source_sums = path_sums(model_, block, source_.values);
     for (std::size_t i = 0; i < sums.size(); ++i) {
       PathWork input = apply_norm(block.paths[i].norm);
       input.sum = {.source = source_sums[i], .quantized = sums[i]};
@@ -177,7 +177,7 @@ class Sweep {
     end_block(model_, block, tokens_, sums, quantized_.values);
     if (upstream_) end_block(model_, block, tokens_, source_sums, source_.values);
     rounder_.note_range(fmt::format("the outputs of layer {}", block.layer),
-                        largest_of_tokens(quantized_.values));
+                        largest_of_tokens(context_.ranks, quantized_.values));
   }
 
   void round_path(const Path& path, PathWork& input) {
@@ -201,7 +201,7 @@ class Sweep {
       std::int64_t own = 0;
       for (const Batch& batch : batches) own += batch.part == kStatistics ? batch.count : 0;
       std::int64_t& count = experts_[branch.layer].tokens.emplace_back();
-      for (const std::int64_t part : gather(own)) count += part;
+      for (const std::int64_t part : context_.ranks.gather(own)) count += part;
     }
     const LoadedBranch loaded(model_, branch, weights);
     BranchWork work{.weights = std::move(weights),
@@ -213,9 +213,9 @@ class Sweep {
       round_inner_stage(work, stage, input);
     round_writer(work, input);
     if (branch.mixer == Mixer::Attention && !branch.takes) {
-      const float largest_key = largest_over_ranks(work.tap.largest_key);
+      const float largest_key = context_.ranks.largest(work.tap.largest_key);
       sink_.write_cache_range(branch.layer, largest_key,
-                              largest_over_ranks(work.tap.largest_value));
+                              context_.ranks.largest(work.tap.largest_value));
     }
   }
 
@@ -224,7 +224,7 @@ class Sweep {
     const bool routed = work.branch().expert >= 0;
     const Tensor weights = work_.load(Kept::TokenWeights, stage.readers.front());
     const bool corrects = upstream_ && !routed;
-    StageSums sums(model_.weights.shape(stage.readers.front()).cols, corrects);
+    StageSums sums(context_, model_.weights.shape(stage.readers.front()).cols, corrects);
     Tap untapped;
     for (const Batch& batch : work.batches) {
       if (batch.part != kStatistics && !routed) continue;
@@ -237,7 +237,7 @@ class Sweep {
                                 : z;
       sums.add(x, z, batch.take_weights(weights));
     }
-    sums.factor(effective_tokens(weights), routed ? input.pooled : Tensor());
+    sums.factor(effective_tokens(context_.ranks, weights), routed ? input.pooled : Tensor());
     round_stage(work, stage, sums, routed ? input.correction : sums.correction());
   }
 
@@ -255,7 +255,7 @@ class Sweep {
     const Role writer = work.branch().writer();
     const double multiplier = model_.architecture.residual_multiplier;
     const Tensor weights = work_.load(Kept::TokenWeights, writer);
-    StageSums sums(model_.weights.shape(writer).cols, upstream_);
+    StageSums sums(context_, model_.weights.shape(writer).cols, upstream_);
     // An expert sees too few tokens, and a norm after the writer would rescale what it made up for.
     const bool takes_drift = upstream_ && writer.expert < 0 && input.sum_is_stream;
     Tap untapped;
@@ -263,7 +263,8 @@ class Sweep {
     for (const Batch& batch : work.batches) {
       const Tensor z =
           mix(work.quantized, input.normed.quantized, quantized_.sides, batch, work.tap);
-      mixed.push_back(is_frugal() ? token_zeros(z.sizes(), z.scalar_type()).copy_(z) : z);
+      mixed.push_back(context_.spill ? token_zeros(context_, z.sizes(), z.scalar_type()).copy_(z)
+                                     : z);
       if (writer.expert >= 0) work.sample.offer(batch, z);
       const Tensor x =
           upstream_ ? mix(work.source, input.normed.source, source_.sides, batch, untapped) : z;
@@ -275,7 +276,7 @@ class Sweep {
       if (upstream_)
         batch.add_output(input.sum.source, work.source.project(writer, x, untapped), multiplier);
     }
-    sums.factor(effective_tokens(weights));
+    sums.factor(effective_tokens(context_.ranks, weights));
     round_stage(work, work.branch().stages.back(), sums, sums.correction());
     for (std::size_t i = 0; i < mixed.size(); ++i) {
       work.batches[i].add_output(input.sum.quantized,
@@ -292,7 +293,7 @@ class Sweep {
           rounder_.write_matrix(role, work.weights.at(role), targets, work.scalings.at(role), sums);
       work.tap.roundings[role] = rounder_.note_inputs(role, sums);
       work.quantized.set(role, decoded);
-      if (role.expert < 0 || !is_leader()) continue;
+      if (role.expert < 0 || !context_.ranks.leads()) continue;
       ExpertLayerReport& report = experts_[role.layer];
       const auto side = role.kind == Kind::Down ? &ExpertText::down : &ExpertText::gate_up;
       work.sample.compare(plan_.codecs.at(role), targets.at(role), work.scalings.at(role).columns,
@@ -306,7 +307,7 @@ class Sweep {
     if (!model_.weights.has(kHead)) return;
     const Tensor weights = work_.load(Kept::TokenWeights, kHead);
     StageSums sums = sum_normed(input.normed, weights);
-    sums.factor(effective_tokens(weights));
+    sums.factor(effective_tokens(context_.ranks, weights));
     const auto for_each_target = [&](const auto& body) {
       model_.for_each_slab(kHead, [&](std::int64_t first, const Tensor& rows) {
         if (input.fold.defined()) rows.mul_(input.fold);
@@ -328,6 +329,7 @@ class Sweep {
     rounder_.note_inputs(kHead, sums);
   }
 
+  const Context& context_;
   const RoundingPlan& plan_;
   const Method& method_;
   Model model_;
@@ -344,18 +346,18 @@ class Sweep {
 
 }  // namespace
 
-RoundingReport round_calibrated(const Source& source, const RoundingPlan& plan,
-                                const Windows& statistics, const Windows& held_out,
-                                const Method& method, const fs::path& work, TensorSink& sink,
-                                Savepoints& savepoints, Progress& progress) {
+RoundingReport round_calibrated(const Context& context, const Source& source,
+                                const RoundingPlan& plan, const Windows& statistics,
+                                const Windows& held_out, const Method& method, const fs::path& work,
+                                TensorSink& sink, Savepoints& savepoints, Progress& progress) {
   Windows carried;
   if (source.architecture().experts.count > 0 && held_out.count() > 0) {
     carried = held_out;
     carried.ids.resize(held_out.length * std::clamp<std::int64_t>(kHeldOutTokens / held_out.length,
                                                                   1, held_out.count()));
   }
-  return Sweep(source, plan, Tokens({&statistics, &carried}, this_rank()), method, work, sink,
-               progress)
+  return Sweep(context, source, plan, Tokens(context, {&statistics, &carried}, context.ranks.own),
+               method, work, sink, progress)
       .run(savepoints);
 }
 

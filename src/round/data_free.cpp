@@ -3,7 +3,6 @@
 #include <utility>
 
 #include "base/parallel.h"
-#include "base/ranks.h"
 #include "round/matrix.h"
 #include "round/report_json.h"
 
@@ -70,9 +69,10 @@ Rounded round_piece(const Source& source, const Codec& codec, const EncodeOption
 
 }  // namespace
 
-WeightErrors round_without_text(const Source& source, const RoundingPlan& plan,
-                                std::span<const Role> roles, Rounding rounding, TensorSink& sink) {
-  if (!is_leader()) return {};
+WeightErrors round_without_text(const Context& context, const Source& source,
+                                const RoundingPlan& plan, std::span<const Role> roles,
+                                Rounding rounding, TensorSink& sink) {
+  if (!context.ranks.leads()) return {};
   std::vector<Piece> pieces;
   for (const Role role : roles) {
     if (is_matrix(role)) {
@@ -90,6 +90,7 @@ WeightErrors round_without_text(const Source& source, const RoundingPlan& plan,
   std::mutex writing;
   std::vector<WeightError> piece_errors(pieces.size());
   parallel_for(std::ssize(pieces), [&](std::int64_t index) {
+    context.check_stop();
     const Piece& piece = pieces[index];
     const EncodeOptions options{.search = rounding != Rounding::Nearest,
                                 .largest = maxima.contains(piece.role) ? maxima.at(piece.role) : 0};
@@ -104,8 +105,9 @@ WeightErrors round_without_text(const Source& source, const RoundingPlan& plan,
   return errors;
 }
 
-WeightErrors round_data_free(const Source& source, const RoundingPlan& plan, Rounding rounding,
-                             TensorSink& sink, Savepoints& savepoints, Progress& progress) {
+WeightErrors round_data_free(const Context& context, const Source& source, const RoundingPlan& plan,
+                             Rounding rounding, TensorSink& sink, Savepoints& savepoints,
+                             Progress& progress) {
   // The tables go with the first layer, and prediction layers with the last.
   const int layers = source.architecture().layers;
   std::vector<std::vector<Role>> roles(layers);
@@ -120,7 +122,7 @@ WeightErrors round_data_free(const Source& source, const RoundingPlan& plan, Rou
   }
   progress.step("round", "layer", done, layers);
   while (done < layers) {
-    errors.merge(round_without_text(source, plan, roles[done++], rounding, sink));
+    errors.merge(round_without_text(context, source, plan, roles[done++], rounding, sink));
     if (done < layers) {
       savepoints.offer(
           [&](Json& values, const fs::path&) { values = {{"done", done}, {"errors", errors}}; });

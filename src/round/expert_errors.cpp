@@ -23,12 +23,14 @@ void ExpertSample::compare(const Codec& codec, const Tensor& target, const Tenso
                            ExpertErrors& held_out) const {
   const Tensor plain = rounded_values(codec, fold.defined() ? target / fold : target);
   if (fold.defined()) plain.mul_(fold);
-  const std::array matrices{target.to(fast_type()), (shipped - target).to(fast_type()),
-                            plain.sub_(target).to(fast_type())};
+  const std::array matrices{target, shipped - target, plain.sub_(target)};
   for (std::size_t part = 0; part < inputs_.size(); ++part) {
     if (!inputs_[part].defined()) continue;
     const auto energy = [&](const Tensor& matrix) {
-      return product(inputs_[part], matrix.t()).square().sum().item<double>();
+      return product(inputs_[part], matrix.to(inputs_[part].dtype()).t())
+          .square()
+          .sum()
+          .item<double>();
     };
     ExpertErrors& sums = part == 0 ? calibration : held_out;
     sums.output += energy(matrices[0]);

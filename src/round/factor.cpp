@@ -5,7 +5,6 @@
 #include "base/error.h"
 #include "base/memory.h"
 #include "base/parallel.h"
-#include "base/ranks.h"
 #include "kernels/codebook.h"
 #include "model/matmul.h"
 
@@ -137,10 +136,10 @@ double factor_block(const Tensor& g, double tokens, std::int64_t first, RowFeedb
 
 }  // namespace
 
-double effective_tokens(const Tensor& token_weights) {
+double effective_tokens(const Ranks& ranks, const Tensor& token_weights) {
   const Tensor d = token_weights.to(at::kDouble);
   std::array sums{d.sum().item<double>(), d.square().sum().item<double>()};
-  sum_over_ranks(sums);
+  ranks.sum(sums);
   return sums[1] > 0 ? sums[0] * sums[0] / sums[1] : 0;
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "base/ranks.h"
 #include "codec/encode.h"
 #include "codec/feedback.h"
 #include "model/torch.h"
@@ -9,7 +10,7 @@ namespace bitwright {
 
 /// How many equally weighted tokens these weights, with the other ranks', are worth:
 /// (sum d)^2 / sum d^2.
-double effective_tokens(const Tensor& token_weights);
+double effective_tokens(const Ranks& ranks, const Tensor& token_weights);
 
 /// The input statistics H of a stage, damped and factored for rounding.
 class InputFactor {

@@ -46,7 +46,7 @@ FoldedNorm fold_norm(const Tensor& weight, const Tensor& fold, FloatType stored,
     implied[i] = representable ? before[i] / after[i] : 1;
     if (!representable) after[i] = before[i];
   }
-  return {.weight = to_device(folded.weight), .fold = to_device(folded.fold)};
+  return {.weight = folded.weight.to(weight.device()), .fold = folded.fold.to(weight.device())};
 }
 
 Tensor Scaling::undo(const Tensor& folded, std::int64_t first) const {

@@ -18,14 +18,14 @@ constexpr std::array kArrays{&GpuRounded::decoded,      &GpuRounded::codes,
 
 template <class T = float>
 T* address(const Tensor& tensor) {
-  TORCH_INTERNAL_ASSERT(tensor.is_contiguous() && tensor.device() == device());
+  TORCH_INTERNAL_ASSERT(tensor.is_contiguous() && !tensor.is_cpu());
   return tensor.data_ptr<T>();
 }
 
-Tensor borrowed(const float* data, at::IntArrayRef sizes) {
+Tensor borrowed(const float* data, at::IntArrayRef sizes, at::Device device) {
   return at::for_blob(const_cast<float*>(data), sizes)
-      .options(on_device())
-      .target_device(device())
+      .options(at::device(device).dtype(at::kFloat))
+      .target_device(device)
       .make_tensor();
 }
 
@@ -54,15 +54,15 @@ class RowsEncoder {
     if (shared_scales.defined()) {
       out_.scales.copy_(shared_scales.t());
     } else {
-      gpu::launch(gpu::FitGrids{rows_, task_.options.search}, out_.scales.numel());
-      gpu::launch(gpu::FitBlocks{rows_}, out_.block_scales.numel());
-      gpu::launch(gpu::StoreGrids{rows_, task_.options.search}, out_.scales.numel());
+      launch(gpu::FitGrids{rows_, task_.options.search}, out_.scales.numel());
+      launch(gpu::FitBlocks{rows_}, out_.block_scales.numel());
+      launch(gpu::StoreGrids{rows_, task_.options.search}, out_.scales.numel());
     }
     if (const ColumnFeedback* columns = task_.options.columns) {
       sweep(*columns);
       if (task_.options.refit) refit(columns->hessian);
     } else {
-      gpu::launch(gpu::RoundPlainly{rows_}, weights_.numel());
+      launch(gpu::RoundPlainly{rows_}, weights_.numel());
     }
     decode();
     GpuRounded by_rows = out_;
@@ -106,9 +106,13 @@ class RowsEncoder {
             .overflow = address<int>(task_.overflow)};
   }
 
+  void launch(const gpu::Step& step, std::int64_t threads) const {
+    gpu::launch(weights_.get_device(), step, threads);
+  }
+
   void decode() const {
-    gpu::launch(gpu::Decode{rows_, address<std::uint8_t>(out_.codes), address(out_.decoded)},
-                weights_.numel());
+    launch(gpu::Decode{rows_, address<std::uint8_t>(out_.codes), address(out_.decoded)},
+           weights_.numel());
   }
 
   // sums[end:last] += matrix[end:last, first:end] sums[first:end]
@@ -120,34 +124,33 @@ class RowsEncoder {
   }
 
   void sweep(const ColumnFeedback& columns) const {
-    const Tensor feedback = borrowed(columns.feedback, {rows_.cols, rows_.cols});
+    const Tensor feedback = borrowed(columns.feedback, {rows_.cols, rows_.cols}, weights_.device());
     for (std::int64_t first = 0; first < rows_.cols; first += kPanel) {
       const std::int64_t end = std::min(rows_.cols, first + kPanel);
-      gpu::launch(gpu::Sweep{rows_, columns.order.data(), columns.feedback, first, end},
-                  rows_.count);
+      launch(gpu::Sweep{rows_, columns.order.data(), columns.feedback, first, end}, rows_.count);
       pass_on(feedback, errors_, first, end, rows_.cols);
     }
   }
 
   void refit(const float* hessian) const {
-    const Tensor h = borrowed(hessian, {rows_.cols, rows_.cols});
+    const Tensor h = borrowed(hessian, {rows_.cols, rows_.cols}, weights_.device());
     const Tensor h_q = at::empty_like(weights_);
     const Tensor h_1 = at::empty_like(task_.importance);
     const Tensor pull = at::empty_like(weights_);
     const bool own_grids = task_.codec.group_rows == 1;
     decode();
     if (own_grids)
-      gpu::launch(gpu::GroupProducts{rows_, hessian, address(h_q), address(h_1)}, h_q.numel());
+      launch(gpu::GroupProducts{rows_, hessian, address(h_q), address(h_1)}, h_q.numel());
     for (std::int64_t start = 0; start < rows_.cols; start += rows_.group) {
       const std::int64_t last = std::min(rows_.cols, start + rows_.group);
       pull.slice(0, start, last).addmm_(h.slice(0, start, last), errors_, /*beta=*/0);
       if (own_grids) {
-        gpu::launch(gpu::RefitGroup{rows_, address(h_q), address(h_1), address(pull), start, last},
-                    rows_.count);
+        launch(gpu::RefitGroup{rows_, address(h_q), address(h_1), address(pull), start, last},
+               rows_.count);
       }
       for (std::int64_t first = start; first < last; first += kPanel) {
         const std::int64_t end = std::min(last, first + kPanel);
-        gpu::launch(gpu::Descend{rows_, hessian, address(pull), first, end}, rows_.count);
+        launch(gpu::Descend{rows_, hessian, address(pull), first, end}, rows_.count);
         pass_on(h, pull, first, end, last);
       }
     }
@@ -168,7 +171,7 @@ struct Schedule {
   Tensor places;  // where each row of the matrix is in `rows`
 };
 
-Schedule schedule(const RowFeedback& feedback, std::int64_t rows) {
+Schedule schedule(const RowFeedback& feedback, std::int64_t rows, at::Device device) {
   const std::int64_t blocks = std::ssize(feedback.blocks);
   std::int64_t tiles = 0;
   for (const auto& block : feedback.blocks)
@@ -189,12 +192,12 @@ Schedule schedule(const RowFeedback& feedback, std::int64_t rows) {
                   elements(shares[top / kTileRows][b]).begin());
     }
   }
-  return {.rows = to_device(order), .shares = to_device(shares), .places = to_device(places)};
+  return {.rows = order.to(device), .shares = shares.to(device), .places = places.to(device)};
 }
 
 // Tile t of every block is rounded in one go, once the errors of those before it are known.
 GpuRounded encode_by_tiles(const Task& task, const Tensor& weights, const Tensor& shared_scales) {
-  const Schedule plan = schedule(*task.options.rows, weights.size(0));
+  const Schedule plan = schedule(*task.options.rows, weights.size(0), weights.device());
   const std::int64_t blocks = plan.rows.size(1);
   const Tensor errors = weights.new_empty({blocks, plan.shares.size(2), weights.size(1)});
   std::vector<GpuRounded> parts;
@@ -225,7 +228,7 @@ Tensor shared_scales_of(const Task& task, const Tensor& weights) {
   const std::vector<float> scales =
       fit_shared_scales(task.codec, elements(to_host(weights)), elements(to_host(task.importance)),
                         task.options.search);
-  return to_device(at::tensor(scales).view({weights.size(0), -1}));
+  return at::tensor(scales).view({weights.size(0), -1}).to(weights.device());
 }
 
 }  // namespace
@@ -234,14 +237,14 @@ GpuRounded encode_on_gpu(const Codec& codec, const Tensor& weights, const Encode
   const std::int64_t cols = weights.size(1);
   if (cols % codec.block != 0) fail("{} cannot hold rows of {} weights", codec.name, cols);
   const bool own_range = codec.scale == ScaleKind::E4m3 && options.largest == 0;
-  const Task task{
-      .codec = codec,
-      .options = options,
-      .importance = options.importance.empty() ? weights.new_ones(cols)
-                                               : borrowed(options.importance.data(), cols),
-      .global_scale =
-          global_scale_for(codec, own_range ? weights.abs().max().item<float>() : options.largest),
-      .overflow = at::zeros(1, on_device(at::kInt))};
+  const Task task{.codec = codec,
+                  .options = options,
+                  .importance = options.importance.empty()
+                                    ? weights.new_ones(cols)
+                                    : borrowed(options.importance.data(), cols, weights.device()),
+                  .global_scale = global_scale_for(
+                      codec, own_range ? weights.abs().max().item<float>() : options.largest),
+                  .overflow = weights.new_zeros(1, at::kInt)};
   const Tensor shared_scales = shared_scales_of(task, weights);
   GpuRounded rounded = options.rows == nullptr ? RowsEncoder(task, weights).run(shared_scales)
                                                : encode_by_tiles(task, weights, shared_scales);

@@ -30,8 +30,9 @@ class ScaleSharers {
 };
 
 /// round_data_free for some of the tensors.
-WeightErrors round_without_text(const Source& source, const RoundingPlan& plan,
-                                std::span<const Role> roles, Rounding rounding, TensorSink& sink);
+WeightErrors round_without_text(const Context& context, const Source& source,
+                                const RoundingPlan& plan, std::span<const Role> roles,
+                                Rounding rounding, TensorSink& sink);
 
 WeightError weight_error(std::span<const float> source, std::span<const float> decoded);
 

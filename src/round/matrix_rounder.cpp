@@ -18,9 +18,11 @@ WeightError error_between(const Tensor& source, const Tensor& decoded) {
 
 }  // namespace
 
-MatrixRounder::MatrixRounder(const Source& source, const RoundingPlan& plan, const Method& method,
-                             const WorkFolder& work, TensorSink& sink, Progress& progress)
-    : source_(source),
+MatrixRounder::MatrixRounder(const Context& context, const Source& source, const RoundingPlan& plan,
+                             const Method& method, const WorkFolder& work, TensorSink& sink,
+                             Progress& progress)
+    : context_(context),
+      source_(source),
       plan_(plan),
       method_(method),
       work_(work),
@@ -36,7 +38,8 @@ void MatrixRounder::write_floats(Role role, const Tensor& values) {
 Tensor MatrixRounder::write_rows(Role role, std::int64_t first, const Tensor& weights,
                                  const Tensor& target, const Scaling& scaling,
                                  EncodeOptions options) {
-  options.among_ranks = true;
+  context_.check_stop();
+  options.ranks = &context_.ranks;
   const RoundedTensor rounded = naming_matrix(
       source_, role, [&] { return round_tensor(plan_.codecs.at(role), target, options); });
   sink_.write_rows(role, first, rounded.quantized);
@@ -113,7 +116,7 @@ WeightErrors MatrixRounder::finish() {
   for (const auto& [role, tensor] : source_.tensors()) {
     if (!written_.contains(role)) left.push_back(role);
   }
-  errors_.merge(round_without_text(source_, plan_, left, method_.rounding, sink_));
+  errors_.merge(round_without_text(context_, source_, plan_, left, method_.rounding, sink_));
   return std::move(errors_);
 }
 

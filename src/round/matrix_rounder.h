@@ -12,8 +12,8 @@ namespace bitwright {
 /// Rounds matrices under their statistics, sends them to the sink, and keeps the account.
 class MatrixRounder {
  public:
-  MatrixRounder(const Source& source, const RoundingPlan& plan, const Method& method,
-                const WorkFolder& work, TensorSink& sink, Progress& progress);
+  MatrixRounder(const Context& context, const Source& source, const RoundingPlan& plan,
+                const Method& method, const WorkFolder& work, TensorSink& sink, Progress& progress);
 
   void write_floats(Role role, const Tensor& values);
 
@@ -42,6 +42,7 @@ class MatrixRounder {
  private:
   [[nodiscard]] OutputFactor output_factor(Role role, const Tensor& row_fold, double tokens) const;
 
+  const Context& context_;
   const Source& source_;
   const RoundingPlan& plan_;
   const Method& method_;

@@ -4,6 +4,7 @@
 #include <span>
 #include <vector>
 
+#include "base/context.h"
 #include "base/progress.h"
 #include "base/savepoints.h"
 #include "base/windows.h"
@@ -66,15 +67,16 @@ struct RoundingReport {
 
 /// Sends every tensor to `sink` with no model pass. `rounding` is Nearest or Search. From a
 /// savepoint that was found, this and round_calibrated send only what had not been sent by then.
-WeightErrors round_data_free(const Source& source, const RoundingPlan& plan, Rounding rounding,
-                             TensorSink& sink, Savepoints& savepoints, Progress& progress);
+WeightErrors round_data_free(const Context& context, const Source& source, const RoundingPlan& plan,
+                             Rounding rounding, TensorSink& sink, Savepoints& savepoints,
+                             Progress& progress);
 
 /// Sends every tensor and range to `sink`, for any method.rounding. `work` is the folder that
 /// measure_fisher filled from the same `statistics` and `method`. `held_out` serves
 /// only the report on experts.
-RoundingReport round_calibrated(const Source& source, const RoundingPlan& plan,
-                                const Windows& statistics, const Windows& held_out,
-                                const Method& method, const fs::path& work, TensorSink& sink,
-                                Savepoints& savepoints, Progress& progress);
+RoundingReport round_calibrated(const Context& context, const Source& source,
+                                const RoundingPlan& plan, const Windows& statistics,
+                                const Windows& held_out, const Method& method, const fs::path& work,
+                                TensorSink& sink, Savepoints& savepoints, Progress& progress);
 
 }  // namespace bitwright

@@ -31,7 +31,7 @@ RoundedTensor round_tensor(const Codec& codec, const Tensor& weights,
   }
   const GpuRounded rounded = encode_on_gpu(codec, weights, options);
   // A GPU has threads to spare for every row, so ranks do not split them, and need only agree.
-  if (options.among_ranks) take_from_leader(rounded.decoded);
+  if (options.ranks != nullptr) take_from_leader(*options.ranks, rounded.decoded);
   return {.quantized = {.codec = codec,
                         .rows = weights.size(0),
                         .cols = weights.size(1),

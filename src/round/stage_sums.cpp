@@ -1,6 +1,5 @@
 #include "round/stage_sums.h"
 
-#include "base/ranks.h"
 #include "model/tokens.h"
 
 namespace bitwright {
@@ -11,15 +10,15 @@ namespace {
 constexpr double kCorrectionStrength = 0.5;
 
 // Each rank solves for some of the rows.
-Tensor solve_among_ranks(const InputFactor& factor, const Tensor& rows) {
-  const auto [index, count] = this_rank();
+Tensor solve_among(const Ranks& ranks, const InputFactor& factor, const Tensor& rows) {
+  const auto [index, count] = ranks.own;
   if (count == 1) return factor.solve(rows);
-  const std::int64_t first = this_rank().first_of(rows.size(0));
+  const std::int64_t first = ranks.own.first_of(rows.size(0));
   const Tensor own = rows.slice(0, first, Share{index + 1, count}.first_of(rows.size(0)));
   const Tensor solved = factor.solve(own.clone());
   rows.zero_();
   own.copy_(solved);
-  add_other_ranks(rows);
+  add_other_ranks(ranks, rows);
   return rows;
 }
 
@@ -46,12 +45,12 @@ float reach_of(const Tensor& x, float largest) {
   return std::max({largest, largest_element(halves), largest_element(halves.sum(1))});
 }
 
-float largest_of_tokens(const Tensor& all) {
+float largest_of_tokens(const Ranks& ranks, const Tensor& all) {
   float largest = 0;
   for_each_stretch(all, [&](const Tensor& rows, std::int64_t) {
     largest = std::max(largest, largest_element(rows));
   });
-  return largest_over_ranks(largest);
+  return ranks.largest(largest);
 }
 
 void StageSums::accumulate(const Tensor& miss, const Tensor& z, const Tensor& weights) {
@@ -61,7 +60,7 @@ void StageSums::accumulate(const Tensor& miss, const Tensor& z, const Tensor& we
   const Tensor scaled = weighted(z, weights);
   hessian_.add(scaled);
   if (!correct_) return;
-  if (!cross_.defined()) cross_ = at::zeros({miss.size(1), z.size(1)}, on_device());
+  if (!cross_.defined()) cross_ = at::zeros({miss.size(1), z.size(1)}, on_device(context_));
   add_product(cross_, weighted(miss, weights).t(), scaled);
 }
 
@@ -76,30 +75,31 @@ void StageSums::add_for_writer(const Tensor& shortfall, const Tensor& z, const T
 
 Tensor StageSums::hessian() {
   Tensor copy = hessian_.whole().clone();
-  add_other_ranks(copy);
+  add_other_ranks(context_.ranks, copy);
   return copy;
 }
 
 void StageSums::factor(double tokens, const Tensor& pooled) {
+  const Ranks& ranks = context_.ranks;
   tokens_ = tokens;
-  largest_ = largest_over_ranks(largest_);
-  reach_ = largest_over_ranks(reach_);
+  largest_ = ranks.largest(largest_);
+  reach_ = ranks.largest(reach_);
   Tensor hessian = hessian_.take();
   const std::int64_t width = hessian.size(0);
   if (pooled.defined()) tokens = shrink_toward(pooled, hessian, tokens);
   factor_ = std::make_unique<InputFactor>(std::move(hessian), tokens);
-  if (true_on_every_rank(!cross_.defined())) return;
+  if (ranks.all(!cross_.defined())) return;
   // An expert may have had tokens on other ranks alone.
-  if (!cross_.defined()) cross_ = at::zeros({width, width}, on_device());
-  add_other_ranks(cross_);
-  cross_ = solve_among_ranks(*factor_, cross_).mul_(kCorrectionStrength);
+  if (!cross_.defined()) cross_ = at::zeros({width, width}, on_device(context_));
+  add_other_ranks(ranks, cross_);
+  cross_ = solve_among(ranks, *factor_, cross_).mul_(kCorrectionStrength);
   if (!factor_->informed() || !std::isfinite(cross_.sum().item<float>())) cross_.reset();
 }
 
 Tensor Correction::apply(const Tensor& weights) const {
   if (!matrix.defined()) return weights;
   if (of_outputs) return weights + matrix;
-  return product(weights.to(fast_type()), matrix.to(fast_type())).add_(weights);
+  return product(weights.to(type), matrix.to(type)).add_(weights);
 }
 
 }  // namespace bitwright

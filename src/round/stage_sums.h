@@ -10,6 +10,7 @@ namespace bitwright {
 struct Correction {
   Tensor matrix;            ///< undefined for none
   bool of_outputs = false;  ///< it is added to the weights; otherwise they multiply it first
+  at::ScalarType type = at::kFloat;  ///< of that product
 
   /// The weights to aim at.
   [[nodiscard]] Tensor apply(const Tensor& weights) const;
@@ -20,7 +21,8 @@ struct Correction {
 class StageSums {
  public:
   /// `correct` turns on the sums for upstream correction.
-  StageSums(std::int64_t width, bool correct) : hessian_(width), correct_(correct) {}
+  StageSums(const Context& context, std::int64_t width, bool correct)
+      : context_(context), hessian_(context, width), correct_(correct) {}
 
   /// For any stage.
   void add(const Tensor& x, const Tensor& z, const Tensor& weights);
@@ -39,11 +41,14 @@ class StageSums {
   [[nodiscard]] float largest_input() const { return largest_; }
   [[nodiscard]] float input_reach() const { return reach_; }  ///< see reach_of
 
-  [[nodiscard]] Correction correction() const { return {cross_, writer_}; }
+  [[nodiscard]] Correction correction() const {
+    return {cross_, writer_, fast_type(context_.device)};
+  }
 
  private:
   void accumulate(const Tensor& miss, const Tensor& z, const Tensor& weights);
 
+  const Context& context_;
   Gram hessian_;
   Tensor cross_;  // sum of d miss z^T; after factor(), times H^-1
   std::unique_ptr<InputFactor> factor_;
@@ -66,6 +71,6 @@ float largest_element(const Tensor& x);
 float reach_of(const Tensor& x, float largest);
 
 /// largest_element of a tensor with a row for each token, over every rank.
-float largest_of_tokens(const Tensor& all);
+float largest_of_tokens(const Ranks& ranks, const Tensor& all);
 
 }  // namespace bitwright

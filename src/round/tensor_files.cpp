@@ -44,9 +44,9 @@ Json save_tokens(const Tensor& tensor, const fs::path& folder, const std::string
   return {{"file", name}, {"sizes", tensor.sizes().vec()}, {"type", tensor.scalar_type()}};
 }
 
-Tensor restore_tokens(const Json& entry, const fs::path& folder) {
+Tensor restore_tokens(const Context& context, const Json& entry, const fs::path& folder) {
   if (entry.is_null()) return {};
-  Tensor tensor = token_zeros(entry.at("sizes").get<std::vector<std::int64_t>>(),
+  Tensor tensor = token_zeros(context, entry.at("sizes").get<std::vector<std::int64_t>>(),
                               entry.at("type").get<at::ScalarType>());
   read_tensor(folder / entry.at("file").get<std::string>(), tensor);
   return tensor;
@@ -60,10 +60,10 @@ Json save_stream(const Stream& stream, const fs::path& folder, const std::string
   return {{"values", save_tokens(stream.values, folder, name)}, {"sides", sides}};
 }
 
-Stream restore_stream(const Json& entry, const fs::path& folder) {
-  Stream stream{.values = restore_tokens(entry.at("values"), folder)};
+Stream restore_stream(const Context& context, const Json& entry, const fs::path& folder) {
+  Stream stream{.values = restore_tokens(context, entry.at("values"), folder)};
   for (const Json& side : entry.at("sides")) {
-    stream.sides[side.at(0).get<Role>()] = restore_tokens(side.at(1), folder);
+    stream.sides[side.at(0).get<Role>()] = restore_tokens(context, side.at(1), folder);
   }
   return stream;
 }

@@ -17,9 +17,9 @@ void read_tensor(const fs::path& path, const Tensor& tensor);
 /// For a savepoint: writes a tensor with a row for each token under `folder`, and returns what
 /// restore_tokens needs to read it back. It may be undefined.
 Json save_tokens(const Tensor& tensor, const fs::path& folder, const std::string& name);
-Tensor restore_tokens(const Json& entry, const fs::path& folder);
+Tensor restore_tokens(const Context& context, const Json& entry, const fs::path& folder);
 
 Json save_stream(const Stream& stream, const fs::path& folder, const std::string& name);
-Stream restore_stream(const Json& entry, const fs::path& folder);
+Stream restore_stream(const Context& context, const Json& entry, const fs::path& folder);
 
 }  // namespace bitwright

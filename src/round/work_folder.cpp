@@ -22,12 +22,12 @@ Tensor WorkFolder::load(Kept what, Role role, at::IntArrayRef shape, at::ScalarT
   const MappedFile file(path_of(what, role));
   const Tensor bytes = at::empty({std::ssize(file.bytes())}, at::kByte);
   std::ranges::copy(file.bytes(), static_cast<std::byte*>(bytes.data_ptr()));
-  return to_device(bytes.view(type).view(shape));
+  return to_device(context_, bytes.view(type).view(shape));
 }
 
 Tensor WorkFolder::load_tokens(Kept what, Role role, at::IntArrayRef shape,
                                at::ScalarType type) const {
-  Tensor tensor = token_zeros(shape, type);
+  Tensor tensor = token_zeros(context_, shape, type);
   read_tensor(path_of(what, role), tensor);
   return tensor;
 }

@@ -4,7 +4,7 @@
 
 #include "base/files.h"
 #include "family/role.h"
-#include "model/torch.h"
+#include "model/device.h"
 
 namespace bitwright {
 
@@ -20,7 +20,8 @@ enum class Kept : std::uint8_t {
 /// Tensors kept in a folder, one file each.
 class WorkFolder {
  public:
-  explicit WorkFolder(fs::path folder) : folder_(std::move(folder)) {}
+  WorkFolder(const Context& context, fs::path folder)
+      : context_(context), folder_(std::move(folder)) {}
 
   /// As `type`, if that is given.
   void save(Kept what, Role role, const Tensor& tensor,
@@ -39,6 +40,7 @@ class WorkFolder {
  private:
   [[nodiscard]] fs::path path_of(Kept what, Role role) const;
 
+  const Context& context_;
   fs::path folder_;
 };
 

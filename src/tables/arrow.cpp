@@ -110,28 +110,30 @@ void read_parquet(const fs::path& path, const std::function<bool(const std::stri
   arrow::default_memory_pool()->ReleaseUnused();
 }
 
-std::size_t split_row(std::string_view text, char separator, std::vector<std::string>& cells) {
+// A parser wants rows of one width, so each row has its own.
+std::vector<CsvRow> split_rows(std::string_view text, char separator) {
   arrow::csv::ParseOptions options;
   options.delimiter = separator;
   options.newlines_in_values = true;
-  options.ignore_empty_lines = false;
-  arrow::csv::BlockParser parser(options, /*num_cols=*/-1,
-                                 /*first_row=*/-1, /*max_num_rows=*/1);
-  std::uint32_t length = 0;
-  const arrow::Status status = parser.Parse(text, &length);
-  cells.clear();
-  if (status.IsInvalid()) return 0;  // with any number of cells allowed, only an unfinished row is
-  check(status);
-  check(parser.VisitLastRow([&](const std::uint8_t* data, std::uint32_t size, bool /*quoted*/) {
-    cells.emplace_back(reinterpret_cast<const char*>(data), size);
-    return arrow::Status::OK();
-  }));
-  return length;
+  std::vector<CsvRow> rows;
+  for (std::size_t start = 0; (start = text.find_first_not_of('\n', start)) < text.size();) {
+    arrow::csv::BlockParser parser(options, /*num_cols=*/-1, /*first_row=*/-1, /*max_num_rows=*/1);
+    std::uint32_t length = 0;
+    const arrow::Status status = parser.Parse(text.substr(start), &length);
+    if (status.IsInvalid() || (status.ok() && length == 0)) break;  // the row is unfinished
+    check(status);
+    CsvRow& row = rows.emplace_back(CsvRow{.end = start += length});
+    check(parser.VisitLastRow([&](const std::uint8_t* data, std::uint32_t size, bool /*quoted*/) {
+      row.cells.emplace_back(reinterpret_cast<const char*>(data), size);
+      return arrow::Status::OK();
+    }));
+  }
+  return rows;
 }
 
 }  // namespace
 
 extern "C" [[gnu::visibility("default")]] const Tables kBitwrightTables{decompress, read_parquet,
-                                                                        split_row};
+                                                                        split_rows};
 
 }  // namespace bitwright

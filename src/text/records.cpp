@@ -26,6 +26,7 @@ constexpr auto keys(Names... names) {
 // Of a row.
 constexpr auto kTurns = keys("messages", "conversations", "conversation");
 constexpr auto kText = keys("text");
+constexpr auto kRendered = keys("rendered_chat");
 constexpr auto kQuestion = keys("instruction", "prompt", "question", "input", "context");
 constexpr auto kAnswer = keys("output", "completion", "response", "answer");
 constexpr auto kSystem = keys("system", "system_prompt");
@@ -263,6 +264,8 @@ Document read_value(const Json& value, const Json& record, std::string_view plac
 Document read_object(const Json& record, std::string_view place, std::string_view column,
                      const ChatMarkup& markup) {
   check_not_by_columns(record, place);
+  if (const Json& chat = field(record, kRendered); chat.is_string())
+    return {.text = chat.get<std::string>(), .is_chat = true};
   if (!column.empty()) {
     if (!has_key(record, keys(column))) {
       refuse("{} has no {:?}; give --column one of {}", place, column, keys_of(record));
@@ -270,7 +273,8 @@ Document read_object(const Json& record, std::string_view place, std::string_vie
     return read_value(field(record, keys(column)), record, place, markup);
   }
   const bool is_exchange = has_key(record, kQuestion) && has_key(record, kAnswer);
-  if (!is_exchange && !has_key(record, kTurns) && !has_key(record, kText)) {
+  if (!is_exchange && !has_key(record, kTurns) && !has_key(record, kText) &&
+      !has_key(record, kRendered)) {
     refuse(
         R"({} has no "text", "messages", or "prompt" with "completion"; give --column one of {})",
         place, keys_of(record));
@@ -291,7 +295,7 @@ Document read_object(const Json& record, std::string_view place, std::string_vie
 }  // namespace
 
 bool is_text_column(std::string_view name, std::string_view column) {
-  if (is_among(name, kSystem) || is_among(name, kTools)) return true;
+  if (is_among(name, kSystem) || is_among(name, kTools) || is_among(name, kRendered)) return true;
   if (!column.empty()) return same_name(name, column);
   return is_among(name, kTurns) || is_among(name, kText) || is_among(name, kQuestion) ||
          is_among(name, kAnswer);

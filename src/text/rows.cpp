@@ -1,5 +1,7 @@
 #include "text/rows.h"
 
+#include <fmt/ranges.h>
+
 #include <algorithm>
 #include <optional>
 
@@ -14,6 +16,7 @@ namespace {
 constexpr std::size_t kNone = std::string_view::npos;
 constexpr int kMaxTitleLines = 16;
 constexpr std::string_view kSeparators = ",\t;|";
+constexpr char kNoSeparator = '\x01';
 
 // False if nothing else is left.
 bool skip_blanks(TextStream& stream) {
@@ -81,12 +84,13 @@ Header split_header(const Tables& arrow, std::string_view line, const ColumnFilt
   };
   Header best;
   for (const char separator : kSeparators) {
-    Header header{separator};
-    arrow.split_row(std::string(line) + '\n', separator, header.names);
+    std::vector<CsvRow> rows = arrow.split_rows(std::string(line) + '\n', separator);
+    if (rows.empty()) continue;
+    Header header{separator, std::move(rows.front().cells)};
     if (merit(header) > merit(best)) best = std::move(header);
   }
   // Whatever wrote a single column had no reason to quote the separator that we might guess.
-  if (best.names.size() == 1) best.separator = '\0';
+  if (best.names.size() == 1) best.separator = kNoSeparator;
   return best;
 }
 
@@ -111,6 +115,23 @@ std::optional<Header> find_header(TextStream& stream, const Tables& arrow,
   }
   if (!first.empty()) take(first, place);
   return std::nullopt;
+}
+
+void take_cells(std::vector<std::string> cells, const Header& header, const std::string& place,
+                const RowSink& take) {
+  const std::vector<std::string>& names = header.names;
+  if (header.separator == kNoSeparator)  // which the text may have all the same
+    cells = {fmt::to_string(fmt::join(cells, std::string(1, kNoSeparator)))};
+  if (cells == names) return;  // files that were joined end to end
+  while (!cells.empty() && is_blank(cells.back())) cells.pop_back();
+  if (cells.size() > names.size()) {
+    refuse("{} has {} cells under a header of {}; put text that holds {:?} in double quotes", place,
+           cells.size(), names.size(), header.separator);
+  }
+  cells.resize(names.size());
+  Json row = Json::object();
+  for (std::size_t i = 0; i < names.size(); ++i) row.emplace(names[i], std::move(cells[i]));
+  take(row, place);
 }
 
 }  // namespace
@@ -151,29 +172,24 @@ void read_csv(const fs::path& path, const ColumnFilter& wanted, const RowSink& t
   TextStream stream(path);
   const std::optional<Header> header = find_header(stream, arrow, wanted, take);
   if (!header) return;
-  const std::vector<std::string>& names = header->names;
-  std::vector<std::string> cells;
-  for (;;) {
-    std::size_t length = arrow.split_row(stream.held(), header->separator, cells);
-    if (length == 0 && stream.read_more()) continue;
-    if (stream.held().empty()) return;
-    const std::string place = stream.place();
-    if (length == 0) {  // the last row may lack its newline
-      length = arrow.split_row(std::string(stream.held()) + '\n', header->separator, cells);
-      if (length == 0) refuse("{} opens a quote that is never closed", place);
+  const auto take_empty_lines = [&] {
+    for (; stream.held().starts_with('\n'); stream.drop(1))
+      take_cells({}, *header, stream.place(), take);
+  };
+  for (bool more = true; more;) {
+    more = stream.read_more();
+    const std::size_t held = stream.held().size();
+    // The last row may lack its newline.
+    const std::string text = std::string(stream.held()) + (more ? "" : "\n");
+    for (CsvRow& row : arrow.split_rows(text, header->separator)) {
+      take_empty_lines();
+      const std::string place = stream.place();
+      stream.drop(row.end - (held - stream.held().size()));
+      take_cells(std::move(row.cells), *header, place, take);
     }
-    stream.drop(length);
-    if (cells == names) continue;  // files that were joined end to end
-    while (!cells.empty() && is_blank(cells.back())) cells.pop_back();
-    if (cells.size() > names.size()) {
-      refuse("{} has {} cells under a header of {}; put text that holds {:?} in double quotes",
-             place, cells.size(), names.size(), header->separator);
-    }
-    cells.resize(names.size());
-    Json row = Json::object();
-    for (std::size_t i = 0; i < names.size(); ++i) row.emplace(names[i], std::move(cells[i]));
-    take(row, place);
+    take_empty_lines();
   }
+  if (!stream.held().empty()) refuse("{} opens a quote that is never closed", stream.place());
 }
 
 void read_parquet(const fs::path& path, const ColumnFilter& wanted, const RowSink& take) {

@@ -2,11 +2,14 @@
 
 #include <dlfcn.h>
 
+#include <cstdlib>
+
 #include "base/error.h"
 
 namespace bitwright {
 
 const Tables& tables(const fs::path& file) {
+  if (std::getenv(kPythonVariable) != nullptr) return pyarrow_tables();
   static const Tables& loaded = *[&] {
     void* library = dlopen("libbitwright_tables.so", RTLD_LAZY | RTLD_LOCAL);
     void* symbol = library == nullptr ? nullptr : dlsym(library, "kBitwrightTables");

@@ -14,6 +14,12 @@ namespace bitwright {
 /// Fills the start of a buffer and says how far; 0 at the end.
 using ByteSource = std::function<std::size_t(std::span<char>)>;
 
+/// One row of CSV.
+struct CsvRow {
+  std::size_t end = 0;  ///< the offset after its newline
+  std::vector<std::string> cells;
+};
+
 /// What is read with Arrow. On bad input these throw std::exception with Arrow's own words.
 struct Tables {
   /// `codec` is Arrow's name for it, such as "gzip".
@@ -23,12 +29,17 @@ struct Tables {
   void (*read_parquet)(const fs::path& path, const std::function<bool(const std::string&)>& wanted,
                        const std::function<void(const Json&)>& take);
 
-  /// Reads the first row of CSV, and gives its length with its newline; 0 if `text` ends inside it.
-  std::size_t (*split_row)(std::string_view text, char separator, std::vector<std::string>& cells);
+  /// The rows of CSV that `text` has whole, of any widths. Empty lines are left out.
+  std::vector<CsvRow> (*split_rows)(std::string_view text, char separator);
 };
 
 /// Arrow brings over a hundred libraries, which would cost every run 26 MB and a tenth of a second.
-/// So src/tables is a module of its own, loaded for the first `file` that needs it.
+/// So src/tables is a module of its own, loaded for the first `file` that needs it. Where
+/// BITWRIGHT_PYTHON names an interpreter, as the wheel's command does, its pyarrow serves instead.
 const Tables& tables(const fs::path& file);
+
+/// Asks a child process, which starts with the first question.
+const Tables& pyarrow_tables();
+inline constexpr const char* kPythonVariable = "BITWRIGHT_PYTHON";
 
 }  // namespace bitwright

@@ -1,5 +1,7 @@
 // A GPU played by the CPU. To LibTorch it is a device of its own, whose operators refuse tensors
 // from elsewhere as CUDA's do, and whose new memory is full of NaN. Kernels run as loops.
+// With MOCK_GPU_TURING it lacks bfloat16. MOCK_GPU_SKIPS is the number of a kernel that does
+// nothing, and MOCK_GPU_LARGEST the most bytes that it gives at once.
 
 #include <ATen/EmptyTensor.h>
 #include <ATen/detail/PrivateUse1HooksInterface.h>
@@ -8,6 +10,7 @@
 #include <c10/core/impl/alloc_cpu.h>
 #include <torch/library.h>
 
+#include <cstdlib>
 #include <cstring>
 
 #include "gpu/gpu.h"
@@ -23,6 +26,8 @@ at::Device mock() { return {kType, 0}; }
 
 struct Memory : c10::Allocator {
   c10::DataPtr allocate(std::size_t bytes) override {
+    const char* most = std::getenv("MOCK_GPU_LARGEST");
+    TORCH_CHECK_WITH(OutOfMemoryError, most == nullptr || bytes <= std::stoull(most), "it is full");
     void* data = c10::alloc_cpu(bytes);
     if (bytes > 0) std::memset(data, 0xFF, bytes);
     return {data, data, c10::free_cpu, mock()};
@@ -133,11 +138,14 @@ Opened open(int /*index*/) {
     at::RegisterPrivateUse1HooksInterface(&hooks);
     c10::SetAllocator(kType, &memory());
   }
-  return {.device = "mock:0"};
+  return {.device =
+              Device{.name = "mock:0", .bfloat16 = std::getenv("MOCK_GPU_TURING") == nullptr}};
 }
 
 // Backward, so that a thread which leans on an earlier one is found out.
-void launch(const Step& step, std::int64_t threads) {
+void launch(int /*device*/, const Step& step, std::int64_t threads) {
+  const char* broken = std::getenv("MOCK_GPU_SKIPS");
+  if (broken != nullptr && std::to_string(step.index()) == broken) return;
   std::visit(
       [&](const auto& kernel) {
         for (std::int64_t i = threads - 1; i >= 0; --i) kernel(i);

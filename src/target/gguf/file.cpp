@@ -201,7 +201,7 @@ Part open_part(const fs::path& path) {
   file.alignment = static_cast<std::int64_t>(claimed);
   file.header_bytes = std::ssize(bytes) - std::ssize(cursor.rest());
   const std::int64_t start = padded(file.header_bytes, file.alignment);
-  const auto data = bytes.subspan(std::min(start, std::ssize(bytes)));
+  const auto data = bytes.subspan(std::min<std::int64_t>(start, std::ssize(bytes)));
   file.tensors = locate(std::move(records), data, file.alignment, cursor);
 
   const std::uint64_t index = find_count(file, "split.no", cursor).value_or(0);

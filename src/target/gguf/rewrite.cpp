@@ -47,8 +47,8 @@ void copy_with_text(const fs::path& from, const fs::path& to, std::string_view k
   const File file = open_file(from);
   const std::string header = header_with(file, key, text);
   const auto all = file.parts.front()->bytes();
-  const auto data =
-      all.subspan(std::min(padded(file.header_bytes, file.alignment), std::ssize(all)));
+  const auto data = all.subspan(
+      std::min<std::int64_t>(padded(file.header_bytes, file.alignment), std::ssize(all)));
   RandomAccessFile copy(to, std::ssize(header) + std::ssize(data));
   copy.write(0, std::as_bytes(std::span(header)));
   for (std::int64_t first = 0; first < std::ssize(data); first += kPiece) {

@@ -96,7 +96,8 @@ std::vector<float> merge_scores(const Vocabulary& vocabulary, std::int64_t rows)
     ranks.emplace(vocabulary.merges[rank].first + vocabulary.merges[rank].second, rank);
   }
   std::vector<float> scores(rows, -static_cast<float>(vocabulary.merges.size()));
-  for (std::int64_t id = 0; id < std::min(rows, std::ssize(vocabulary.tokens)); ++id) {
+  for (std::int64_t id = 0; id < std::min<std::int64_t>(rows, std::ssize(vocabulary.tokens));
+       ++id) {
     const auto found = ranks.find(vocabulary.tokens[id].text);
     if (found != ranks.end()) scores[id] = -static_cast<float>(found->second);
   }

@@ -5,6 +5,7 @@
 #include <limits>
 
 #include "base/savepoints.h"
+#include "base/spill.h"
 #include "support/temp_dir.h"
 
 namespace bitwright {
@@ -30,15 +31,14 @@ TEST(AvailableMemory, IsTheLeastOfTheMachinesAndEveryEnclosingGroups) {
 
 TEST(SpilledMemory, KeepsItsValuesAndLeavesNoFile) {
   const TempDir folder;
-  const Frugality frugality(folder.path());
-  constexpr std::size_t kSize = 100'001;
-  const std::shared_ptr<std::byte> memory = allocate_spilled(kSize);
-  const std::span bytes(memory.get(), kSize);
+  Spill spill(folder.path());
+  const std::span bytes = spill.allocate(100'001);
   bytes.back() = std::byte{7};
-  release_spilled();
+  spill.release();
   EXPECT_EQ(bytes.front(), std::byte{0});
   EXPECT_EQ(bytes.back(), std::byte{7});
   EXPECT_TRUE(fs::is_empty(folder.path()));
+  spill.free(bytes);
 }
 
 TEST(Savepoints, TheLastWholeOneIsFoundUnderItsOwnKey) {

@@ -13,6 +13,8 @@
 namespace bitwright {
 namespace {
 
+const Context kCpu;
+
 Windows random_windows(std::uint64_t count, std::uint64_t seed) {
   Windows windows{.length = 32};
   for (std::uint64_t i = 0; i < 32U * count; ++i)
@@ -43,7 +45,7 @@ class OneRounded : public Weights {
 };
 
 Tensor log_probabilities(const Model& model, const Windows& windows, Tap& tap) {
-  const Tokens tokens({&windows});
+  const Tokens tokens(kCpu, {&windows});
   Stream stream = start_stream(model, tokens);
   Progress silent;
   walk(model, Direction::Forward, "", silent,
@@ -67,17 +69,17 @@ void expect_damage_near_kl(const TinyOptions& options, const Codec& codec) {
   Progress silent;
   Savepoints none;
   const Damage damage =
-      measure_fisher(source, menus, random_windows(4, 1), scoring,
+      measure_fisher(kCpu, source, menus, random_windows(4, 1), scoring,
                      {.rounding = Rounding::Nearest, .sampled_rows = 128, .row_block = 64},
                      folder.path(), none, silent);
   Tap untapped;
-  const Tensor p = log_probabilities({source.architecture(), source}, scoring, untapped);
+  const Tensor p = log_probabilities({kCpu, source.architecture(), source}, scoring, untapped);
   ASSERT_EQ(damage.size(), menus.size());
   for (const auto& [role, predicted] : damage) {
     const OneRounded weights(source, role, codec);
     RoundedInputs tap;
     tap.roundings[role] = {.kind = codec.inputs};
-    const Tensor q = log_probabilities({source.architecture(), weights}, scoring, tap);
+    const Tensor q = log_probabilities({kCpu, source.architecture(), weights}, scoring, tap);
     const auto kl = (p.exp() * (p - q)).sum(1).mean().item<double>();
     EXPECT_NEAR(predicted[0] / kl, 1, 0.3) << to_string(role);
   }
@@ -102,7 +104,7 @@ TEST(Labels, HaveTheFisherMatrixForCovarianceAcrossSlabs) {
   const TempDir folder;
   write_tiny_model(folder.path(), {.model_type = "granite", .layers = 1, .vocabulary = 9000});
   const Source source(folder.path());
-  const Model model{source.architecture(), source};
+  const Model model{kCpu, source.architecture(), source};
   const Tensor hidden = at::randn({1, 64}) * 9;
   Progress silent;
   const LogitGradient drawn = draw_logit_gradient(model, hidden.repeat({3000, 1}),
@@ -134,15 +136,15 @@ TEST(OutputError, EqualsTheEnergiesOfTheFirstProjection) {
   const TempDir folder;
   write_tiny_model(folder.path());
   const Source source(folder.path());
-  const Model model{source.architecture(), source};
+  const Model model{kCpu, source.architecture(), source};
   const Role query{.layer = 0, .kind = Kind::Query};
   const Codec codec = fp8_codec(0, 1, FloatType::BF16, InputKind::Fp8PerToken);
   const Windows windows = random_windows(8, 3);
   Progress silent;
   const OutputError found =
-      measure_output_error(source, {{query, {codec}}}, windows, silent).at(query);
+      measure_output_error(kCpu, source, {{query, {codec}}}, windows, silent).at(query);
 
-  const Tensor x = model.normalize(model.embed(Tokens({&windows}).ids),
+  const Tensor x = model.normalize(model.embed(Tokens(kCpu, {&windows}).ids),
                                    model.read({.layer = 0, .kind = Kind::AttentionNorm}));
   const Tensor weights = model.read(query);
   const Tensor decoded = at::empty_like(weights);

@@ -28,7 +28,8 @@ void for_each_form(const std::function<void(const LoadedBranch&, const Tensor&)>
     for (const bool split : {false, true}) {
       SCOPED_TRACE(fmt::format("query rank {}, split {}", query_rank, split));
       const Source source(folder.path(), {.split_latent = split});
-      const Model model{.architecture = source.architecture(), .weights = source};
+      const Context context;
+      const Model model{context, source.architecture(), source};
       const Branch branch = latent_attention_branch(model.architecture, source, 0);
       check(LoadedBranch(model, branch, read_parameters(model, branch)),
             at::randn({2 * kLength, model.architecture.hidden}));

@@ -29,7 +29,7 @@ TEST(Products, TakeTransposedAndNarrowedViewsInEitherType) {
 TEST(Gram, IsWholeAndSymmetric) {
   at::manual_seed(2);
   const Tensor x = at::randn({64, 600});
-  Gram gram(600);
+  Gram gram(Context(), 600);
   for (const Tensor& half : x.chunk(2)) gram.add(half);
   EXPECT_LT(gap(gram.take(), at::mm(x.t().to(at::kDouble), x.to(at::kDouble))), 1e-6);
 }

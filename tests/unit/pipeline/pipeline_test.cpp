@@ -1,7 +1,9 @@
 #include <bitwright/bitwright.h>
 #include <gmock/gmock.h>
 
+#include <latch>
 #include <set>
+#include <thread>
 #include <utility>
 
 #include "base/parallel.h"
@@ -227,6 +229,52 @@ TEST_F(Pipeline, ThreadsAreObeyedCallByCall) {
   EXPECT_THAT(counts(own + 1), ElementsAre(own + 1));
   EXPECT_EQ(thread_count(), own);
   EXPECT_THAT(counts(std::nullopt), ElementsAre(own));
+}
+
+// One run is frugal and the other is not, and both are under way at once.
+TEST_F(Pipeline, TwoRunsInOneProcessShareNothing) {
+  std::array<QuantizeOptions, 2> runs;
+  runs.fill(start("gguf", {.bpw = {6}}));
+  runs[0].resources = {.threads = 1, .memory = "1MB"};
+  const std::string refusal = refused(runs[0]);
+  runs[0].resources.memory = refusal.substr(refusal.find("needs ") + 6, 5);
+  runs[1].resources = {.threads = 3};
+  std::array<std::set<int>, 2> threads;
+  std::latch both(2);
+  {
+    std::vector<std::jthread> workers;
+    workers.reserve(2);
+    for (const int i : {0, 1}) {
+      runs[i].out = root / std::to_string(i) / "together.gguf";
+      workers.emplace_back([&, i] {
+        quantize(runs[i], {.step = [&](auto...) {
+                   if (threads[i].empty()) both.arrive_and_wait();
+                   threads[i].insert(thread_count());
+                 }});
+      });
+    }
+  }
+  EXPECT_THAT(threads, ElementsAre(ElementsAre(1), ElementsAre(3)));
+  for (QuantizeOptions& options : runs) {
+    const std::string together = read_text(std::exchange(options.out, root / "together.gguf"));
+    options.force = true;
+    run(options);
+    EXPECT_TRUE(read_text(options.out) == together);
+  }
+}
+
+TEST_F(Pipeline, AStoppedRunGoesOnWhereItWas) {
+  QuantizeOptions options = start("mlx", {.bpw = {6}});
+  std::stop_source stop;
+  options.resources.stop = stop.get_token();
+  const auto step = [&](std::string_view stage, auto...) {
+    if (stage == "round") stop.request_stop();
+  };
+  EXPECT_THROW(quantize(options, {.step = step}), Stopped);
+  EXPECT_FALSE(fs::exists(options.out));
+  options.resources.stop = {};
+  run(options);
+  EXPECT_THAT(stages, AllOf(Contains("round"), Not(Contains("measure"))));
 }
 
 TEST_F(Pipeline, StaticScalesAreCalibratedEvenWithPlainRounding) {

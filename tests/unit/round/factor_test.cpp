@@ -184,9 +184,10 @@ TEST(StageSums, CorrectionUndoesPartOfAnUpstreamError) {
   const auto miss = [&](const Tensor& w) {
     return (z.mm(w.t()) - wanted).square().sum().item<double>();
   };
-  StageSums reader(48, true);
+  const Context context;
+  StageSums reader(context, 48, true);
   reader.add(x, z, at::ones(4000));
-  StageSums writer(48, true);
+  StageSums writer(context, 48, true);
   writer.add_for_writer(wanted - z.mm(weights.t()), z, at::ones(4000));
   for (StageSums* sums : {&reader, &writer}) {
     sums->factor(kManyTokens);

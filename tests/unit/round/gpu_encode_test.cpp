@@ -6,8 +6,8 @@
 #include "base/error.h"
 #include "gpu/gpu.h"
 #include "model/device.h"
-#include "model/machine.h"
 #include "round/factor.h"
+#include "round/gpu_check.h"
 #include "round/round_tensor.h"
 #include "support/every_codec.h"
 
@@ -22,11 +22,12 @@ class Gpu : public testing::Test {
  protected:
   void SetUp() override {
     const gpu::Opened opened = gpu::open(0);
-    ASSERT_FALSE(opened.device.empty()) << opened.why_not;
-    use_device(opened.device);
+    ASSERT_TRUE(opened.device) << opened.why_not;
+    context.device = *opened.device;
     at::manual_seed(1);
   }
-  void TearDown() override { use_device("cpu"); }
+
+  Context context;
 };
 
 Tensor correlations(std::int64_t width) {
@@ -45,8 +46,9 @@ Tensor diagonal_blocks(const Tensor& g, std::int64_t size) {
 }
 
 // Also checks that what would be written is what the sweep goes on with.
-Tensor on_gpu(const Codec& codec, const Tensor& weights, const EncodeOptions& options) {
-  const RoundedTensor rounded = round_tensor(codec, to_device(weights), options);
+Tensor on_gpu(const Context& context, const Codec& codec, const Tensor& weights,
+              const EncodeOptions& options) {
+  const RoundedTensor rounded = round_tensor(codec, to_device(context, weights), options);
   Tensor written = at::empty_like(weights);
   decode(rounded.quantized, elements(written));
   EXPECT_TRUE(written.allclose(to_host(rounded.decoded), 1e-5, 1e-6));
@@ -64,9 +66,9 @@ TEST_F(Gpu, FindsTheGridsOfTheCpu) {
     for (const bool search : {false, true}) {
       SCOPED_TRACE(codec.name);
       const EncodeOptions options{.search = search};
-      EXPECT_GT(
-          share_alike(on_gpu(codec, weights, options), rounded_values(codec, weights, options)),
-          0.99);
+      EXPECT_GT(share_alike(on_gpu(context, codec, weights, options),
+                            rounded_values(codec, weights, options)),
+                0.99);
     }
   }
 }
@@ -76,8 +78,8 @@ TEST_F(Gpu, LendsItsStatisticsToTheHostForCodebooks) {
   const Tensor weights = at::randn({kRows, kCols});
   const Tensor h = correlations(kCols);
   const InputFactor here(h.clone(), kTokens);
-  const InputFactor there(to_device(h), kTokens);
-  EXPECT_GT(share_alike(on_gpu(codec, weights, there.options({}, {&codec, 1})),
+  const InputFactor there(to_device(context, h), kTokens);
+  EXPECT_GT(share_alike(on_gpu(context, codec, weights, there.options({}, {&codec, 1})),
                         rounded_values(codec, weights, here.options({}, {&codec, 1}))),
             0.9);
 }
@@ -88,7 +90,7 @@ TEST_F(Gpu, FeedsErrorsBackAsTheCpuDoes) {
   const Tensor h = correlations(kCols);
   const Tensor g = correlations(kRows);
   const InputFactor here(h.clone(), kTokens);
-  const InputFactor there(to_device(h), kTokens);
+  const InputFactor there(to_device(context, h), kTokens);
   const OutputFactor outputs = factor_outputs(diagonal_blocks(g, 64), kTokens);
   const auto damage = [&](const Tensor& rounded) {
     const Tensor errors = rounded - weights;
@@ -103,15 +105,20 @@ TEST_F(Gpu, FeedsErrorsBackAsTheCpuDoes) {
         return chosen;
       };
       const Tensor expected = rounded_values(codec, weights, options(here));
-      const Tensor found = on_gpu(codec, weights, options(there));
+      const Tensor found = on_gpu(context, codec, weights, options(there));
       EXPECT_NEAR(damage(found), damage(expected), 0.1 * damage(expected));
       EXPECT_GT(share_alike(found, expected), both_sides ? 0.3 : 0.9);
     }
   }
 }
 
+TEST_F(Gpu, PassesItsOwnCheckWithRoomToSpare) {
+  for (const Agreement& found : compare_with_cpu(context.device, Breadth::EveryType))
+    EXPECT_GT(found.rows_alike, 0.75) << found.type << ", " << found.rounding;
+}
+
 TEST_F(Gpu, RefusesScalesThatOverflow) {
-  const Tensor weights = to_device(at::randn({kRows, kCols}) * 1e9);
+  const Tensor weights = to_device(context, at::randn({kRows, kCols}) * 1e9);
   for (const char* name : {"Q4_0", "Q4_K"}) {
     EXPECT_THROW(rounded_values(*find_ggml_codec(name), weights), InputError) << name;
   }

@@ -88,6 +88,7 @@ TEST(Tokenizer, EncodesOneEnormousWord) {
 }
 
 TEST(Pattern, BacktracksOverAnEnormousRun) {
+  // NOLINTNEXTLINE(bugprone-string-constructor): it is meant to be huge
   const std::string spaces(12'000'000, ' ');
   const auto match = Pattern(R"(\s*[\r\n]+|\s+(?!\S))").find(spaces + "x");
   EXPECT_EQ(match.value_or(Match{}).end, spaces.size() - 1);

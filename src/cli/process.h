@@ -1,0 +1,26 @@
+#pragma once
+
+// All that changes the process as a whole. The library does none of it.
+
+#include "pipeline/commands.h"
+
+namespace bitwright {
+
+/// Sets up the allocator and LibTorch, and joins the job if mpirun started this process.
+Host take_process();
+
+/// After success alone. A rank that exits without this makes mpirun end the others.
+void leave_job(const Ranks& ranks);
+
+/// The ranks that mpirun started. Refuses several in a build without MPI.
+Ranks join_job();
+
+/// Makes Ctrl-C, a hang-up and a request to terminate remove temporary folders before they end the
+/// program with `farewell`, and turns the signals of a failed write into errors. With
+/// `needs_reader`, the closing of standard error's pipe counts as a hang-up.
+void handle_signals(const char* farewell, bool needs_reader);
+
+/// Gives each standard stream that is closed /dev/null, lest a file that we open take its place.
+void open_standard_streams();
+
+}  // namespace bitwright

@@ -1,0 +1,67 @@
+// The only code that sees MPI. Its own errors end the job, so no call's result is looked at.
+#include <algorithm>
+#include <cstdlib>
+
+#include "cli/process.h"
+
+#ifdef BITWRIGHT_MPI
+#include <mpi.h>
+#endif
+
+namespace bitwright {
+
+#ifdef BITWRIGHT_MPI
+namespace {
+
+// MPI counts in int, and copies what it reduces.
+constexpr std::size_t kBytesAtOnce = 1 << 22;
+
+template <typename T>
+void reduce(std::span<T> values, MPI_Datatype type, MPI_Op operation) {
+  constexpr std::size_t kStep = kBytesAtOnce / sizeof(T);
+  for (std::size_t first = 0; first < values.size(); first += kStep) {
+    const auto count = static_cast<int>(std::min(kStep, values.size() - first));
+    MPI_Allreduce(MPI_IN_PLACE, &values[first], count, type, operation, MPI_COMM_WORLD);
+  }
+}
+
+struct World final : Exchange {
+  void sum(std::span<float> values) const override { reduce(values, MPI_FLOAT, MPI_SUM); }
+  void sum(std::span<double> values) const override { reduce(values, MPI_DOUBLE, MPI_SUM); }
+  void maximum(std::span<float> values) const override { reduce(values, MPI_FLOAT, MPI_MAX); }
+  void bitwise_or(std::span<std::byte> bytes) const override { reduce(bytes, MPI_BYTE, MPI_BOR); }
+};
+
+Share share_in(MPI_Comm group) {
+  Share share;
+  MPI_Comm_rank(group, &share.index);
+  MPI_Comm_size(group, &share.count);
+  return share;
+}
+
+}  // namespace
+
+Ranks join_job() {
+  int provided = 0;
+  MPI_Init_thread(nullptr, nullptr, MPI_THREAD_FUNNELED, &provided);
+  MPI_Comm machine = nullptr;
+  MPI_Comm_split_type(MPI_COMM_WORLD, MPI_COMM_TYPE_SHARED, 0, MPI_INFO_NULL, &machine);
+  const Share on_this_machine = share_in(machine);
+  MPI_Comm_free(&machine);
+  return {share_in(MPI_COMM_WORLD), on_this_machine, std::make_shared<World>()};
+}
+
+void leave_job(const Ranks& ranks) {
+  if (ranks.exchange) MPI_Finalize();
+}
+#else
+// Copies that knew nothing of each other would only fight over OUT.
+Ranks join_job() {
+  if (std::getenv("OMPI_COMM_WORLD_SIZE") == std::string_view("1")) return {};
+  throw Refusal("this program was built without MPI; drop mpirun, or build it with `make build`");
+}
+
+void leave_job(const Ranks& /*ranks*/) {}
+#endif
+
+}  // namespace bitwright
