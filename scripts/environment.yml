@@ -7,5 +7,8 @@ dependencies:
   - python >=3.12
   - clang-tools =22
   - clangxx =22
+  - libcxx-devel =22
   - ruff
+  - actionlint
+  - shellcheck
   - mypy

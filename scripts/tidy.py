@@ -17,6 +17,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent.parent
 TOOLS = Path(sys.prefix, "bin")
 PASSES = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "bitwright", "tidy")
+AS_ON_A_MAC = ROOT / "scripts/as_on_a_mac.h"
 INCLUDE = re.compile(rb'^\s*#\s*include\s*["<](.+?)[">]', re.MULTILINE)
 DIAGNOSTIC_START = re.compile(r"^(?=\S+:\d+:\d+: (?:error|warning): )", re.MULTILINE)
 ABSOLUTE_PATH = re.compile(r"^/\S+(?=:\d+:\d+: )", re.MULTILINE)
@@ -55,12 +56,14 @@ def output_of(*command: str | Path) -> str:
 
 @functools.cache
 def system_flags(compiler: Path) -> list[str]:
-    """Gives clang the library headers that `compiler` finds, but not its intrinsics."""
+    """Gives clang libc++, and the other headers that `compiler` finds but for its intrinsics."""
     listing = output_of(compiler, "-x", "c++", "-E", "-v", "-")
     search_list = listing.split("<...> search starts here:")[1].split("End of search list.")[0]
     folders = [Path(line.strip()) for line in search_list.strip().splitlines()]
-    libraries = [folder for folder in folders if not (folder / "stdarg.h").exists()]
-    return ["--no-default-config", "-nostdlibinc", *(f"-isystem{folder}" for folder in libraries)]
+    others = [x for x in folders if not (x / "stdarg.h").exists() and "c++" not in x.parts]
+    after = [f"-idirafter{folder}" for folder in others]
+    libcxx = f"-isystem{TOOLS.parent / 'include/c++/v1'}"
+    return ["--no-default-config", "-nostdlibinc", libcxx, *after, f"-include{AS_ON_A_MAC}"]
 
 
 def clang_flags(unit: Unit) -> list[str]:
@@ -72,7 +75,7 @@ def toolchain_digest(compiler: Path) -> bytes:
     """Of all that is the same for every file: tools, settings, and the libraries' versions."""
     packages = sorted(path.name for path in compiler.parents[1].glob("conda-meta/*.json"))
     version = re.findall(r"version (\S+)", output_of(TOOLS / "clang-tidy", "--version"))
-    settings = [path.read_text() for path in (ROOT / ".clang-tidy", Path(__file__))]
+    settings = [path.read_text() for path in (ROOT / ".clang-tidy", AS_ON_A_MAC, Path(__file__))]
     return hashlib.sha256(json.dumps([packages, version, settings]).encode()).digest()
 
 
