@@ -3,27 +3,32 @@
 #   make build    build/bitwright, which runs with no environment active
 #                 CUDA=1 builds build-cuda/bitwright for GPUs; TORCH=.../site-packages/torch names
 #                 an installed PyTorch to take LibTorch from
+#   make wheel    a wheel for pip, in dist/; TORCH_VERSION=2.12 builds for another PyTorch
 #   make install  into PREFIX (~/.local), with the libraries that it needs
 #   make package  a conda package, in build-package/
 #   make demo     quantize a small model, and print its size and KL
 #   make test     the unit tests, then the tests against the stock runtimes
 #   make test-all the same, with the few that take a minute each
-#   make test-gpu compare a GPU with the CPU, and time a model of 8 billion parameters on it
+#   make test-gpu compare a GPU with the CPU, and time layers of an 8B model's shape on it
 #   make test-vllm  compile vLLM for this CPU, and run compressed-tensors folders in it
 #   make test-sanitized  the tests under ASan and UBSan
-#   make test-arm the kernels' tests, compiled for Arm and run under qemu
+#   make test-arm compile every source for Arm, and run the kernels' tests under qemu
 #   make fuzz     run each reader's fuzzer for FUZZ_SECONDS (600)
-#   make lint     formatting, clang-tidy, ruff and mypy; FILES="a.cpp b.cpp" narrows clang-tidy
+#   make lint     formatting, clang-tidy, ruff, mypy and actionlint;
+#                 FILES="a.cpp b.cpp" narrows clang-tidy
 #   make format   format the C++ and the Python
 #   make bench    compare with other quantizers; ARGS="--help" lists the options
 #   make bench-kernels  time each kernel beside ggml's quantizer and the machine's peak
 #   make clean    remove the build tree
 
+TORCH_VERSION ?= $(shell sed -n 's/.*"torch==\([0-9.]*\)\.\*".*/\1/p' pyproject.toml)
+DIST ?= dist
+
 ifeq ($(CUDA),1)
 BITWRIGHT_BUILD ?= build-cuda
 OWN_TORCH := $(CURDIR)/.env/torch-cuda/lib/python3.12/site-packages/torch
 TORCH ?= $(OWN_TORCH)
-FOR_CUDA := -DBITWRIGHT_CUDA_TORCH="$(TORCH)"
+FOR_CUDA := -DBITWRIGHT_PYTORCH="$(TORCH)"
 CUDA_ENVS := nvcc-env $(if $(filter $(OWN_TORCH),$(TORCH)),torch-cuda-env)
 endif
 BITWRIGHT_BUILD ?= build
@@ -54,12 +59,24 @@ PYTHON := .env/oracles/bin/python
 CXX_FILES = $(shell find examples include src tests -name '*.cpp' -o -name '*.h' -o -name '*.hpp' -o -name '*.cu') bench/kernels.cpp
 
 .PHONY: build demo test test-all test-gpu lint format bench bench-kernels clean configure
-.PHONY: install package test-vllm test-sanitized test-arm fuzz configure-sanitized
+.PHONY: wheel install package test-vllm test-sanitized test-arm fuzz configure-sanitized
 .PHONY: build-env lint-env oracles-env vllm-env nvcc-env torch-cuda-env
 .NOTPARALLEL:
 
 build: configure
 	$(IN_BUILD_ENV) cmake --build "$(BITWRIGHT_BUILD)" --parallel $(JOBS) --target bitwright
+
+wheel: TOOLS = $(CURDIR)/.env/wheel/bin
+wheel: PYTORCH = $(CURDIR)/.env/torch-$(TORCH_VERSION)
+wheel: build-env nvcc-env
+	@scripts/install-env.sh wheel packaging/wheel-tools
+	test -d "$(PYTORCH)/torch" || "$(TOOLS)/python" -m pip install --quiet --no-deps --no-compile \
+	  --target "$(PYTORCH)" "torch==$(TORCH_VERSION).*"
+	rm -rf build-wheel/raw
+	$(IN_BUILD_ENV) CC=cc CXX=c++ CMAKE_BUILD_PARALLEL_LEVEL=$(JOBS) \
+	  BITWRIGHT_PYTORCH="$(PYTORCH)/torch" \
+	  "$(TOOLS)/python" -c 'import scikit_build_core.build as b; b.build_wheel("build-wheel/raw")'
+	PATH="$(TOOLS):$$PATH" "$(TOOLS)/python" packaging/repair.py build-wheel/raw/*.whl .env/build "$(DIST)"
 
 # Some shells leave the ~ of PREFIX=~/tools as it is.
 install: PLACE = $(patsubst ~/%,$(HOME)/%,$(PREFIX))
@@ -82,7 +99,7 @@ demo: build
 # The UCX library, which comes with MPI, would take a quarter of a second at each of 2,000 starts.
 test test-all: export UCX_MEM_EVENTS := no
 test: CHOSEN := -m 'not slow'
-test test-all: nvcc-env configure oracles-env vllm-env .env/mlx-vlm
+test test-all: wheel configure oracles-env vllm-env .env/mlx-vlm
 	$(IN_BUILD_ENV) cmake --build "$(BITWRIGHT_BUILD)" --parallel $(JOBS)
 	$(IN_BUILD_ENV) ctest --test-dir "$(BITWRIGHT_BUILD)" --parallel $(JOBS) \
 	  --output-on-failure --no-tests=error; unit=$$?; OMP_WAIT_POLICY=passive \
@@ -94,8 +111,8 @@ test-gpu: oracles-env
 	$(IN_BUILD_ENV) cmake --build build-cuda --parallel $(JOBS) --target bitwright round_test
 	build-cuda/round_test --gtest_filter='*Gpu*'
 	BITWRIGHT_BUILD=build-cuda BITWRIGHT_GPU_PROGRAM=bitwright $(PYTHON) -m pytest \
-	  tests/oracle/test_gpu.py -k 'not without_a_gpu'
-	$(PYTHON) bench/scale.py gpu --program build-cuda/bitwright
+	  tests/oracle/test_gpu.py -k 'not (without_a_gpu or mock)'
+	PYTHONPATH=python BITWRIGHT_PROGRAM=build-cuda/bitwright $(PYTHON) -m bitwright.check_gpu
 
 test-vllm: configure oracles-env .env/mlx-vlm
 	$(IN_BUILD_ENV) cmake --build "$(BITWRIGHT_BUILD)" --parallel $(JOBS) \
@@ -112,7 +129,7 @@ test-sanitized: configure-sanitized oracles-env vllm-env .env/mlx-vlm
 	$(IN_BUILD_ENV) ctest --test-dir build-sanitized --parallel $(JOBS) --output-on-failure
 	BITWRIGHT_BUILD=build-sanitized ASAN_OPTIONS=detect_leaks=0 OMP_WAIT_POLICY=passive \
 	  $(PYTHON) -m pytest --numprocesses $(JOBS) --maxprocesses 4 --dist loadfile -m 'not slow' \
-	  -k 'not (test_memory or test_install or test_gpu)' $(ARGS)
+	  -k 'not (test_memory or test_install or test_gpu or test_wheel)' $(ARGS)
 
 # What a fuzzer learns stays in build-sanitized/corpus, and a finding is saved beside that.
 fuzz: configure-sanitized
@@ -134,6 +151,7 @@ lint: configure lint-env
 	$(LINT)/ruff format --check
 	$(LINT)/ruff check
 	$(LINT)/mypy
+	$(LINT)/actionlint -shellcheck $(LINT)/shellcheck
 	$(LINT)/python scripts/tidy.py --build "$(BITWRIGHT_BUILD)" --jobs $(JOBS) $(FILES)
 
 format: lint-env
@@ -149,7 +167,7 @@ bench-kernels: configure
 	"$(BITWRIGHT_BUILD)/kernel_bench" $(ARGS)
 
 clean:
-	rm -rf build build-arm build-cuda build-package build-sanitized
+	rm -rf build build-arm build-cuda build-package build-sanitized build-wheel dist
 
 configure: build-env $(CUDA_ENVS)
 	$(IN_BUILD_ENV) cmake --preset release -B "$(BITWRIGHT_BUILD)" --log-level=WARNING \
@@ -160,7 +178,7 @@ configure-sanitized: build-env
 	$(IN_BUILD_ENV) cmake --preset sanitized --log-level=WARNING
 
 build-env:
-	@scripts/install-env.sh build .
+	@CONDA_OVERRIDE_GLIBC=2.28 scripts/install-env.sh build .
 
 lint-env:
 	@scripts/install-env.sh lint scripts
@@ -170,11 +188,12 @@ oracles-env:
 
 nvcc-env:
 ifeq ($(shell uname),Linux)
-	@scripts/install-env.sh nvcc scripts/nvcc
+	@CONDA_OVERRIDE_GLIBC=2.28 scripts/install-env.sh nvcc scripts/nvcc
 endif
 
 torch-cuda-env:
 	@scripts/install-env.sh torch-cuda scripts/torch-cuda
+	.env/torch-cuda/bin/python -m pip install --quiet "torch==$(TORCH_VERSION).*"
 
 vllm-env: oracles-env
 	@tests/oracle/vllm_env/install.sh

@@ -1,10 +1,11 @@
-# Everything that building bitwright needs. `make build` installs it into .env/build.
+# Everything that building bitwright needs. `make build` installs it into .env/build, as for a
+# machine with glibc 2.28, so that the wheel runs wherever PyTorch's does.
 name: bitwright
 channels:
   - conda-forge
   - nodefaults
 dependencies:
-  - cxx-compiler >=1.10
+  - cxx-compiler >=2  # on a Mac, std::stop_token takes libc++ 20
   - cmake >=3.28
   - ninja >=1.11
   - ccache >=4.8

@@ -2,7 +2,6 @@
 
 import argparse
 import json
-import os
 import subprocess
 import sys
 import tempfile
@@ -52,7 +51,6 @@ CASES = {
     "layers": [Case(SMALL | {"num_hidden_layers": n}, FAST) for n in (2, 20)],
     "tokens": [Case(SMALL, f"{CAPPED} --tokens {n}") for n in (4096, 40960)],
     "experts": [Case(EXPERTS | {"num_local_experts": n}, CAPPED) for n in (8, 80)],
-    "gpu": [Case(LLAMA_8B, "--format mlx --bpw 4.5 --device cuda", threads=os.cpu_count() or 1)],
     "ranks": [Case(SMOL, FAST, ranks=n, threads=1) for n in (1, 2)],
 }
 
@@ -60,7 +58,7 @@ CASES = {
 def measure(case: Case, program: Path, folder: Path, log: Path) -> str:
     model = case.model
     if not isinstance(model, str):
-        generate = (sys.executable, ROOT / "bench/generate.py", folder / "model")
+        generate = (sys.executable, ROOT / "python/bitwright/_generate.py", folder / "model")
         timed((*generate, json.dumps(model)), case.threads, log)
         model = str(folder / "model")
     call: Command = (program, "quantize", model, "-o", folder / "out", *case.options.split())

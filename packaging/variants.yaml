@@ -2,11 +2,11 @@
 c_compiler_version:
   - if: linux
     then: "15"
-    else: "19"
+    else: "20"
 cxx_compiler_version:
   - if: linux
     then: "15"
-    else: "19"
+    else: "20"
 c_stdlib:
   - if: linux
     then: sysroot

@@ -6,7 +6,7 @@ set -euo pipefail
 client=$(type -P micromamba || type -P mamba || type -P conda || echo "${MAMBA_EXE:-${CONDA_EXE:-}}")
 if [[ -z $client ]]; then
   echo "bitwright installs its compiler and libraries with a conda client, and found none." >&2
-  echo "Put micromamba, mamba or conda on PATH, and run make again." >&2
+  echo "Put micromamba, mamba or conda on PATH, and try again." >&2
   exit 1
 fi
 exec "$client" "$@"

@@ -2,10 +2,11 @@
 
 import json
 import os
+import re
 import sys
 
 import pytest
-from programs import BUILD, bitwright, quantize, run
+from programs import BUILD, ROOT, bitwright, quantize, run
 
 PROGRAM = BUILD / os.environ.get("BITWRIGHT_GPU_PROGRAM", "bitwright_on_mock_gpu")
 TEXT = ("--effort", "fast", "--tokens", 256, "--seq-len", 64)
@@ -99,10 +100,65 @@ def test_a_build_without_a_gpu_path_says_how_to_get_one(tiny, tmp_path):
     assert not list(tmp_path.iterdir())
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="there is no CUDA compiler")
-def test_the_linked_kernels_without_a_gpu_leave_the_work_to_the_cpu(tiny, tmp_path):
-    call = (BUILD / "bitwright_with_kernels", "quantize", tiny("llama"), "-o", tmp_path / "out")
-    hidden = os.environ | {"CUDA_VISIBLE_DEVICES": ""}
-    assert "CUDA says" in run(*call, *MLX, "--device", "cuda", status=2, env=hidden).stderr
-    run(*call, *MLX, *TEXT, env=hidden)
-    assert record(tmp_path / "out")["evaluation"]["kl"] > 0
+KERNELS = re.findall(
+    r"\w+", re.search(r"variant<(.*?)>;", (ROOT / "src/gpu/steps.h").read_text(), re.S)[1]
+)
+MOCK = BUILD / "bitwright_on_mock_gpu"
+
+
+@pytest.mark.parametrize("kernel", KERNELS)
+def test_a_run_stops_if_one_of_the_mock_s_kernels_is_broken(tiny, tmp_path, kernel):
+    call = (MOCK, "quantize", tiny("llama"), "-o", tmp_path / "out", *MLX, *TEXT)
+    broken = os.environ | {"MOCK_GPU_SKIPS": str(KERNELS.index(kernel))}
+    [line] = run(*call, env=broken, status=1).stderr.splitlines()
+    assert line.endswith("run with --device cpu")
+    assert not list(tmp_path.iterdir())
+
+
+def test_the_mock_is_taken_unasked_but_only_to_run_the_model(tiny, tmp_path):
+    call = (MOCK, "quantize", tiny("llama"), "-o", tmp_path / "out", "--force")
+    assert "running on mock:0" in run(*call, *MLX, *TEXT).stderr
+    assert "mock" not in run(*call, *MLX, *TEXT, "--device", "cpu").stderr.replace(
+        str(tmp_path), ""
+    )
+    assert "running on" not in run(*call, "--format", "mlx", "--bits", 4).stderr
+
+
+def test_a_full_mock_names_the_ways_out(tiny, tmp_path):
+    call = (MOCK, "quantize", tiny("llama"), "-o", tmp_path / "out", *MLX, *TEXT)
+    said = run(*call, env=os.environ | {"MOCK_GPU_LARGEST": "300000"}, status=1).stderr
+    assert said.endswith("lower --tokens, or run with --device cpu\n")
+    assert "--device cpu" in run(*call, "--memory", "1GB", status=2).stderr
+
+
+def test_a_mock_without_bfloat16_multiplies_in_float32(tiny, tmp_path, monkeypatch):
+    monkeypatch.setenv("MOCK_GPU_TURING", "1")
+    compare(tiny("llama"), tmp_path, *MLX)
+
+
+def check_gpu(program, *words, status=0, **variables):
+    variables |= {"PYTHONPATH": str(ROOT / "python"), "BITWRIGHT_PROGRAM": str(program)}
+    call = (sys.executable, "-m", "bitwright.check_gpu", "--width", 64, "--tokens", 512, *words)
+    return json.loads(
+        run(*call, env=os.environ | variables | {"HF_HUB_OFFLINE": "1"}, status=status).stdout
+    )
+
+
+def test_check_gpu_compares_every_kernel_and_a_run_and_times_layers():
+    report = check_gpu(PROGRAM)
+    assert report["passed"]
+    assert sorted(report["kernels"]["worst"]) == sorted(KERNELS)
+    assert report["whole_run"]["kl"]["gpu"] != report["whole_run"]["kl"]["cpu"]
+    timing = report["timing"]
+    assert {"run", "measure", "round", "check"} <= timing["stages"].keys()
+    assert timing["computed_seconds_for_32_layers"] > timing["seconds"]
+
+
+def test_check_gpu_names_the_mock_s_broken_kernel_or_the_lack_of_a_gpu():
+    skips = {"MOCK_GPU_SKIPS": str(KERNELS.index("Descend"))}
+    worst = check_gpu(MOCK, status=1, **skips)["kernels"]["worst"]
+    assert (worst["Descend"]["passed"], worst["RoundPlainly"]["passed"]) == (False, True)
+    assert (
+        "no GPU"
+        in check_gpu(BUILD / "bitwright", status=1, CUDA_VISIBLE_DEVICES="")["kernels"]["error"]
+    )

@@ -51,6 +51,16 @@ def test_an_installed_build_can_be_moved(tiny, tmp_path):
     check_installed(prefix, tiny(), tmp_path, next(TOOLS.glob("*-g++")))
 
 
+def test_the_library_leaves_its_host_s_allocator_threads_and_ranks_alone():
+    def calls(file):
+        return run(next(TOOLS.glob("*-gnu-nm")), "-DCu", BUILD / file).stdout
+
+    for name in ("mallopt", "MPI_Init"):
+        assert name in calls("bitwright")
+    for name in ("mallopt", "MPI_", "at::set_num_threads"):
+        assert name not in calls("libbitwright.so")
+
+
 @pytest.mark.slow
 def test_an_install_from_a_git_url(tiny, clone, tmp_path):
     make(clone, "install", f"PREFIX={tmp_path / 'prefix'}")

@@ -4,16 +4,20 @@ import base64
 import bz2
 import csv
 import gzip
+import io
 import json
+import os
 import random
+import subprocess
 import sys
 from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from bitwright._tables import split_rows
 from huggingface_hub import snapshot_download
-from programs import BUILD, run
+from programs import BUILD, ROOT, run
 from test_memory import LAUNCHER, least_memory, peak_of
 from transformers import AutoTokenizer
 
@@ -34,6 +38,16 @@ TOOLS = [
 def model():
     name = "ibm-granite/granite-4.0-350m"
     return Path(snapshot_download(name, allow_patterns=["*.json", "*.txt", "*.jinja"]))
+
+
+THROUGH_PYARROW = {"BITWRIGHT_PYTHON": sys.executable, "PYTHONPATH": str(ROOT / "python")}
+
+
+@pytest.fixture(params=["arrow", "pyarrow"])
+def reader(request, monkeypatch):
+    """The wheel has no Arrow, and asks pyarrow."""
+    for name, value in THROUGH_PYARROW.items() if request.param == "pyarrow" else ():
+        monkeypatch.setenv(name, value)
 
 
 def random_rows(count, size):
@@ -87,7 +101,7 @@ def parts(model, file, *column):
     return json.loads(probe("parts", model, 256, 64, file, *column).stdout)
 
 
-def test_every_format_gives_the_same_windows(tiny, tmp_path):
+def test_every_format_gives_the_same_windows(tiny, tmp_path, reader):
     texts = [f'{text}, "é";\n\t字' for text in random_rows(200, 80)] + [None]
     rows = [{"id": i, "text": text, "score": float("nan")} for i, text in enumerate(texts)]
     found = {}
@@ -99,7 +113,14 @@ def test_every_format_gives_the_same_windows(tiny, tmp_path):
     assert not any("built-in" in message for message in found["a.jsonl"]["messages"])
 
 
-def test_a_column_is_asked_for_by_name(tiny, tmp_path):
+def test_one_column_of_csv_has_no_separator(tiny, tmp_path, reader):
+    texts = [f"{text}, a;b|c\td\x01e" for text in random_rows(100, 80)]
+    write_lines(tmp_path / "a.jsonl", texts)
+    (tmp_path / "a.csv").write_text("\n".join(["text", *texts]))
+    assert parts(tiny(), tmp_path / "a.csv") == parts(tiny(), tmp_path / "a.jsonl")
+
+
+def test_a_column_is_asked_for_by_name(tiny, tmp_path, reader):
     texts = random_rows(100, 80)
     write_lines(tmp_path / "a.jsonl", texts)
     write_parquet(tmp_path / "a.parquet", [{"body": text, "image": b"\xff"} for text in texts])
@@ -108,8 +129,36 @@ def test_a_column_is_asked_for_by_name(tiny, tmp_path):
     assert '--column one of "body", "image"' in refusal
 
 
+def test_pyarrow_splits_rows_as_python_s_csv_does():
+    rng = random.Random(0)
+    for _ in range(300):
+        text = "".join(rng.choices(["a", "é", ",", ";", '"', '""', "\n", " ", "\ufeff"], k=40))
+        lines = iter(io.StringIO(text + "x", newline="\n"))
+        expected = [row for row in csv.reader(lines) if row][:-1]
+        found = split_rows(text.encode(), ",")
+        assert [cells for _, cells in found] == expected, text
+        if found:
+            assert split_rows(text.encode()[: found[-1][0]], ",") == found
+    assert split_rows(b"," * 999 + b"\n", ",") == [(1000, [""] * 1000)]
+
+
+@pytest.mark.parametrize(
+    "tail", ["", "last,row", "\n\nshort\n", "id,text\n1,again\n", "1,2,3\n", '1,"open\nnever']
+)
+def test_both_readers_say_the_same_of_untidy_csv(tiny, tmp_path, tail):
+    rows = [f'{i},"{text}\r\n"\r\n' for i, text in enumerate(random_rows(600, 80))]
+    (tmp_path / "a.csv").write_text("\ufeffA title\n\nid,text\n" + "\n".join(rows) + tail)
+    call = (BUILD / "text_probe", "parts", tiny(), "256", "64", tmp_path / "a.csv")
+    arrow, pyarrow = (
+        subprocess.run(call, env=os.environ | more, capture_output=True, check=False)
+        for more in ({}, THROUGH_PYARROW)
+    )
+    assert (pyarrow.stdout, pyarrow.stderr) == (arrow.stdout, arrow.stderr)
+    assert (b"line 1803," in arrow.stderr) == tail.startswith("1,")
+
+
 @pytest.mark.parametrize("name", ["a.json.gz", "a.parquet"])
-def test_half_a_file_is_refused(tiny, tmp_path, name):
+def test_half_a_file_is_refused(tiny, tmp_path, name, reader):
     file = tmp_path / name
     WRITERS[name](file, [{"text": text} for text in random_rows(100, 80)])
     file.write_bytes(file.read_bytes()[:4000])
@@ -117,7 +166,7 @@ def test_half_a_file_is_refused(tiny, tmp_path, name):
 
 
 @pytest.mark.parametrize("name", ["a.jsonl", "a.parquet"])
-def test_tools_are_written_as_the_chat_template_writes_them(model, tmp_path, name):
+def test_tools_are_written_as_the_chat_template_writes_them(model, tmp_path, name, reader):
     chat = [
         {"role": "system", "content": "Be brief."},
         {"role": "user", "content": "Where is Leeds?"},

@@ -1,8 +1,12 @@
-"""Writes a checkpoint of random BF16 weights, a layer at a time, whose tokens are bytes."""
+"""Writes a checkpoint of random BF16 weights, a layer at a time, whose tokens are bytes.
 
-import argparse
+python _generate.py OUT JSON, where the JSON has a model_type and what differs from its defaults.
+"""
+
 import json
+import sys
 from pathlib import Path
+from typing import Any
 
 import torch
 from safetensors.torch import save_file
@@ -10,18 +14,13 @@ from tokenizers import Tokenizer, models, pre_tokenizers
 from transformers import AutoConfig, AutoModelForCausalLM
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("out", type=Path)
-    parser.add_argument("config", type=json.loads, help="JSON, over the model_type's defaults")
-    args = parser.parse_args()
-
-    config = AutoConfig.for_model(**args.config)
-    config.save_pretrained(args.out)
+def generate(out: Path, settings: dict[str, Any]) -> None:
+    config = AutoConfig.for_model(**settings)
+    config.save_pretrained(out)
     alphabet = sorted(pre_tokenizers.ByteLevel.alphabet())
     tokenizer = Tokenizer(models.BPE({letter: i for i, letter in enumerate(alphabet)}, []))
     tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
-    tokenizer.save(str(args.out / "tokenizer.json"))
+    tokenizer.save(str(out / "tokenizer.json"))
     with torch.device("meta"):
         shapes = AutoModelForCausalLM.from_config(config).state_dict()
     files = {name: f"{'-'.join(name.split('.')[:3])}.safetensors" for name in shapes}
@@ -32,9 +31,9 @@ def main() -> None:
             for name, like in shapes.items()
             if files[name] == file
         }
-        save_file(tensors, args.out / file, metadata={"format": "pt"})
-    (args.out / "model.safetensors.index.json").write_text(json.dumps({"weight_map": files}))
+        save_file(tensors, out / file, metadata={"format": "pt"})
+    (out / "model.safetensors.index.json").write_text(json.dumps({"weight_map": files}))
 
 
 if __name__ == "__main__":
-    main()
+    generate(Path(sys.argv[1]), json.loads(sys.argv[2]))
