@@ -8,6 +8,7 @@
 #   make package  a conda package, in build-package/
 #   make demo     quantize a small model, and print its size and KL
 #   make test     the unit tests, then the tests against the stock runtimes
+#   make test-unit  the unit tests alone, which take a minute
 #   make test-all the same, with the few that take a minute each
 #   make test-gpu compare a GPU with the CPU, and time layers of an 8B model's shape on it
 #   make test-vllm  compile vLLM for this CPU, and run compressed-tensors folders in it
@@ -58,7 +59,7 @@ LINT := .env/lint/bin
 PYTHON := .env/oracles/bin/python
 CXX_FILES = $(shell find examples include src tests -name '*.cpp' -o -name '*.h' -o -name '*.hpp' -o -name '*.cu') bench/kernels.cpp
 
-.PHONY: build demo test test-all test-gpu lint format bench bench-kernels clean configure
+.PHONY: build demo test test-unit test-all test-gpu lint format bench bench-kernels clean configure
 .PHONY: wheel install package test-vllm test-sanitized test-arm fuzz configure-sanitized
 .PHONY: build-env lint-env oracles-env vllm-env nvcc-env torch-cuda-env
 .NOTPARALLEL:
@@ -103,8 +104,13 @@ test test-all: wheel configure oracles-env vllm-env .env/mlx-vlm
 	$(IN_BUILD_ENV) cmake --build "$(BITWRIGHT_BUILD)" --parallel $(JOBS)
 	$(IN_BUILD_ENV) ctest --test-dir "$(BITWRIGHT_BUILD)" --parallel $(JOBS) \
 	  --output-on-failure --no-tests=error; unit=$$?; OMP_WAIT_POLICY=passive \
-	  $(PYTHON) -m pytest --numprocesses $(JOBS) --maxprocesses 4 --dist loadfile $(CHOSEN) \
-	  && exit $$unit
+	  $(PYTHON) -m pytest --numprocesses $(JOBS) --maxprocesses 4 --dist loadfile \
+	  --no-loadscope-reorder $(CHOSEN) && exit $$unit
+
+test-unit: configure
+	$(IN_BUILD_ENV) cmake --build "$(BITWRIGHT_BUILD)" --parallel $(JOBS)
+	$(IN_BUILD_ENV) ctest --test-dir "$(BITWRIGHT_BUILD)" --parallel $(JOBS) \
+	  --output-on-failure --no-tests=error
 
 test-gpu: oracles-env
 	$(MAKE) configure CUDA=1 BITWRIGHT_BUILD=build-cuda

@@ -75,7 +75,7 @@ class Checks:
             "format": "mlx",
             "bpw": 4.5,
             "effort": "fast",
-            "tokens": 2048,
+            "tokens": 1024,
             "seq_len": 128,
         }
         cpu, gpu = (

@@ -115,9 +115,11 @@ def test_activations_beyond_float16_fail_a_model_that_would_run_in_it(tiny, tmp_
 
 @pytest.mark.parametrize("score", ["fisher", "relative-mse"])
 def test_a_budget_widens_a_matrix_whose_row_overflows_the_scales(tiny, tmp_path, score):
+    """Beside such a row, the gate acts only by its sign, which no gradient shows."""
     source = scaled(tiny, tmp_path / "source", ("mlp.up_proj", 3, 1e8))
-    goal = ("--format", "gguf", "--bpw", 9, "--score", score)
+    goal = ("--format", "gguf", "--bpw", 9, "--score", score, "--pin", "*.gate_proj=Q8_0")
     result = bitwright_json("quantize", source, "-o", tmp_path / "out", *goal, *SHORT)
+    assert result["tensors"]["model.layers.0.mlp.up_proj.weight"] == "bf16"
     assert result["top1"] > 0.9
 
 

@@ -88,11 +88,12 @@ def test_a_wide_layer_stays_under_the_estimate_when_memory_is_ample(tiny, tmp_pa
     assert peak_of(*call, "--memory", expected) <= expected
 
 
-def test_a_long_window_stays_under_the_cap(tiny, tmp_path):
+@pytest.mark.parametrize("window", [4096, pytest.param(8192, marks=pytest.mark.slow)])
+def test_a_long_window_stays_under_the_cap(tiny, tmp_path, window):
     heads = {"num_attention_heads": 32, "num_key_value_heads": 2, "head_dim": 16}
     source = tiny("llama", num_hidden_layers=1, max_position_embeddings=8192, **heads)
     options = ("--format", "mlx", "--bits", 4, "--rounding", "gptq", "--effort", "fast")
-    call = ("quantize", source, "-o", tmp_path / "out", *options, "--seq-len", 8192)
+    call = ("quantize", source, "-o", tmp_path / "out", *options, "--seq-len", window)
     cap = least_memory(*call)
     assert peak_of(*call, "--memory", cap) <= cap
 
@@ -125,7 +126,9 @@ def test_a_dry_run_of_750_billion_weights(tmp_path):
 
 
 def test_a_disk_that_is_too_small_is_refused_at_the_start(tmp_path):
-    source = write_sparse_llama(tmp_path / "model", num_hidden_layers=4096, intermediate_size=65536)
+    source = write_sparse_llama(
+        tmp_path / "model", num_hidden_layers=512, intermediate_size=1 << 19
+    )
     call = ("quantize", source, "-o", tmp_path / "out", "--format", "gguf", "--bits", 8)
     assert "more bytes on the disk" in bitwright(*call, "--pin", "*=f32", status=2).stderr
     assert list(tmp_path.iterdir()) == [source]

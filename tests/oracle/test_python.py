@@ -418,7 +418,7 @@ def script(source, out, loaded=False):
         model = f"T.AutoModelForCausalLM.{load}, tokenizer=T.AutoTokenizer.{load}"
     return (
         "import bitwright" + ", transformers as T" * loaded + "\n"
-        f"bitwright.quantize({model}, out={str(out)!r}, format='gguf', bpw=5, tokens=2048)"
+        f"bitwright.quantize({model}, out={str(out)!r}, format='gguf', bpw=5, effort='fast')"
     )
 
 

@@ -63,7 +63,9 @@ def write_adapter(file):
     return file
 
 
-def test_the_sources_adapter_fits_our_file_better_than_llama_quantizes(default_gguf, folder):
+@pytest.fixture(scope="module")
+def adapted(folder):
+    """A file's KL under an adapter, from the source under the same; and llama-quantize's."""
     floats = quantize(MODEL, folder / "floats.gguf", "--bits", 16)
     imatrix, stock = folder / "imatrix.gguf", folder / "stock.gguf"
     text = ("-f", ROOT / "corpus" / "encyclopedia.txt", "-c", 512, "--chunks", 8, "--no-ppl")
@@ -81,12 +83,20 @@ def test_the_sources_adapter_fits_our_file_better_than_llama_quantizes(default_g
         done = llama_tool("perplexity", "-m", model, *more, *scoring, "--kl-divergence")
         return float(re.search(r"Mean +KLD: +([\d.]+)", done.stdout + done.stderr)[1])
 
+    assert kl(floats) > 0.3  # how far the adapter moves the source
+    return lambda file: kl(file, *adapter), kl(stock, *adapter)
+
+
+def test_the_sources_adapter_fits_our_file_better_than_llama_quantizes(default_gguf, adapted):
+    kl, stock = adapted
+    assert kl(default_gguf[0]) <= stock
+
+
+@pytest.mark.slow
+def test_it_does_not_once_scales_are_folded(folder, adapted):
+    kl, stock = adapted
     folded = quantize(MODEL, folder / "folded.gguf", "--size", GGUF_BYTES, *FAST, "--no-keep-basis")
-    figures = [kl(file, *adapter) for file in (default_gguf[0], stock, folded)]
-    moved = kl(floats)
-    print(f"the adapter moves the source by {moved}; ours, stock and folded have {figures}")
-    assert moved > 0.3
-    assert figures == sorted(figures)
+    assert kl(folded) >= stock
 
 
 @pytest.mark.parametrize("instructions", ["AVX2", "AVX512_CORE", "AVX512_CORE_BF16"])

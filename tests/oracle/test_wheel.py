@@ -114,7 +114,11 @@ def test_it_loses_what_the_conda_build_loses(venv, tiny, tmp_path):
     assert ours["kl"] == pytest.approx(theirs["kl"], rel=0.07)
 
 
-def test_a_fine_tuner_s_script_runs_as_the_docs_have_it(venv, tmp_path):
+@pytest.mark.parametrize("model", ["tiny", pytest.param("real", marks=pytest.mark.slow)])
+def test_a_fine_tuner_s_script_runs_as_the_docs_have_it(venv, tiny, tmp_path, monkeypatch, model):
+    monkeypatch.chdir(tmp_path)
+    if model == "tiny":  # a folder comes before the Hub's model of that name
+        shutil.copytree(tiny(), SMOL)
     script = re.search(
         r"## After fine-tuning.*?```python\n(.*?)```", (ROOT / "docs/python.md").read_text(), re.S
     )[1]
@@ -214,11 +218,13 @@ def test_a_gpu_that_cannot_be_used_leaves_the_work_to_the_cpu(venv, tiny, tmp_pa
     assert ("the GPU is not used" in venv.run(*call, env=machine).stderr) == bool(major)
 
 
-def test_building_from_git_says_so_if_there_is_no_conda_client(venv):
-    none = {"MAMBA_EXE": "", "PIP_NO_CACHE_DIR": "1"}
-    done = venv.run(
-        "python", "-m", "pip", "wheel", "--no-deps", f"git+{ROOT.as_uri()}", env=none, status=1
-    )
+def test_building_with_pip_says_so_if_there_is_no_conda_client(venv, tmp_path):
+    for name in ("packaging", "scripts"):
+        shutil.copytree(ROOT / name, tmp_path / name)
+    for name in ("Makefile", "environment.yml", "pyproject.toml"):
+        shutil.copy(ROOT / name, tmp_path)
+    call = ("-m", "pip", "wheel", "--no-deps", tmp_path)
+    done = venv.run("python", *call, env={"MAMBA_EXE": ""}, status=1)
     assert "Put micromamba, mamba or conda on PATH" in done.stdout + done.stderr
 
 
