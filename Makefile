@@ -23,7 +23,7 @@
 #   make clean    remove the build tree
 
 TORCH_VERSION ?= $(shell sed -n 's/.*"torch==\([0-9.]*\)\.\*".*/\1/p' pyproject.toml)
-DIST ?= dist
+DIST = dist
 
 ifeq ($(CUDA),1)
 BITWRIGHT_BUILD ?= build-cuda
