@@ -41,10 +41,8 @@ def main() -> None:
                 used = timed((*call, *options), os.cpu_count() or 1, work / "wheel.log")
                 kl = json.loads(Path(out, "bitwright.json").read_bytes())["evaluation"]["kl"]
             runs[name].append((kl, used))
-            print(
-                f"{name}, seed {seed}: KL {kl:.5f}, {used.wall_seconds:.1f} s, {used.peak_bytes / 1e6:.0f} MB",
-                flush=True,
-            )
+            usage = f"{used.wall_seconds:.1f} s, {used.peak_bytes / 1e6:.0f} MB"
+            print(f"{name}, seed {seed}: KL {kl:.5f}, {usage}", flush=True)
     conda, wheel = (
         [
             statistics.mean(column)
