@@ -3,6 +3,7 @@ include(GoogleTest)
 
 # One test program a module, from unit/MODULE/*.cpp.
 set(torch_modules model round measure distil eval)
+set(readers_of_models source target model measure)
 file(GLOB folders CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/unit unit/*)
 foreach(module IN LISTS folders)
   file(GLOB sources CONFIGURE_DEPENDS unit/${module}/*.cpp)
@@ -14,6 +15,9 @@ foreach(module IN LISTS folders)
   target_compile_definitions(${module}_test PRIVATE BITWRIGHT_FIXTURES="fixtures")
   target_link_libraries(
     ${module}_test PRIVATE bitwright_${module} GTest::gmock GTest::gtest_main hwy::hwy)
+  if(module IN_LIST readers_of_models)
+    target_link_libraries(${module}_test PRIVATE bitwright_family)
+  endif()
   if(module IN_LIST torch_modules)
     bitwright_use_torch(${module}_test)
   endif()
@@ -41,6 +45,8 @@ foreach(source IN LISTS probes)
   add_executable(${probe} ${source})
   target_link_libraries(${probe} PRIVATE bitwright_${module})
 endforeach()
+
+target_link_libraries(text_probe PRIVATE bitwright_family)
 
 add_subdirectory(fuzz)
 

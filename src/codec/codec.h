@@ -65,6 +65,26 @@ struct Codec {
   /// Set if adjacent levels must spell one of its words. The steps are then odd.
   const kernels::Codebook* codebook = nullptr;
 
+  /// One float32 for the tensor, which depends on its largest weight.
+  [[nodiscard]] bool has_global_scale() const { return scale == ScaleKind::E4m3; }
+
+  /// A float for each block, of which its groups' scales are multiples.
+  [[nodiscard]] bool has_block_scales() const { return scale == ScaleKind::Nested; }
+
+  /// Whether each group's scale is a `scale_type` value of its own.
+  [[nodiscard]] bool has_float_scales() const { return scale == ScaleKind::Float; }
+
+  /// Whether it has floats that can be tuned finely, each within one row, while its codes stay.
+  [[nodiscard]] bool is_trainable() const {
+    return !plain && group_rows == 1 && (has_float_scales() || has_block_scales());
+  }
+
+  [[nodiscard]] bool has_offsets() const { return offset != OffsetKind::None; }
+  [[nodiscard]] bool is_integer() const { return !plain && levels.kind == Levels::Kind::Integer; }
+
+  /// Whether the runtime rounds inputs by a scale that calibration must find.
+  [[nodiscard]] bool needs_input_range() const { return inputs == InputKind::Nvfp4; }
+
   [[nodiscard]] std::int64_t group_width(std::int64_t cols) const {
     return group == 0 ? cols : group;
   }

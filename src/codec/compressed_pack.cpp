@@ -60,7 +60,7 @@ std::vector<std::uint8_t> unpack_codes(const CompressedMatrix& matrix, std::int6
 }
 
 std::int64_t scale_bytes(const Codec& codec) {
-  return codec.scale == ScaleKind::E4m3 ? 1 : byte_width(codec.scale_type);
+  return codec.has_global_scale() ? 1 : byte_width(codec.scale_type);
 }
 
 std::vector<std::byte> pack_scales(const Quantized& quantized) {
@@ -72,7 +72,7 @@ std::vector<std::byte> pack_scales(const Quantized& quantized) {
     scales.insert(scales.end(), first, first + groups);
   }
   std::vector<std::byte> bytes(scales.size() * scale_bytes(codec));
-  if (codec.scale == ScaleKind::E4m3) {
+  if (codec.has_global_scale()) {
     std::ranges::transform(scales, bytes.begin(), [&](float scale) {
       return std::byte{to_e4m3(scale * quantized.global_scale)};
     });
@@ -92,7 +92,7 @@ std::vector<float> unpack_scales(const CompressedMatrix& matrix, std::int64_t fi
     const std::int64_t stored_row = (first_row + row) / codec.group_rows;
     const auto bytes = matrix.tensors.scales.subspan(stored_row * row_bytes, row_bytes);
     const auto values = std::span(scales).subspan(row * groups, groups);
-    if (codec.scale == ScaleKind::E4m3) {
+    if (codec.has_global_scale()) {
       std::ranges::transform(bytes, values.begin(), [&](std::byte scale) {
         return from_e4m3(std::to_integer<std::uint8_t>(scale)) / matrix.global_scale;
       });

@@ -153,7 +153,7 @@ std::vector<float> round_floats(const Codec& codec, FloatType type,
 }  // namespace
 
 float global_scale_for(const Codec& codec, float largest) {
-  const bool has_one = codec.scale == ScaleKind::E4m3 && largest > 1e-30F;
+  const bool has_one = codec.has_global_scale() && largest > 1e-30F;
   return has_one ? kE4m3Max * codec.levels.high / largest : 1;
 }
 
@@ -179,7 +179,7 @@ Quantized encode(const Codec& codec, std::span<const float> weights, std::int64_
   const std::vector<float> equal(cols, 1);
   EncodeOptions resolved = options;
   if (resolved.importance.empty()) resolved.importance = equal;
-  if (codec.scale == ScaleKind::E4m3 && options.largest == 0)
+  if (codec.has_global_scale() && options.largest == 0)
     resolved.largest = largest_magnitude(weights);
   result.global_scale = global_scale_for(codec, resolved.largest);
   result.codes.resize(weights.size());
@@ -188,7 +188,7 @@ Quantized encode(const Codec& codec, std::span<const float> weights, std::int64_
   }
   result.scales.resize(result.rows * codec.groups_in_row(cols));
   result.offsets.resize(result.scales.size());
-  if (codec.scale == ScaleKind::Nested) {
+  if (codec.has_block_scales()) {
     result.block_scales.resize(weights.size() / codec.block);
     result.block_offsets.resize(result.block_scales.size());
   }

@@ -40,8 +40,8 @@ class BlockPacker {
       : layout_(find_layout(codec)),
         codec_(layout_.codec),
         groups_(codec_.block / codec_.group),
-        nested_(codec_.scale == ScaleKind::Nested),
-        has_offset_(codec_.offset != OffsetKind::None),
+        nested_(codec_.has_block_scales()),
+        has_offset_(codec_.has_offsets()),
         code_block_{.values = codec_.block, .bytes = ggml_type(codec_).block_bytes},
         step_block_{.values = 2 * groups_, .bytes = code_block_.bytes},
         step_zero_(layout_.steps.empty() || layout_.steps[0].width == 8 ? 0 : -codec_.step_low) {}

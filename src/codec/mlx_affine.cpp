@@ -17,6 +17,14 @@ Codec mlx_affine_codec(int bits, int group, FloatType scale_type) {
           .offset = OffsetKind::Float};
 }
 
+std::vector<Codec> mlx_codecs(FloatType scale_type) {
+  std::vector<Codec> codecs;
+  for (const int bits : kMlxWidths) {
+    for (const int group : kMlxGroups) codecs.push_back(mlx_affine_codec(bits, group, scale_type));
+  }
+  return codecs;
+}
+
 MlxTensors<std::vector<std::byte>> pack_mlx_affine(const Quantized& quantized) {
   const Codec& codec = quantized.codec;
   MlxTensors<std::vector<std::byte>> tensors;

@@ -16,6 +16,9 @@ inline constexpr std::array kMlxGroups{32, 64, 128};
 /// Unsigned codes under a free scale and offset, named like "q4g64".
 Codec mlx_affine_codec(int bits, int group, FloatType scale_type);
 
+/// Every width with every group.
+std::vector<Codec> mlx_codecs(FloatType scale_type);
+
 /// The same rows of a module's three tensors. `weight` is one bit stream, lowest bit first.
 template <class Bytes>
 struct MlxTensors {

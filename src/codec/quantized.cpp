@@ -31,6 +31,23 @@ void decode_rows(const Quantized& quantized, std::span<float> weights, LevelOf l
 
 }  // namespace
 
+Quantized some_rows(const Quantized& all, std::int64_t first, std::int64_t count) {
+  const auto cut = [&]<class T>(const std::vector<T>& whole) {
+    const std::int64_t width = std::ssize(whole) / all.rows;
+    return std::vector<T>(whole.begin() + first * width, whole.begin() + (first + count) * width);
+  };
+  return {.codec = all.codec,
+          .rows = count,
+          .cols = all.cols,
+          .values = cut(all.values),
+          .codes = cut(all.codes),
+          .scales = cut(all.scales),
+          .offsets = cut(all.offsets),
+          .block_scales = cut(all.block_scales),
+          .block_offsets = cut(all.block_offsets),
+          .global_scale = all.global_scale};
+}
+
 void decode(const Quantized& quantized, std::span<float> weights) {
   const Levels& levels = quantized.codec.levels;
   if (quantized.codec.plain) {

@@ -22,8 +22,11 @@ struct Quantized {
   std::vector<float> offsets;        ///< [rows, groups]; zeros where the format has none
   std::vector<float> block_scales;   ///< [rows, blocks]; nested formats only
   std::vector<float> block_offsets;  ///< [rows, blocks]; offset = -integer x this
-  float global_scale = 1;            ///< ScaleKind::E4m3 only: scale = FP8 value / this
+  float global_scale = 1;            ///< if the codec has one: scale = FP8 value / this
 };
+
+/// `count` of the rows, from `first` on.
+Quantized some_rows(const Quantized& all, std::int64_t first, std::int64_t count);
 
 /// The weights that `quantized` stands for, [rows, cols].
 void decode(const Quantized& quantized, std::span<float> weights);

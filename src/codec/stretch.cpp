@@ -26,10 +26,9 @@ void stretch_unit(FloatType type, float factor, float& unit, std::span<float> mu
 }  // namespace
 
 std::int64_t cell_width(const Codec& codec, std::int64_t cols) {
-  if (codec.plain || codec.scale == ScaleKind::E4m3 || codec.group_rows > 1) return 0;
+  if (!codec.is_trainable()) return 0;
   if (codec.bits + kSpareBits > significant_bits(codec.scale_type)) return 0;
-  const std::int64_t width =
-      codec.scale == ScaleKind::Nested ? codec.block : codec.group_width(cols);
+  const std::int64_t width = codec.has_block_scales() ? codec.block : codec.group_width(cols);
   return cols % width == 0 ? width : 0;
 }
 
@@ -41,7 +40,7 @@ void stretch_cells(Quantized& quantized, std::span<const Stretch> factors) {
     const std::span scales = std::span(quantized.scales).subspan(cell * groups, groups);
     const std::span offsets = std::span(quantized.offsets).subspan(cell * groups, groups);
     const auto [on_scale, on_offset] = factors[cell];
-    if (codec.scale == ScaleKind::Nested) {
+    if (codec.has_block_scales()) {
       stretch_unit(type, on_scale, quantized.block_scales[cell], scales);
     } else {
       const bool follows = codec.offset == OffsetKind::ZeroPoint;

@@ -33,7 +33,7 @@ TileGrid::TileGrid(const Codec& codec, std::int64_t cols, float global_scale)
       codec_(codec),
       group_(codec.group_width(cols)),
       errors_(scales.size()) {
-  if (codec.scale == ScaleKind::Nested) {
+  if (codec.has_block_scales()) {
     block_shift_ = std::countr_zero(static_cast<unsigned>(codec.block / codec.group));
     block_scales.resize(scales.size() >> block_shift_);
     block_offsets.resize(block_scales.size());
@@ -85,8 +85,8 @@ void TileGrid::choose_stored(const kernels::GridProblem& problem) {
 
 void TileGrid::fit(const kernels::GridProblem& problem, bool search) {
   (search ? kernels::search_grids : kernels::span_grids)(problem, storage.freedom, scales, offsets);
-  if (codec_.scale == ScaleKind::Nested) fit_blocks();
-  if (codec_.scale == ScaleKind::Float) require_storable(codec_, scales);
+  if (codec_.has_block_scales()) fit_blocks();
+  if (codec_.has_float_scales()) require_storable(codec_, scales);
   if (codec_.offset == OffsetKind::Float) require_storable(codec_, offsets);
   if (search) return choose_stored(problem);
   for (std::int64_t at = 0; at < std::ssize(scales); ++at) {

@@ -14,7 +14,7 @@ void for_each_array(auto& rounded, const auto& body) {
   body("codes", rounded.codes, rounded.cols);
   body("scales", rounded.scales, codec.groups_in_row(rounded.cols));
   body("offsets", rounded.offsets, codec.groups_in_row(rounded.cols));
-  if (codec.scale != ScaleKind::Nested) return;
+  if (!codec.has_block_scales()) return;
   body("block-scales", rounded.block_scales, rounded.cols / codec.block);
   body("block-offsets", rounded.block_offsets, rounded.cols / codec.block);
 }
@@ -42,7 +42,7 @@ void HeldModel::write_rows(Role role, std::int64_t first_row, const Quantized& r
     RowFile(path, source_.shape(role).rows, width * sizeof(array[0]))
         .write(rows_from(first_row, rows.rows), std::as_bytes(std::span(array)));
   });
-  if (rows.codec.scale != ScaleKind::E4m3) return;
+  if (!rows.codec.has_global_scale()) return;
   const fs::path& path = *unsynced_.insert(path_of(folder_, role, "global")).first;
   RandomAccessFile(path, sizeof(float)).write(0, std::as_bytes(std::span(&rows.global_scale, 1)));
 }
@@ -74,7 +74,7 @@ Quantized HeldModel::load(Role role, Rows rows) const {
             width * sizeof(array[0]))
         .read(rows, std::as_writable_bytes(std::span(array)));
   });
-  if (rounded.codec.scale == ScaleKind::E4m3) {
+  if (rounded.codec.has_global_scale()) {
     RandomAccessFile(whole_file(role, "global", sizeof(float)), sizeof(float),
                      RandomAccessFile::Old::Keep)
         .read(0, std::as_writable_bytes(std::span(&rounded.global_scale, 1)));

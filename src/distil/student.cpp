@@ -88,7 +88,7 @@ void Student::learn(const Lesson& lesson, double pace) {
   learn_norm(kFinalNorm, made.hidden, made.marks.at_hidden);
 
   const auto learn_path = [&](const Path& path, BackwardPass& pass) {
-    for (const Branch& branch : path.branches) learn_branch(branch, pass);
+    for (const Branch& branch : path.branches(model_.weights)) learn_branch(branch, pass);
     if (path.norm) learn_norm(*path.norm, pass.normed(), pass.at_normed());
   };
   Progress silent;

@@ -32,9 +32,7 @@ struct RuntimeTap : RoundedInputs {
 struct Run {
   Run(const Context& context, const Architecture& architecture, const Candidate& candidate,
       const Tokens& tokens)
-      : model{context, architecture, *candidate.weights},
-        blocks(blocks_of(architecture, model.weights)),
-        stream(start_stream(model, tokens)) {
+      : model{context, architecture, *candidate.weights}, stream(start_stream(model, tokens)) {
     tap.roundings = candidate.inputs;
     tap.half = candidate.half;
     tap.half_inputs = candidate.half_inputs;
@@ -45,7 +43,7 @@ struct Run {
   }
 
   Model model;
-  std::vector<Block> blocks;  // files differ in how they split latent attention
+  // files differ in how they split latent attention
   RuntimeTap tap;
   Stream stream;
   Tensor hidden;
@@ -55,8 +53,8 @@ struct Run {
 void run_layers(std::span<Run> runs, const Tokens& tokens, Progress& progress) {
   walk(runs.front().model, Direction::Forward, "check", progress, [&](const Block& block) {
     for (Run& run : runs) {
-      run_block(run.model, run.blocks[block.index], tokens, run.stream, run.tap);
-      if (run.tap.half) run.tap.check(largest_element(run.stream.values), block.layer);
+      run_block(run.model, block, tokens, run.stream, run.tap);
+      if (run.tap.half) run.tap.check(largest_element(run.stream.values), block.layer());
     }
   });
   for (Run& run : runs) {

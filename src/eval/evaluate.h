@@ -11,7 +11,7 @@
 #include "base/progress.h"
 #include "base/windows.h"
 #include "codec/codec.h"
-#include "family/source.h"
+#include "source/source.h"
 
 namespace bitwright {
 

@@ -1,11 +1,11 @@
 #include "base/error.h"
-#include "family/role_json.h"
 #include "measure/range_tap.h"
 #include "measure/stage_measure.h"
 #include "measure/tables.h"
 #include "model/backward.h"
 #include "model/walker.h"
 #include "round/tensor_files.h"
+#include "source/role_json.h"
 
 namespace bitwright {
 namespace {
@@ -76,7 +76,7 @@ void measure_branch(Measurement& measurement, const Path& path, const Branch& br
   const LoadedBranch loaded(measurement.model, branch, weights);
   std::vector<StageMeasure> stages;
   stages.reserve(branch.stages.size());
-  stages.emplace_back(measurement, branch.stages.front(), path.router ? std::nullopt : path.norm,
+  stages.emplace_back(measurement, branch.stages.front(), path.experts ? std::nullopt : path.norm,
                       pooled);
   for (const Stage& stage : std::span(branch.stages).subspan(1))
     stages.emplace_back(measurement, stage, stage.producer);
@@ -98,7 +98,7 @@ void sweep_backward(Measurement& measurement, Descent& descent, int first, Savep
                     Progress& progress) {
   const auto measure_path = [&](const Path& path, BackwardPass& pass) {
     const FoldedInput pooled = pool_input(measurement, path, pass.normed(), pass.at_sum());
-    for (const Branch& branch : path.branches)
+    for (const Branch& branch : path.branches(measurement.model.weights))
       measure_branch(measurement, path, branch, pooled, pass);
   };
   std::vector<Role> spent;  // inputs that only the latest savepoint still needs

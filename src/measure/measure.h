@@ -9,8 +9,8 @@
 #include "base/savepoints.h"
 #include "base/windows.h"
 #include "codec/codec.h"
-#include "family/source.h"
 #include "round/method.h"
+#include "source/source.h"
 
 namespace bitwright {
 

@@ -83,7 +83,7 @@ class ProbingTap : public Tap {
   void finish_block(const Block& block) {
     finish_probes();
     for (const Path& path : block.paths) {
-      for (const Branch& branch : path.branches) finish_branch(branch);
+      for (const Branch& branch : path.branches(model_.weights)) finish_branch(branch);
     }
   }
 

@@ -1,8 +1,8 @@
 #include "measure/range_tap.h"
 
-#include "family/role_json.h"
 #include "model/walker.h"
 #include "round/stage_sums.h"
+#include "source/role_json.h"
 
 namespace bitwright {
 

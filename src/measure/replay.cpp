@@ -12,14 +12,14 @@ Replay::Replay(const Context& context, const Architecture& architecture, const W
     : context_(context),
       architecture_(architecture),
       tokens_(context, {&windows}),
-      blocks_(blocks_of(architecture, weights)),
+      blocks_(architecture.blocks()),
       work_(context, folder),
       logits_(folder / "logits", 0) {
-  for (const Block& block : blocks_) {
-    for (const Path& path : block.paths) {
-      for (const Branch& branch : path.branches) {
+  for (int block = 0; block < std::ssize(blocks_); ++block) {
+    for (const Path& path : blocks_[block].paths) {
+      for (const Branch& branch : path.branches(weights)) {
         for (const Stage& stage : branch.stages) {
-          for (const Role role : stage.readers) block_of_[role] = block.index;
+          for (const Role role : stage.readers) block_of_[role] = block;
         }
       }
     }

@@ -42,10 +42,10 @@ std::uint64_t sample_key(std::uint64_t seed, Role role) {
 // The gate and up matrices of a few of a path's experts.
 std::vector<Tensor> some_experts(const Model& model, const Path& path) {
   std::vector<Tensor> readers;
-  const std::size_t step = (path.branches.size() + kExpertsForFold - 1) / kExpertsForFold;
-  for (std::size_t i = 0; i < path.branches.size(); i += step) {
-    for (const Role role : path.branches[i].stages.front().readers)
-      readers.push_back(model.read(role));
+  const std::vector<Branch> branches = path.branches(model.weights);
+  const std::size_t step = (branches.size() + kExpertsForFold - 1) / kExpertsForFold;
+  for (std::size_t i = 0; i < branches.size(); i += step) {
+    for (const Role role : branches[i].stages.front().readers) readers.push_back(model.read(role));
   }
   return readers;
 }
@@ -54,9 +54,9 @@ std::vector<Tensor> some_experts(const Model& model, const Path& path) {
 
 FoldedInput pool_input(const Measurement& measurement, const Path& path, const Tensor& normed,
                        const Tensor& gradient) {
-  if (!path.router) return {};
+  if (!path.experts) return {};
   const Tensor weights = token_lengths(gradient.narrow(0, 0, measurement.statistics_tokens));
-  measurement.work.save(Kept::TokenWeights, *path.router, weights);
+  measurement.work.save(Kept::TokenWeights, path.router(), weights);
   Gram gram(measurement.context(), normed.size(1));
   measurement.add_statistics(gram, normed, weights);
   const Tensor hessian = gram.take();
@@ -113,9 +113,7 @@ Tensor StageMeasure::choose_stage_fold(const Tensor& hessian, const Parameters& 
   const InputFactor unfolded(hessian.clone(),
                              effective_tokens(measurement_.ranks(), token_weights_));
   const Tensor fold = choose_fold(unfolded.pivots(), readers);
-  return stage_.readers.front().kind == Kind::Output
-             ? share_between_heads(fold, measurement_.model.architecture)
-             : fold;
+  return stage_.heads > 0 ? share_between_heads(fold, stage_) : fold;
 }
 
 void StageMeasure::take_input_statistics(const Parameters& weights) {

@@ -79,7 +79,7 @@ void for_each_strip(const Tensor& keys, const Mask& mask,
   });
 }
 
-struct Attention : torch::autograd::Function<Attention> {
+struct ByStrips : torch::autograd::Function<ByStrips> {
   static Tensor forward(torch::autograd::AutogradContext* context, const Tensor& q, const Tensor& k,
                         const Tensor& v, double scale, std::int64_t window) {
     Tensor out = at::empty({q.size(0), q.size(1), v.size(2)}, q.options());
@@ -178,7 +178,7 @@ Tensor attend(const Tensor& queries, const Tensor& keys, const Tensor& values, d
     return grouped.view({sequences * heads, -1, x.size(3)});
   };
   const Tensor out =
-      Attention::apply(by_key_head(queries), by_key_head(keys), by_key_head(values), scale, window);
+      ByStrips::apply(by_key_head(queries), by_key_head(keys), by_key_head(values), scale, window);
   return out.view({sequences, heads, positions, -1})
       .transpose(1, 2)
       .reshape({sequences, positions, -1, values.size(3)});

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "family/architecture.h"
 #include "model/torch.h"
+#include "source/rope.h"
 
 namespace bitwright {
 

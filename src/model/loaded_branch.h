@@ -1,6 +1,5 @@
 #pragma once
 
-#include "model/block.h"
 #include "model/model.h"
 
 namespace bitwright {
@@ -61,16 +60,34 @@ class LoadedBranch {
   }
 
  private:
-  [[nodiscard]] Tensor positioned(const Tensor& heads, Kind norm) const;
-  KeysAndValues keys_and_values(const Tensor& x, std::int64_t length, Tap& tap,
-                                SideFlow* side) const;
-  Tensor attention(const Tensor& x, std::int64_t length, Tap& tap, SideFlow* side) const;
-  Tensor activated(Kind gate, const Tensor& x, Tap& tap) const;
-  Tensor mlp(const Tensor& x, Tap& tap) const;
-
   const Model& model_;
   const Branch& branch_;
   Parameters parameters_;
+};
+
+/// One batch on its way through a branch: what a mixer's `forward` works with.
+struct Pass {
+  const LoadedBranch& loaded;
+  const Tensor& x;      ///< the normed stream
+  std::int64_t length;  ///< of each sequence
+  Tap& tap;
+  SideFlow* side;
+
+  [[nodiscard]] const Model& model() const { return loaded.model(); }
+  [[nodiscard]] bool has(Kind kind) const { return loaded.has(loaded.branch().role(kind)); }
+  [[nodiscard]] const Tensor& get(Kind kind) const {
+    return loaded.get(loaded.branch().role(kind));
+  }
+
+  [[nodiscard]] Tensor project(Kind kind, const Tensor& input) const {
+    return loaded.project(loaded.branch().role(kind), input, tap);
+  }
+  [[nodiscard]] Tensor project(Kind kind) const { return project(kind, x); }
+
+  /// From [tokens, heads x width] to [sequences, positions, heads, width].
+  [[nodiscard]] Tensor by_head(const Tensor& y, std::int64_t heads) const {
+    return y.reshape({-1, length, heads, y.size(1) / heads});
+  }
 };
 
 }  // namespace bitwright

@@ -2,9 +2,9 @@
 
 #include <future>
 
-#include "family/architecture.h"
-#include "family/weights.h"
 #include "model/device.h"
+#include "source/architecture.h"
+#include "source/weights.h"
 
 namespace bitwright {
 

@@ -40,18 +40,18 @@ Routing::Choice Routing::choose(const Tensor& x) const {
 Routing::Routing(const Model& model, const Path& path, const Tokens& tokens, const Tensor& stream,
                  const Tensor& normed, const Tensor& fold)
     : model_(model),
-      experts_(model.architecture.experts),
+      experts_(path.experts.value_or(Experts{})),
       tokens_(tokens),
       input_(path.router_norm ? stream : normed) {
-  if (!path.router) return;
-  router_ = model.read(*path.router);
+  if (!path.experts) return;
+  router_ = model.read(path.router());
   if (path.router_norm) {
     norm_ = model.read(*path.router_norm) / std::sqrt(model.architecture.hidden);
   } else if (fold.defined()) {
     router_.mul_(fold);
   }
-  if (model.weights.has(bias_of(*path.router))) bias_ = model.read(bias_of(*path.router));
-  const Role scales{path.router->layer, Kind::ExpertScales};
+  if (model.weights.has(bias_of(path.router()))) bias_ = model.read(bias_of(path.router()));
+  const Role scales{path.layer, Kind::ExpertScales};
   if (model.weights.has(scales)) scales_ = model.read(scales);
   slots_.assign(experts_.count,
                 std::vector<std::vector<std::int64_t>>(tokens.batches.back().part + 1));

@@ -33,7 +33,7 @@ class Routing {
   [[nodiscard]] Choice choose(const Tensor& x) const;
 
   const Model& model_;
-  const Experts& experts_;
+  Experts experts_;
   const Tokens& tokens_;
   Tensor router_;
   Tensor bias_;

@@ -5,10 +5,11 @@ namespace bitwright {
 namespace {
 
 // A mixture's later experts are read when their turn comes, so that memory does not grow with them.
-std::vector<Role> first_matrices(const Block& block) {
+std::vector<Role> first_matrices(const Model& model, const Block& block) {
   std::vector<Role> roles;
   for (const Path& path : block.paths) {
-    for (const Stage& stage : path.branches.front().stages)
+    const Branch first = path.first_branch(model.weights);
+    for (const Stage& stage : first.stages)
       roles.insert(roles.end(), stage.readers.begin(), stage.readers.end());
   }
   return roles;
@@ -19,22 +20,22 @@ std::vector<Role> first_matrices(const Block& block) {
 void walk(const Model& model, Direction direction, std::string_view stage, Progress& progress,
           const std::function<void(const Block&)>& visit, const Milestones& milestones) {
   const Architecture& architecture = model.architecture;
-  std::vector<Block> blocks = blocks_of(architecture, model.weights);
+  std::vector<Block> blocks = architecture.blocks();
   if (direction == Direction::Backward) std::ranges::reverse(blocks);
   int done = milestones.done;
   std::erase_if(blocks, [&](const Block& block) {
-    return (direction == Direction::Forward ? block.layer : architecture.layers - 1 - block.layer) <
-           done;
+    return (direction == Direction::Forward ? block.layer()
+                                            : architecture.layers - 1 - block.layer()) < done;
   });
   progress.step(stage, "layer", done, architecture.layers);
   for (std::size_t i = 0; i < blocks.size(); ++i) {
     // On the CPU, reading would only take threads from the products.
     if (model.context.device.is_gpu() && i + 1 < blocks.size())
-      model.read_ahead(first_matrices(blocks[i + 1]));
+      model.read_ahead(first_matrices(model, blocks[i + 1]));
     visit(blocks[i]);
     // An expert that got no token was never asked for.
-    for (const Role role : first_matrices(blocks[i])) model.coming.erase(role);
-    if (i + 1 == blocks.size() || blocks[i + 1].layer != blocks[i].layer) {
+    for (const Role role : first_matrices(model, blocks[i])) model.coming.erase(role);
+    if (i + 1 == blocks.size() || blocks[i + 1].layer() != blocks[i].layer()) {
       ++done;
       if (milestones.reached) milestones.reached(done);
       progress.step(stage, "layer", done, architecture.layers);
@@ -53,7 +54,7 @@ void run_path(const Model& model, const Path& path, const Tokens& tokens, Stream
               const Tensor& sum, Tap& tap) {
   const Tensor normed = normed_stream(model, tokens, stream.values, model.read_if(path.norm));
   const Routing routing(model, path, tokens, stream.values, normed);
-  for (const Branch& branch : path.branches) {
+  for (const Branch& branch : path.branches(model.weights)) {
     const std::vector<Batch> batches = routing.batches(branch);
     if (batches.empty()) continue;
     const LoadedBranch loaded(model, branch, read_parameters(model, branch));

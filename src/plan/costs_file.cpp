@@ -5,9 +5,9 @@
 
 #include "base/error.h"
 #include "plan/document.h"
+#include "plan/interop/selection.h"
 #include "plan/names.h"
 #include "plan/pins.h"
-#include "plan/selection.h"
 
 namespace bitwright {
 namespace {

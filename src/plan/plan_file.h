@@ -6,7 +6,7 @@
 
 #include "base/files.h"
 #include "plan/costs.h"
-#include "plan/published.h"
+#include "plan/interop/published.h"
 
 namespace bitwright {
 

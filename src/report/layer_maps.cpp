@@ -8,8 +8,8 @@
 #include <functional>
 #include <set>
 
-#include "report/experts.h"
 #include "report/html.h"
+#include "report/interop/experts.h"
 
 namespace bitwright {
 namespace {

@@ -176,23 +176,24 @@ class Sweep {
     }
     end_block(model_, block, tokens_, sums, quantized_.values);
     if (upstream_) end_block(model_, block, tokens_, source_sums, source_.values);
-    rounder_.note_range(fmt::format("the outputs of layer {}", block.layer),
+    rounder_.note_range(fmt::format("the outputs of layer {}", block.layer()),
                         largest_of_tokens(context_.ranks, quantized_.values));
   }
 
   void round_path(const Path& path, PathWork& input) {
     const Routing routing(model_, path, tokens_, (upstream_ ? source_ : quantized_).values,
                           upstream_ ? input.normed.source : input.normed.quantized, input.fold);
-    if (path.router) {
-      rounder_.write_floats(*path.router, routing.router());
-      pool(input, work_.load(Kept::TokenWeights, *path.router));
+    if (path.experts) {
+      rounder_.write_floats(path.router(), routing.router());
+      pool(input, work_.load(Kept::TokenWeights, path.router()));
     }
-    for (const Branch& branch : path.branches) round_branch(branch, input, routing.batches(branch));
+    for (const Branch& branch : path.branches(model_.weights))
+      round_branch(branch, input, routing.batches(branch));
   }
 
   void round_branch(const Branch& branch, const PathWork& input, std::vector<Batch> batches) {
     Parameters weights = read_parameters(model_, branch);
-    auto scalings = fold_branch(model_.architecture, branch, input.fold, work_, weights);
+    auto scalings = fold_branch(branch, input.fold, work_, weights);
     for (const auto& [role, values] : weights) {
       if (!is_matrix(role)) rounder_.write_floats(role, values);
     }
@@ -212,7 +213,7 @@ class Sweep {
     for (std::size_t stage = 0; stage + 1 < branch.stages.size(); ++stage)
       round_inner_stage(work, stage, input);
     round_writer(work, input);
-    if (branch.mixer == Mixer::Attention && !branch.takes) {
+    if (std::holds_alternative<Attention>(branch.mixer) && !branch.takes) {
       const float largest_key = context_.ranks.largest(work.tap.largest_key);
       sink_.write_cache_range(branch.layer, largest_key,
                               context_.ranks.largest(work.tap.largest_value));
@@ -315,7 +316,7 @@ class Sweep {
       });
     };
     EncodeOptions options = sums.input_factor().options(method_, {&plan_.codecs.at(kHead), 1});
-    if (plan_.codecs.at(kHead).scale == ScaleKind::E4m3) {
+    if (plan_.codecs.at(kHead).has_global_scale()) {
       for_each_target([&](std::int64_t, const Tensor&, const Tensor& target) {
         options.largest = std::max(options.largest, largest_element(target));
       });

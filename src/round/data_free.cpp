@@ -42,7 +42,7 @@ std::map<Role, float> shared_maxima(const Source& source, const RoundingPlan& pl
   const ScaleSharers sharers(plan);
   std::map<Role, float> maxima;
   for (const Piece& piece : pieces) {
-    if (plan.codecs.at(piece.role).scale != ScaleKind::E4m3) continue;
+    if (!plan.codecs.at(piece.role).has_global_scale()) continue;
     const float largest = largest_magnitude(read_piece(source, piece));
     for (const Role sharer : sharers.of(piece.role))
       maxima[sharer] = std::max(maxima[sharer], largest);

@@ -7,13 +7,13 @@ constexpr double kFoldExponent = 0.15;
 constexpr double kLargestFold = 16;
 
 // [key heads, query heads for each, head width]
-Tensor by_heads(const Tensor& fold, const Architecture& architecture) {
-  return fold.view({architecture.kv_heads, architecture.heads / architecture.kv_heads, -1});
+Tensor by_heads(const Tensor& fold, const Stage& stage) {
+  return fold.view({stage.producer_heads, stage.heads / stage.producer_heads, -1});
 }
 
 /// One c for each of the producer's rows, from one for each column of its readers.
-Tensor fold_of_rows(const Tensor& fold, Role producer, const Architecture& architecture) {
-  return producer.kind == Kind::Value ? by_heads(fold, architecture).select(1, 0).flatten() : fold;
+Tensor fold_of_rows(const Tensor& fold, const Stage& stage) {
+  return stage.heads > 0 ? by_heads(fold, stage).select(1, 0).flatten() : fold;
 }
 
 }  // namespace
@@ -29,8 +29,8 @@ Tensor choose_fold(const Tensor& pivots, const std::vector<Tensor>& readers) {
   return (logs - logs.mean()).exp().nan_to_num(1).clamp(1 / kLargestFold, kLargestFold);
 }
 
-Tensor share_between_heads(const Tensor& fold, const Architecture& architecture) {
-  const Tensor heads = by_heads(fold, architecture);
+Tensor share_between_heads(const Tensor& fold, const Stage& stage) {
+  const Tensor heads = by_heads(fold, stage);
   return heads.log().mean(1, true).exp().expand_as(heads).flatten();
 }
 
@@ -54,9 +54,8 @@ Tensor Scaling::undo(const Tensor& folded, std::int64_t first) const {
   return rows.defined() ? partly * rows.narrow(0, first, folded.size(0)).unsqueeze(1) : partly;
 }
 
-std::map<Role, Scaling> fold_branch(const Architecture& architecture, const Branch& branch,
-                                    const Tensor& norm_fold, const WorkFolder& work,
-                                    Parameters& parameters) {
+std::map<Role, Scaling> fold_branch(const Branch& branch, const Tensor& norm_fold,
+                                    const WorkFolder& work, Parameters& parameters) {
   std::map<Role, Scaling> scalings;
   for (const Role reader : branch.float_readers) {
     if (norm_fold.defined() && parameters.contains(reader)) parameters.at(reader).mul_(norm_fold);
@@ -66,7 +65,7 @@ std::map<Role, Scaling> fold_branch(const Architecture& architecture, const Bran
     if (stage.producer && work.has(Kept::Fold, *stage.producer)) {
       const Role producer = *stage.producer;
       fold = work.load(Kept::Fold, producer);
-      const Tensor rows = fold_of_rows(fold, producer, architecture);
+      const Tensor rows = fold_of_rows(fold, stage);
       scalings[producer].rows = rows;
       parameters.at(producer).div_(rows.unsqueeze(1));
       if (parameters.contains(bias_of(producer))) parameters.at(bias_of(producer)).div_(rows);

@@ -12,7 +12,7 @@ namespace bitwright {
 Tensor choose_fold(const Tensor& pivots, const std::vector<Tensor>& readers);
 
 /// Gives query heads that share a value head the same c, as they must.
-Tensor share_between_heads(const Tensor& fold, const Architecture& architecture);
+Tensor share_between_heads(const Tensor& fold, const Stage& stage);
 
 struct FoldedNorm {
   Tensor weight;  ///< exact in its stored type
@@ -33,8 +33,7 @@ struct Scaling {
 
 /// Folds a branch's parameters in place: its first stage and float readers by `norm_fold`, if that
 /// is defined, and the later ones as measuring chose.
-std::map<Role, Scaling> fold_branch(const Architecture& architecture, const Branch& branch,
-                                    const Tensor& norm_fold, const WorkFolder& work,
-                                    Parameters& parameters);
+std::map<Role, Scaling> fold_branch(const Branch& branch, const Tensor& norm_fold,
+                                    const WorkFolder& work, Parameters& parameters);
 
 }  // namespace bitwright

@@ -32,7 +32,7 @@ std::vector<Codec> codecs_of(Breadth breadth) {
 std::vector<std::string> kernels_of(const Codec& codec, const EncodeOptions& options) {
   std::vector<std::string> names{"Decode", options.columns != nullptr ? "Sweep" : "RoundPlainly"};
   if (codec.group_rows == 1) names.insert(names.end(), {"FitGrids", "StoreGrids"});
-  if (codec.scale == ScaleKind::Nested) names.emplace_back("FitBlocks");
+  if (codec.has_block_scales()) names.emplace_back("FitBlocks");
   if (options.refit) names.emplace_back("Descend");
   if (options.refit && codec.group_rows == 1)
     names.insert(names.end(), {"GroupProducts", "RefitGroup"});

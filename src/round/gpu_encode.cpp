@@ -74,7 +74,7 @@ class RowsEncoder {
   [[nodiscard]] GpuRounded allocate() const {
     const Codec& codec = task_.codec;
     const std::int64_t cols = weights_.size(0);
-    const std::int64_t blocks = codec.scale == ScaleKind::Nested ? cols / codec.block : 0;
+    const std::int64_t blocks = codec.has_block_scales() ? cols / codec.block : 0;
     const auto zeros = [&](std::int64_t lines) {
       return weights_.new_zeros({lines, weights_.size(1)});
     };
@@ -94,7 +94,7 @@ class RowsEncoder {
             .count = weights_.size(1),
             .cols = weights_.size(0),
             .group = codec.group_width(weights_.size(0)),
-            .groups_in_block = codec.scale == ScaleKind::Nested ? codec.block / codec.group : 0,
+            .groups_in_block = codec.has_block_scales() ? codec.block / codec.group : 0,
             .importance = address(task_.importance),
             .weights = address(weights_),
             .levels = address(levels_),
@@ -236,7 +236,7 @@ Tensor shared_scales_of(const Task& task, const Tensor& weights) {
 GpuRounded encode_on_gpu(const Codec& codec, const Tensor& weights, const EncodeOptions& options) {
   const std::int64_t cols = weights.size(1);
   if (cols % codec.block != 0) fail("{} cannot hold rows of {} weights", codec.name, cols);
-  const bool own_range = codec.scale == ScaleKind::E4m3 && options.largest == 0;
+  const bool own_range = codec.has_global_scale() && options.largest == 0;
   const Task task{.codec = codec,
                   .options = options,
                   .importance = options.importance.empty()

@@ -75,7 +75,7 @@ Tensor MatrixRounder::write_matrix(Role role, const Tensor& weights, const Param
     outputs = output_factor(role, scaling.rows, sums.tokens());
     options.rows = &outputs.rows;
   }
-  if (codec.scale == ScaleKind::E4m3) {
+  if (codec.has_global_scale()) {
     for (const Role sharer : sharers_.of(role)) {
       options.largest = std::max(options.largest, largest_element(targets.at(sharer)));
     }

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "family/role_json.h"
 #include "round/round_model.h"
+#include "source/role_json.h"
 
 // For savepoints.
 namespace bitwright {

@@ -3,7 +3,7 @@
 #include <fmt/format.h>
 
 #include "base/error.h"
-#include "family/role_json.h"
+#include "source/role_json.h"
 
 namespace bitwright {
 namespace {

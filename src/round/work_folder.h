@@ -3,8 +3,8 @@
 #include <optional>
 
 #include "base/files.h"
-#include "family/role.h"
 #include "model/device.h"
+#include "source/role.h"
 
 namespace bitwright {
 

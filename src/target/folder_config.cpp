@@ -5,8 +5,8 @@
 #include <map>
 
 #include "base/json.h"
-#include "family/config.h"
-#include "target/experts.h"
+#include "source/config.h"
+#include "target/formats.h"
 
 namespace bitwright {
 namespace {
@@ -14,22 +14,6 @@ namespace {
 // Keys that hold a local path, name code that is not copied, or describe the source's storage.
 constexpr std::array kDroppedKeys{"_name_or_path", "name_or_path", "auto_map",
                                   "model_file",    "quantization", "quantization_config"};
-
-struct TextClass {
-  std::string_view model_type;
-  std::string_view name;
-};
-
-constexpr auto kTextClasses = std::to_array<TextClass>({
-    {"gemma3_text", "Gemma3ForCausalLM"},
-    {"gemma4_text", "Gemma4ForCausalLM"},
-    {"llama", "LlamaForCausalLM"},
-    {"ministral3", "Ministral3ForCausalLM"},
-    {"mistral", "MistralForCausalLM"},
-    {"qwen3_5_moe_text", "Qwen3_5MoeForCausalLM"},
-    {"qwen3_5_text", "Qwen3_5ForCausalLM"},
-    {"qwen3_vl_text", "Qwen3ForCausalLM"},
-});
 
 void drop_keys(Json& config) {
   for (const char* key : kDroppedKeys) config.erase(key);
@@ -43,32 +27,17 @@ void set_dtype(Json& config, const Json& dtype) {
   if (config.contains("dtype")) config["dtype"] = dtype;
 }
 
-// No runtime has Qwen3-VL's decoder alone. It is Qwen3 with other defaults, and on text the three
-// positions of its rope are one.
-void become_qwen3(const Architecture& model, Json& config) {
-  config.update({{"model_type", "qwen3"},
-                 {"vocab_size", model.vocabulary},
-                 {"intermediate_size", model.intermediate},
-                 {"num_key_value_heads", model.kv_heads},
-                 {"head_dim", model.head_dim},
-                 {"max_position_embeddings", model.context},
-                 {"rope_theta", model.rope.theta}});
-  for (const char* key : {"rope_scaling", "rope_parameters"}) {
-    if (model.rope.scaling == Rope::Scaling::None && model.rope.dynamic_factor == 0)
-      config.erase(key);
-    if (!config.value(key, Json()).is_object()) continue;
-    config[key].erase("mrope_section");
-    config[key].erase("mrope_interleaved");
-  }
+// The model_type of the decoder as it is written.
+std::string_view written_type(const Source& source) {
+  const std::string_view other = formats_of(source).alone.type;
+  return source.tower().empty() && !other.empty() ? other : source.family().name;
 }
 
 void become_text_only(const Source& source, Json& config) {
-  const Architecture& model = source.architecture();
-  const bool has_no_class = model.model_type == "qwen3_vl_text";
-  if (has_no_class) become_qwen3(model, config);
-  if (source.wrapper() == nullptr && !has_no_class) return;
-  const auto found = std::ranges::find(kTextClasses, model.model_type, &TextClass::model_type);
-  if (found != kTextClasses.end()) config["architectures"] = Json::array({found->name});
+  const Standalone& alone = formats_of(source).alone;
+  if (alone.convert != nullptr) alone.convert(source.architecture(), config);
+  if ((source.wrapper() != nullptr || !alone.type.empty()) && !alone.class_name.empty())
+    config["architectures"] = Json::array({alone.class_name});
 }
 
 std::vector<std::string> classes_of(const Json& config) {
@@ -95,7 +64,7 @@ void describe_classifier(const Source& source, Json& config) {
   if (classes.empty() || classes.front().ends_with("Classification")) return;
   std::string name = classes.front();
   name.resize(std::min({name.size(), name.rfind("For"), name.rfind("Model")}));
-  if (config["model_type"].get<std::string>().ends_with("_text") && !name.ends_with("Text"))
+  if (source.tower().empty() && written_type(source).ends_with("_text") && !name.ends_with("Text"))
     name += "Text";
   name += classifier.by_token ? "ForTokenClassification" : "ForSequenceClassification";
   config["architectures"] = Json::array({name});
@@ -127,8 +96,8 @@ void respell_numbers(Json& object, const Spellings& spellings) {
 Json portable_config(const Source& source, FloatType type) {
   Json config = source.config();
   drop_keys(config);
-  describe_experts(source.architecture(), config);
-  config["model_type"] = source.architecture().model_type;
+  if (const auto spell_out = formats_of(source).spell_out) spell_out(source.architecture(), config);
+  config["model_type"] = written_type(source);
   if (source.tower().empty()) {
     become_text_only(source, config);
     describe_classifier(source, config);

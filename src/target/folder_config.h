@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "family/source.h"
+#include "source/source.h"
 
 namespace bitwright {
 

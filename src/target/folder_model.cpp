@@ -26,11 +26,10 @@ struct Folder {
 };
 
 FolderTensor plain_tensor(const StoredTensor& stored) {
-  const auto read = [&stored](std::int64_t first_row, std::span<float> values) {
+  const auto read = [&stored](std::int64_t first, std::span<float> values) {
     const int width = byte_width(stored.dtype);
-    const bool ends_in_unit_axis = stored.shape.size() == 3 && stored.shape[2] == 1;
-    const std::int64_t cols = ends_in_unit_axis ? stored.shape[1] : stored.shape.back();
-    const auto bytes = stored.bytes.subspan(first_row * cols * width, values.size() * width);
+
+    const auto bytes = stored.bytes.subspan(first * width, values.size() * width);
     load_floats(float_type_of(stored), bytes, values);
     release_pages(bytes);
   };
@@ -88,7 +87,7 @@ class FolderModel final : public StoredModel {
     if (!folder_.obstacle.empty()) refuse("cannot run {}: {}", origin_, folder_.obstacle);
     for (const auto& [name, tensor] : folder_.tensors) by_base_name_[base_name(name)] = &tensor;
     SourceOptions view = source.options();
-    if (source.architecture().latent.rank > 0) {
+    if (source.architecture().find<LatentAttention>() != nullptr) {
       view.split_latent = !by_base_name_.contains("layers.0.self_attn.kv_b_proj.weight");
     }
     claim_all(view == source.options() ? source : source.with(view));
@@ -106,19 +105,27 @@ class FolderModel final : public StoredModel {
     return bytes;
   }
 
+  [[nodiscard]] bool runs_in_half() const override {
+    return parts_.at(kFinalNorm).tensor->type == "f16";
+  }
+
   [[nodiscard]] bool has(Role role) const override { return parts_.contains(role); }
   [[nodiscard]] Shape shape(Role role) const override { return parts_.at(role).shape; }
 
   void read(Role role, std::int64_t first_row, std::span<float> values) const override {
-    const auto& [tensor, shape, offset, centre] = parts_.at(role);
+    const Part& part = parts_.at(role);
+    const FolderTensor* tensor = part.tensor;
+    const Shape shape = part.shape;
     const std::int64_t count = std::ssize(values);
     if (first_row < 0 || count % shape.cols != 0 || first_row + count / shape.cols > shape.rows) {
       fail("{} values from row {} are not rows of {}", count, first_row, tensor->name);
     }
-    tensor->read(offset + first_row, values);
-    if (centre != 0) {
-      for (float& value : values) value += centre;
-    }
+    const std::int64_t cols = part.place.shape.cols;
+    part.place.rows.for_each_run(
+        first_row, count / cols, [&](std::int64_t row, std::int64_t stored, std::int64_t rows) {
+          tensor->read(stored * cols, values.subspan((row - first_row) * cols, rows * cols));
+        });
+    part.place.values.from_stored(values);
     if (!std::ranges::all_of(values, [](float value) { return std::isfinite(value); })) {
       refuse("{} in {} decodes to a NaN or an infinity", tensor->name, origin_);
     }
@@ -136,8 +143,7 @@ class FolderModel final : public StoredModel {
   struct Part {
     const FolderTensor* tensor;
     Shape shape;
-    std::int64_t first_row;
-    float centre;
+    Place place;
   };
 
   // Each tensor may be where mlx-lm, transformers or the source itself has it.
@@ -160,7 +166,8 @@ class FolderModel final : public StoredModel {
       }
     }
     if (source.architecture().tied && !folder_.tied) {
-      claim(kHead, source.shape(kEmbedding), {{source.shape(kEmbedding)}, "lm_head.weight"});
+      const Shape shape = source.shape(kEmbedding);
+      claim(kHead, shape, {.name = "lm_head.weight", .shape = shape});
     }
   }
 
@@ -169,13 +176,13 @@ class FolderModel final : public StoredModel {
     const auto found = by_base_name_.find(base_name(place.name));
     if (found == by_base_name_.end()) return false;
     const FolderTensor& tensor = *found->second;
-    const std::vector<std::int64_t> expected = place.axes(role);
+    const std::vector<std::int64_t> expected = place.axes();
     if (tensor.shape.empty() || !same_axes(tensor.shape, expected)) {
       refuse("{} in {} has the shape {}, but the source's is {}", tensor.name, origin_,
              tensor.shape, expected);
     }
     if (tensor.parts.size() == 1) float_type_of(*tensor.parts.front());
-    parts_[role] = {&tensor, shape, place.first_row, place.centre};
+    parts_[role] = {&tensor, shape, place};
     return true;
   }
 

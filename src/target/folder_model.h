@@ -16,7 +16,8 @@ struct FolderTensor {
   std::string type;
   std::vector<std::int64_t> shape;
   std::vector<const StoredTensor*> parts;
-  std::function<void(std::int64_t first_row, std::span<float> values)> read;  ///< whole rows
+  /// From element `first` on. A quantized module gives only whole rows.
+  std::function<void(std::int64_t first, std::span<float> values)> read;
   InputRounding inputs;
 };
 

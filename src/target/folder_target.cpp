@@ -16,8 +16,9 @@ namespace {
 
 FloatType choose_float_type(const Source& source, const TargetOptions& options) {
   if (options.dtype == FloatType::F32) refuse("--dtype must be bfloat16 or float16");
-  const int first_expert = source.has({0, Kind::Down}) ? -1 : 0;
-  const FloatType stored = source.tensors().at({0, Kind::Down, false, first_expert}).type;
+  const Role last_of_first_layer =
+      source.architecture().stack.front().back().paths.front().first_branch(source).writer();
+  const FloatType stored = source.tensors().at(last_of_first_layer).type;
   return options.dtype.value_or(stored == FloatType::F32 ? FloatType::BF16 : stored);
 }
 
@@ -29,7 +30,10 @@ std::int64_t total_bytes(const std::vector<TensorLayout>& tensors) {
   return bytes;
 }
 
-Place twin_of(const Place& place) { return {place, place.twin}; }
+Place twin_of(Place place) {
+  place.name = place.twin;
+  return place;
+}
 
 void check_assignment(const FolderTarget& target, const Assignment& assignment) {
   for (const std::vector<Role>& unit : target.units()) {
@@ -66,7 +70,7 @@ Codec FolderTarget::codec(std::string_view name) const {
 
 FloatType FolderTarget::float_type(Role role) const {
   const bool wide_decay =
-      role.kind == Kind::DeltaDecay && source_.tensors().at(role).type == FloatType::F32;
+      role.kind == Kind::Decay && source_.tensors().at(role).type == FloatType::F32;
   return wide_decay || (role.kind == Kind::Router && role.bias) ? FloatType::F32 : type_;
 }
 
@@ -108,16 +112,17 @@ std::int64_t FolderTarget::matrix_bytes(Role role, const Codec& codec) const {
   const auto bytes_above = [&](std::int64_t row) {
     return row == 0 ? 0 : total_bytes(matrix_layouts(place, {row, place.shape.cols}, codec));
   };
-  return bytes_above(place.first_row + source_.shape(role).rows) - bytes_above(place.first_row);
+  return bytes_above(place.rows_before + source_.shape(role).rows) - bytes_above(place.rows_before);
 }
 
 std::vector<TensorLayout> FolderTarget::layouts(const Assignment& assignment) const {
   check_assignment(*this, assignment);
   std::vector<TensorLayout> tensors;
   for (const auto& [role, place] : places_) {
+    if (place.rows_before > 0) continue;
     if (!is_matrix(role)) {
-      tensors.push_back({place.name, to_dtype(float_type(role)), place.axes(role)});
-    } else if (place.first_row == 0) {
+      tensors.push_back({place.name, to_dtype(float_type(role)), place.axes()});
+    } else {
       for (TensorLayout& tensor : matrix_layouts(place, place.shape, assignment.at(role))) {
         if (place.slices > 0) {
           tensor.shape = {place.slices, tensor.shape[0] / place.slices, tensor.shape[1]};
@@ -162,8 +167,14 @@ void FolderWriter::write_rows(Role role, std::int64_t first_row, const Quantized
          place(role).name);
   }
   const Place& own = place(role);
-  write_matrix(own, own.first_row + first_row, rows);
-  if (!own.twin.empty()) write_matrix(twin_of(own), own.first_row + first_row, rows);
+  own.rows.for_each_run(
+      first_row, rows.rows, [&](std::int64_t row, std::int64_t stored, std::int64_t count) {
+        const Quantized part =
+            count < rows.rows ? some_rows(rows, row - first_row, count) : Quantized();
+        const Quantized& run = count < rows.rows ? part : rows;
+        write_matrix(own, stored, run);
+        if (!own.twin.empty()) write_matrix(twin_of(own), stored, run);
+      });
 }
 
 void FolderWriter::write_matrix(const Place& place, std::int64_t first_row, const Quantized& rows) {
@@ -176,8 +187,14 @@ void FolderWriter::write_matrix(const Place& place, std::int64_t first_row, cons
 
 void FolderWriter::write_floats(Role role, std::span<const float> values) {
   std::vector<float> stored(values.begin(), values.end());
-  for (float& value : stored) value -= place(role).centre;
-  write_values(place(role).name, target_.float_type(role), 0, stored);
+  const Place& own = place(role);
+  own.values.to_stored(stored);
+  const std::int64_t cols = own.shape.cols;
+  own.rows.for_each_run(0, std::ssize(stored) / cols,
+                        [&](std::int64_t row, std::int64_t first, std::int64_t count) {
+                          write_values(own.name, target_.float_type(role), first * cols,
+                                       std::span(stored).subspan(row * cols, count * cols));
+                        });
 }
 
 void FolderWriter::write_tower() {

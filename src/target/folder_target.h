@@ -14,7 +14,7 @@ namespace bitwright {
 
 /// What the formats that are a folder of safetensors share. All that is not quantized is stored in
 /// one 16-bit type, because a wider tensor would widen the runtime's arithmetic. The exceptions
-/// are used in float32: a router's bias, and the delta rule's decay if the source has it so.
+/// are used in float32: a router's bias, and a recurrent mixer's decay if the source has it so.
 class FolderTarget : public Target {
  public:
   [[nodiscard]] Codec codec(std::string_view name) const final;
@@ -22,7 +22,9 @@ class FolderTarget : public Target {
   [[nodiscard]] std::int64_t file_bytes(const Assignment& assignment) const final;
   [[nodiscard]] StoredTower tower() const final;
   [[nodiscard]] FloatType float_type(Role role) const final;
-  [[nodiscard]] float stored_centre(Role role) const final { return places_.at(role).centre; }
+  [[nodiscard]] float stored_centre(Role role) const final {
+    return places_.at(role).values.centre;
+  }
 
   /// Every tensor of the weight file. Fails if the runtime could not load `assignment`.
   [[nodiscard]] virtual std::vector<TensorLayout> layouts(const Assignment& assignment) const;

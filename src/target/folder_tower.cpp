@@ -1,22 +1,16 @@
 #include "target/folder_tower.h"
 
-#include <fmt/format.h>
-
 #include <algorithm>
 
-#include "family/tower.h"
+#include "source/tower.h"
+#include "target/formats.h"
 
 namespace bitwright {
 namespace {
 
-std::string mlx_name(std::string_view wrapper, std::string_view name) {
-  const std::string_view module = name.substr(0, name.find('.'));
-  const std::string_view rest = name.substr(module.size());
-  if (module == "visual") return fmt::format("vision_tower{}", rest);
-  if (wrapper == "mistral3" && module == "vision_tower") {
-    return fmt::format("vision_tower.vision_model{}", rest);
-  }
-  return std::string(name);
+std::string mlx_name(const Source& source, std::string name) {
+  const auto& [prefix, stand_in] = tower_formats_of(source).mlx_prefix;
+  return name.starts_with(prefix) ? name.replace(0, prefix.size(), stand_in) : name;
 }
 
 }  // namespace
@@ -60,7 +54,7 @@ TowerPlaces mlx_tower_places(const Source& source, std::span<const Codec> codecs
   TowerPlaces places = source_tower_places(source, codecs);
   for (TowerPlace& entry : places) {
     const TowerTensor& tensor = *entry.tensor;
-    entry.place.name = mlx_name(source.wrapper()->model_type, tensor.name);
+    entry.place.name = mlx_name(source, tensor.name);
     entry.channels_last = tensor.stored->shape.size() > 2 && tensor.name.ends_with(".weight");
   }
   return places;

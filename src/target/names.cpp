@@ -2,110 +2,102 @@
 
 #include <fmt/format.h>
 
-#include "target/experts.h"
+#include "target/formats.h"
 
 namespace bitwright {
 namespace {
 
+// What comes before the names within a layer. Multi-token prediction may lie outside the decoder.
+std::string layer_prefix(int layer, const Source& source, const Placement& placement) {
+  const std::optional<MtpLayer>& mtp = source.blueprint().mtp;
+  const int extra = layer - source.architecture().layers;
+  if (extra >= 0 && !mtp->root.empty()) return fmt::format("{}layers.{}.", mtp->root, extra);
+  return fmt::format("{}layers.{}.", placement.decoder, layer);
+}
+
+// A source may keep a tied table under the head's name, and its experts in any of several layouts.
+Place published_place(Role role, const Source& source, const Placement& placement) {
+  const SourceTensor& tensor = source.tensors().at(role);
+  Place place{.values = tensor.values, .unit_axis = role.kind == Kind::Convolution ? 1 : 0};
+  if (role.expert >= 0 || role.kind == Kind::Router) {
+    const Blueprint& blueprint = source.blueprint();
+    const ExpertLayout& layout = blueprint.expert_layouts.front();
+    std::string_view pattern = role.bias ? blueprint.selection_bias : layout.router;
+    if (role.expert >= 0) pattern = layout.pattern(role.kind);
+    if (role.expert >= 0 && layout.is_stacked()) place.slices = source.architecture().experts.count;
+    place.name = layer_prefix(role.layer, source, placement) +
+                 fmt::format(fmt::runtime(pattern), role.expert);
+    return place;
+  }
+  place.interleaved = !tensor.rows.is_contiguous();
+  if (place.interleaved) place.rows = tensor.rows;
+  if (role == kHead) {
+    place.name = placement.head;
+  } else if (role == kEmbedding) {
+    place.name = fmt::format("{}embed_tokens.weight", placement.decoder);
+  } else if (is_under_mtp_root(tensor.name, source) || role.kind == Kind::Score ||
+             role.kind == Kind::ScoreHidden) {
+    place.name = tensor.name;
+  } else {
+    place.name = fmt::format("{}{}", placement.decoder, base_name(tensor.name));
+  }
+  return place;
+}
+
 std::string_view mlp_projection(Kind kind) {
   if (kind == Kind::Gate) return "gate_proj";
-  if (kind == Kind::Up) return "up_proj";
-  return kind == Kind::Down ? "down_proj" : "";
+  return kind == Kind::Up ? "up_proj" : "down_proj";
 }
 
-std::string in_layer(Role role, std::string_view name, const Placement& placement) {
-  return fmt::format("{}layers.{}.{}", placement.decoder, role.layer, name);
-}
-
-// What comes before the names within a layer. Multi-token prediction may lie outside the decoder.
-std::string layer_prefix(Role role, const Source& source, const Placement& placement) {
-  const std::string& norm = source.tensors().at({role.layer, Kind::AttentionNorm}).name;
-  if (norm.starts_with(kMtpRoot)) return norm.substr(0, norm.rfind("input_layernorm"));
-  return in_layer(role, "", placement);
-}
-
-// A source may keep a tied table under the head's name, and its router under any of several.
-std::string usual_name(Role role, const Source& source, const Placement& placement) {
-  if (role == kHead) return std::string(placement.head);
-  if (role == kEmbedding) return fmt::format("{}embed_tokens.weight", placement.decoder);
-  if (role.kind == Kind::Router) {
-    const ExpertNames& names = expert_names(source.architecture());
-    return fmt::format("{}{}{}.{}", layer_prefix(role, source, placement), names.block,
-                       names.router, role.bias ? "e_score_correction_bias" : "weight");
-  }
-  const std::string& name = source.tensors().at(role).name;
-  if (name.starts_with(kMtpRoot) || role.kind == Kind::Score || role.kind == Kind::ScoreHidden)
-    return name;
-  return fmt::format("{}{}", placement.decoder, base_name(name));
-}
-
-std::string mlx_name(Role role, const Source& source, const Placement& placement) {
+Place mlx_place(Role role, const Source& source, const Placement& placement) {
   const Architecture& model = source.architecture();
-  if (role.kind == Kind::KeyUp) return in_layer(role, "self_attn.embed_q.weight", placement);
-  if (role.kind == Kind::ValueUp) return in_layer(role, "self_attn.unembed_out.weight", placement);
-  const std::string_view projection = mlp_projection(role.kind);
-  if (projection.empty() || (role.expert < 0 && model.experts.replace_mlp(role.layer))) {
-    return usual_name(role, source, placement);
-  }
-  std::string block = "mlp";
+  const MlxClass& own = formats_of(source).mlx;
+  if (role.layer >= model.layers) return {};
+  Place place = published_place(role, source, placement);
+  if (role == kHead || role.kind == Kind::Score || role.kind == Kind::ScoreHidden) return place;
+  const std::string prefix =
+      role.layer < 0 ? std::string(placement.decoder) : layer_prefix(role.layer, source, placement);
+  place.name.erase(0, prefix.size());
+  place.slices = head_slices(role, model);
+  if (role.kind == Kind::Convolution) place.unit_axis = 2;
+  if (role.kind == Kind::KeyUp) place.name = "self_attn.embed_q.weight";
+  if (role.kind == Kind::ValueUp) place.name = "self_attn.unembed_out.weight";
   if (role.expert >= 0) {
-    block = fmt::format("{}{}", expert_names(model).block, expert_names(model).mlx_stack);
+    place = {.name = projection_name(own.experts, role), .slices = model.experts.count};
   }
-  return in_layer(role, fmt::format("{}.{}.{}", block, projection, role.bias ? "bias" : "weight"),
-                  placement);
-}
-
-// A source may hold its experts in any of several layouts, but runtimes take one for each family.
-Place expert_place(Role role, const Source& source, const Placement& placement) {
-  const Shape shape = source.shape(role);
-  const ExpertNames& names = expert_names(source.architecture());
-  const std::string block = layer_prefix(role, source, placement) + std::string(names.block);
-  std::string_view projection = role.kind == Kind::Gate ? names.gate : names.up;
-  if (role.kind == Kind::Down) projection = names.down;
-  if (!names.stacked) {
-    return {{shape}, fmt::format("{}experts.{}.{}", block, role.expert, projection)};
-  }
-  const std::int64_t parts = role.kind == Kind::Down ? 1 : 2;
-  TensorSlot slot = stacked_slot(role, {parts * shape.rows, shape.cols}, source.architecture());
-  if (role.kind == Kind::Up) slot.first_row += shape.rows;
-  return {slot, block + std::string(projection)};
+  if (own.place != nullptr) own.place(source, role, place);
+  place.name.insert(0, prefix);
+  return place;
 }
 
 }  // namespace
 
+std::string projection_name(std::string_view module, Role role) {
+  return fmt::format("{}.{}.{}", module, mlp_projection(role.kind), role.bias ? "bias" : "weight");
+}
+
 Places mlx_places(const Source& source, const Placement& placement) {
-  const Architecture& model = source.architecture();
-  Places places;
-  for (const auto& [role, tensor] : source.tensors()) {
-    if (role.layer >= model.layers) break;
-    Place& place = places[role];
-    place = {stacked_slot(role, tensor.shape, model), mlx_name(role, source, placement)};
-    if (role.kind == Kind::DeltaConvolution) place.unit_axis = 2;
-    if (model.delta.key_heads == 0) place.centre = tensor.centre;  // Qwen3.5's are plain norms here
-  }
-  return places;
+  return place_roles(source, [&](Role role) { return mlx_place(role, source, placement); });
 }
 
 Places source_places(const Source& source) {
   const Placement placement = source.tower().empty() ? Placement{} : source.wrapper()->placement;
-  std::map<std::string_view, std::int64_t> rows;
-  for (const auto& [role, tensor] : source.tensors()) rows[tensor.name] += tensor.shape.rows;
+  const bool bare = !source.architecture().has_head && !source.has(kScore);
+  return place_roles(source, [&](Role role) {
+    Place place = published_place(role, source, placement);
+    if (bare) place.name = std::string(base_name(place.name));
+    return place;
+  });
+}
 
-  Places places;
-  for (const auto& [role, tensor] : source.tensors()) {
-    Place& place = places[role];
-    if (role.expert >= 0) {
-      place = expert_place(role, source, placement);
-    } else {
-      place = {{{rows[tensor.name], tensor.shape.cols}, tensor.first_row},
-               usual_name(role, source, placement)};
-    }
-    if (role.kind == Kind::DeltaConvolution) place.unit_axis = 1;
-    place.centre = tensor.centre;
-    if (!source.architecture().has_head && !source.has(kScore))
-      place.name = std::string(base_name(place.name));
-  }
-  return places;
+bool has_stacked_experts(const Source& source) {
+  return source.architecture().experts.count > 0 &&
+         source.blueprint().expert_layouts.front().is_stacked();
+}
+
+bool is_under_mtp_root(std::string_view name, const Source& source) {
+  const std::optional<MtpLayer>& mtp = source.blueprint().mtp;
+  return mtp && !mtp->root.empty() && name.starts_with(mtp->root);
 }
 
 bool is_in_mtp_layer(std::string_view name, std::string_view prefix, const Source& source) {
@@ -119,7 +111,8 @@ bool is_in_mtp_layer(std::string_view name, std::string_view prefix, const Sourc
 
 bool is_unused_by_sharing(std::string_view name, std::string_view pattern,
                           const Architecture& model) {
-  for (int layer = model.layers - model.sharing_layers; layer < model.layers; ++layer) {
+  for (int layer = 0; layer < model.layers; ++layer) {
+    if (!model.attention_in(layer).cache_owner) continue;
     for (const char part : {'k', 'v'}) {
       if (name.starts_with(fmt::format(fmt::runtime(pattern), layer, part))) return true;
     }

@@ -3,11 +3,12 @@
 #include <map>
 #include <memory>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
 #include "codec/codec.h"
-#include "family/source.h"
+#include "source/source.h"
 
 namespace bitwright {
 
@@ -19,6 +20,12 @@ class StoredModel : public Weights {
 
   /// Those of a vision tower among them.
   [[nodiscard]] virtual std::int64_t tower_bytes() const { return 0; }
+
+  /// Whether the runtime computes in FP16, as it does where a folder's float tensors are.
+  [[nodiscard]] virtual bool runs_in_half() const { return false; }
+
+  /// The matrices whose inputs it narrows to FP16 even so.
+  [[nodiscard]] virtual std::set<Role> half_inputs() const { return {}; }
 
   /// How the runtime rounds each matrix's inputs; absent where it does not.
   [[nodiscard]] virtual std::map<Role, InputRounding> input_roundings() const { return {}; }

@@ -21,25 +21,23 @@ Codec codec_near(const Target& target, int bits, std::optional<int> group) {
 }
 
 // vLLM and llama.cpp draft tokens with the extra layers of a model's own files.
-SourceOptions source_options(const TargetOptions& options) {
-  const bool compressed = options.format == Format::CompressedTensors;
-  const bool gguf = options.format == Format::Gguf;
-  return {
-      .split_latent = !compressed,
-      .keep_mtp = options.mtp.value_or(gguf || (compressed && options.runtime != "transformers")),
-      .keep_tower = options.vision != Vision::Strip,
-      .tile_value_heads = gguf,
-      .loads_mtp = gguf && !options.mtp ? gguf::loads_mtp : nullptr};
+Source view_for(const Source& source, const TargetOptions& options) {
+  SourceOptions view{.split_latent = options.format != Format::CompressedTensors,
+                     .keep_tower = options.vision != Vision::Strip};
+  if (options.format == Format::Gguf) {
+    const gguf::Graph own = gguf::graphs_of(source).front();
+    view.keep_mtp = source.stored_mtp_layers() <= own.mtp_layers;
+    view.tile_value_heads = own.tiles_value_heads;
+  } else {
+    view.keep_mtp =
+        options.format == Format::CompressedTensors && options.runtime != "transformers";
+  }
+  view.keep_mtp = options.mtp.value_or(view.keep_mtp);
+  return source.with(view);
 }
 
 std::unique_ptr<Target> make_target(const Source& source, const TargetOptions& options,
                                     Progress& progress) {
-  const Architecture& model = source.architecture();
-  const SourceOptions needed = source_options(options);
-  if ((model.latent.rank > 0 && source.options().split_latent != needed.split_latent) ||
-      (model.delta.key_heads > 0 && source.tiles_value_heads() != needed.tile_value_heads)) {
-    fail("the source was not opened with the options of its target");
-  }
   if (options.format == Format::CompressedTensors) {
     return make_compressed_target(source, options, progress);
   }

@@ -12,7 +12,7 @@
 #include "base/progress.h"
 #include "checkpoint/origin.h"
 #include "codec/quantized.h"
-#include "family/source.h"
+#include "source/source.h"
 
 namespace bitwright {
 
@@ -58,8 +58,8 @@ struct Destination {
   std::string preset;     ///< GGUF: for general.file_type; by default, the nearest
 };
 
-/// How to open the source for make_target.
-SourceOptions source_options(const TargetOptions& options);
+/// The source as make_target needs to see it.
+Source view_for(const Source& source, const TargetOptions& options);
 
 /// Streams tensors to their final places, in any order, from one thread at a time.
 class Writer {
@@ -128,6 +128,10 @@ class Target {
   /// False for a codec that only some builds of the runtime load here, so that it must be named.
   [[nodiscard]] virtual bool is_usual(Role /*role*/, const Codec& /*codec*/) const { return true; }
 
+  /// A type of the default menu that makes `codec` pointless wherever both are legal, since it is
+  /// no larger and has less error. Empty if there is none.
+  [[nodiscard]] virtual std::string_view outclassed_by(const Codec& /*codec*/) const { return ""; }
+
   /// The stored bytes of one matrix, with its scales and padding.
   [[nodiscard]] virtual std::int64_t matrix_bytes(Role role, const Codec& codec) const = 0;
 
@@ -140,6 +144,15 @@ class Target {
 
   /// Whether the writer needs write_input_range or write_cache_range, and hence calibration.
   [[nodiscard]] virtual bool needs_ranges(const Assignment& /*assignment*/) const { return false; }
+
+  /// The runtime's own name for about such a model, if one fits; by preference the one `asked` for.
+  [[nodiscard]] virtual std::optional<std::string> preset_of(const Assignment& /*assignment*/,
+                                                             std::string_view /*asked*/) const {
+    return std::nullopt;
+  }
+
+  /// Whether the tower goes in a file of its own, at projector_path.
+  [[nodiscard]] virtual bool writes_projector() const { return false; }
 
   /// The config.json that will be written, but for its types; null if the format has none.
   [[nodiscard]] virtual nlohmann::json plain_config() const = 0;

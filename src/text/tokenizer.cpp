@@ -73,9 +73,9 @@ struct Tokenizer::Parts {
   AddedTokens in_normalized_text;
 };
 
-Tokenizer::Tokenizer(const fs::path& folder) {
+Tokenizer::Tokenizer(const fs::path& folder, const TokenizerRule& rule) {
   try {
-    parts_ = std::make_shared<const Parts>(read_tokenizer_files(folder), folder);
+    parts_ = std::make_shared<const Parts>(read_tokenizer_files(folder, rule), folder);
   } catch (const Json::exception& error) {
     refuse("a tokenizer or configuration file in {} is malformed: {}", folder.string(),
            error.what());

@@ -63,12 +63,20 @@ struct Vocabulary {
   std::vector<TokenId> stripping_ids;  ///< Added tokens that swallow white space beside them.
 };
 
+/// What transformers' AutoTokenizer does for a family of models.
+struct TokenizerRule {
+  std::string_view
+      usual_class;         ///< where the checkpoint names none; empty takes the files as they are
+  bool overrides = false;  ///< whatever class the checkpoint names
+  bool prefers_tekken = false;  ///< to tokenizer.json
+};
+
 /// The BPE tokenizer of a checkpoint. Cheap to copy, and safe to use from several threads.
 class Tokenizer {
  public:
   /// Reads the tokenizer that transformers' AutoTokenizer makes of `folder`. Throws InputError,
   /// naming the part, if it is missing, malformed or unsupported.
-  explicit Tokenizer(const fs::path& folder);
+  explicit Tokenizer(const fs::path& folder, const TokenizerRule& rule = {});
 
   /// Added tokens are recognised; BOS and EOS are not added. Throws InputError unless UTF-8.
   [[nodiscard]] std::vector<TokenId> encode(std::string_view text) const;

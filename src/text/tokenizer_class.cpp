@@ -65,34 +65,6 @@ constexpr auto kClasses = std::to_array<TokenizerClass>({
      R"({"bos_token": "<|endoftext|>", "eos_token": "<|endoftext|>", "unk_token": "<|endoftext|>"})"},
 });
 
-// AutoTokenizer's class for the model types that start with `prefix`; the first row that fits
-// counts. An empty name takes the files as they are.
-struct TypeRule {
-  std::string_view prefix;
-  std::string_view name;
-  bool overrides;  // whatever class the checkpoint names
-};
-
-constexpr auto kTypeRules = std::to_array<TypeRule>({
-    {"gemma3", "GemmaTokenizer", false},
-    {"granite", "", true},
-    {"ministral", "", true},
-    {"mistral", "", true},
-    {"mixtral", "", true},
-    {"qwen2", "Qwen2Tokenizer", true},
-    {"qwen3_5", "Qwen3_5Tokenizer", true},
-    {"qwen3", "Qwen2Tokenizer", false},
-});
-
-std::string type_of(const Json& model) { return value_or(model, "model_type", ""); }
-
-TypeRule rule_for(const Json& model) {
-  const std::string type = type_of(model);
-  const auto* rule = std::ranges::find_if(
-      kTypeRules, [&](const TypeRule& r) { return type.starts_with(r.prefix); });
-  return rule == kTypeRules.end() ? TypeRule{} : *rule;
-}
-
 const TokenizerClass* find_class(std::string_view name) {
   if (name.ends_with("Fast")) name.remove_suffix(4);
   const auto* found = std::ranges::find(kClasses, name, &TokenizerClass::name);
@@ -101,20 +73,16 @@ const TokenizerClass* find_class(std::string_view name) {
 
 }  // namespace
 
-const TokenizerClass* named_class(const Json& config, const Json& model) {
+const TokenizerClass* named_class(const Json& config, const Json& model,
+                                  const TokenizerRule& rule) {
   const Json name =
-      value_or(config, "tokenizer_class", value_or(model, "tokenizer_class", rule_for(model).name));
+      value_or(config, "tokenizer_class", value_or(model, "tokenizer_class", rule.usual_class));
   return find_class(name.get<std::string>());
 }
 
-const TokenizerClass* loading_class(const Json& config, const Json& model) {
-  const TypeRule rule = rule_for(model);
-  return rule.overrides ? find_class(rule.name) : named_class(config, model);
-}
-
-bool prefers_tekken(const Json& model) {
-  const std::string type = type_of(model);
-  return type.starts_with("mistral") || type.starts_with("ministral") || type == "mixtral";
+const TokenizerClass* loading_class(const Json& config, const Json& model,
+                                    const TokenizerRule& rule) {
+  return rule.overrides ? find_class(rule.usual_class) : named_class(config, model, rule);
 }
 
 }  // namespace bitwright

@@ -16,14 +16,12 @@ struct TokenizerClass {
   std::string_view defaults;                        ///< For tokenizer_config.json, as JSON.
 };
 
-/// The class that the checkpoint names, or else that of its model type; null if it is none of ours.
+/// The class that the checkpoint names, or else that of its family; null if it is none of ours.
 /// `config` is tokenizer_config.json, and `model` config.json.
-const TokenizerClass* named_class(const Json& config, const Json& model);
+const TokenizerClass* named_class(const Json& config, const Json& model, const TokenizerRule& rule);
 
 /// The class with which AutoTokenizer loads it; null if that takes the files as they are.
-const TokenizerClass* loading_class(const Json& config, const Json& model);
-
-/// Whether AutoTokenizer prefers tekken.json to tokenizer.json.
-bool prefers_tekken(const Json& model);
+const TokenizerClass* loading_class(const Json& config, const Json& model,
+                                    const TokenizerRule& rule);
 
 }  // namespace bitwright

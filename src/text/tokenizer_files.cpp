@@ -41,8 +41,7 @@ TokenizerKind kind_of(const Json& file) {
 }
 
 // Mistral Small 3.1's tokenizer.json has Llama 3's pattern by mistake. Empty if nothing mends it.
-std::string mended_pattern(const fs::path& folder, const Json& config, const Json& model) {
-  if (!prefers_tekken(model)) return "";
+std::string mended_pattern(const fs::path& folder, const Json& config) {
   if (const fs::path tekken = folder / "tekken.json"; fs::exists(tekken)) {
     return read_json(tekken).at("config").at("pattern");
   }
@@ -51,11 +50,11 @@ std::string mended_pattern(const fs::path& folder, const Json& config, const Jso
 
 // `chosen` is the class that is to load it, which vocab.json cannot do without.
 TokenizerSpec read_tokens(const fs::path& folder, const Json& config, const Json& model,
-                          const TokenizerClass*& chosen) {
+                          const TokenizerRule& rule, const TokenizerClass*& chosen) {
   const auto has = [&](const char* name) { return fs::exists(folder / name); };
   TokenizerSpec spec;
   if (has("tokenizer.json")) {
-    const std::string pattern = mended_pattern(folder, config, model);
+    const std::string pattern = rule.prefers_tekken ? mended_pattern(folder, config) : "";
     spec.file = read_json(folder / "tokenizer.json");
     if (!pattern.empty() && kind_of(spec.file) == TokenizerKind::ByteLevel) {
       spec.file["pre_tokenizer"] = byte_level_step(pattern, false);
@@ -67,7 +66,7 @@ TokenizerSpec read_tokens(const fs::path& folder, const Json& config, const Json
     const bool by_class = chosen != nullptr && chosen->kind == TokenizerKind::SentencePiece;
     spec = read_sentencepiece_model(folder / "tokenizer.model", config, by_class);
   } else if (has("vocab.json") && has("merges.txt")) {
-    if (chosen == nullptr) chosen = named_class(config, model);
+    if (chosen == nullptr) chosen = named_class(config, model, rule);
     if (chosen == nullptr || chosen->kind != TokenizerKind::ByteLevel) {
       refuse(
           "vocab.json and merges.txt in {} do not say how text is split; add its tokenizer.json, "
@@ -101,11 +100,11 @@ void add_defaults(Json& config, const Json& defaults, const Json& file) {
 
 }  // namespace
 
-TokenizerSpec read_tokenizer_files(const fs::path& folder) {
+TokenizerSpec read_tokenizer_files(const fs::path& folder, const TokenizerRule& rule) {
   Json config = read_config(folder);
   const Json model = read_optional_json(folder / "config.json");
-  const TokenizerClass* chosen = loading_class(config, model);
-  TokenizerSpec spec = read_tokens(folder, config, model, chosen);
+  const TokenizerClass* chosen = loading_class(config, model, rule);
+  TokenizerSpec spec = read_tokens(folder, config, model, rule, chosen);
   // DeepSeek's byte-level tokenizers name Llama's class.
   if (chosen != nullptr && chosen->kind != kind_of(spec.file)) chosen = nullptr;
   if (chosen != nullptr) {

@@ -13,6 +13,7 @@
 
 #include "base/error.h"
 #include "eval/evaluate.h"
+#include "family/registry.h"
 #include "target/stored_model.h"
 
 namespace bitwright {
@@ -29,7 +30,7 @@ Windows read_ids(const fs::path& path) {
 
 void write_logits(const fs::path& folder, std::string_view stored_path, const fs::path& ids,
                   const fs::path& out) {
-  const Source source(folder);
+  const Source source(folder, identify);
   Candidate model{.weights = &source};
   std::unique_ptr<StoredModel> stored;
   if (stored_path != "-") {

@@ -9,6 +9,7 @@
 
 #include "base/error.h"
 #include "base/json.h"
+#include "family/registry.h"
 #include "text/calibration.h"
 
 namespace bitwright {
@@ -22,7 +23,7 @@ struct Log : Progress {
 
 Json run(const std::vector<std::string>& arguments) {
   const std::string& command = arguments.at(0);
-  const Tokenizer tokenizer(arguments.at(1));
+  const Tokenizer tokenizer = open_tokenizer(arguments.at(1));
   const auto number = [&](std::size_t i) { return std::stoll(arguments.at(i)); };
   Log progress;
   if (command == "eval") {

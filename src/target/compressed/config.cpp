@@ -8,7 +8,6 @@
 #include "base/json.h"
 #include "codec/compressed.h"
 #include "codec/compressed_pack.h"
-#include "target/experts.h"
 
 namespace bitwright {
 namespace {
@@ -51,9 +50,12 @@ class ModulePatterns {
   void add_all_under(std::string_view prefix) { whole_.insert(escaped(prefix) + ".*"); }
 
   // All of a layer's routed experts, by whatever names a runtime asks for their projections.
-  void add_experts(int layer, const Architecture& model) {
-    layers_[fmt::format(R"({}experts\.\d+\.\w+)", escaped(expert_names(model).block))].insert(
-        layer);
+  void add_experts(int layer, const ExpertLayout& layout) {
+    // The module that holds them: what precedes "experts.", or else the name's first part.
+    const std::size_t named = layout.down.find("experts.");
+    const std::string_view block =
+        layout.down.substr(0, named != std::string_view::npos ? named : layout.down.find('.') + 1);
+    layers_[fmt::format(R"({}experts\.\d+\.\w+)", escaped(block))].insert(layer);
   }
 
   [[nodiscard]] Json to_json(const Source& source) const {
@@ -92,7 +94,7 @@ Json nvfp4_arguments(Json dynamic) {
 }
 
 Json weight_arguments(const Codec& codec) {
-  if (codec.scale == ScaleKind::E4m3) return nvfp4_arguments(false);
+  if (codec.has_global_scale()) return nvfp4_arguments(false);
   const char* type = codec.levels.kind == Levels::Kind::Integer ? "int" : "float";
   if (codec.group_rows > 1) {
     Json result = arguments(codec.bits, type, "block", 0, false);
@@ -101,7 +103,7 @@ Json weight_arguments(const Codec& codec) {
   }
   Json result =
       arguments(codec.bits, type, codec.group == 0 ? "channel" : "group", codec.group, false);
-  result["symmetric"] = codec.offset == OffsetKind::None;
+  result["symmetric"] = !codec.has_offsets();
   return result;
 }
 
@@ -128,8 +130,8 @@ Json group_of(const Codec& codec, Json targets) {
 
 // transformers decodes float experts too, by whatever group it finds, and only its FP8 decoder lets
 // them through. So a model whose experts all stay float gets an FP8 group that matches no module.
-void let_float_experts_load(const Architecture& model, Json& groups) {
-  if (model.experts.count == 0 || expert_names(model).stacked) return;
+void let_float_experts_load(const Source& source, Json& groups) {
+  if (source.architecture().experts.count == 0 || has_stacked_experts(source)) return;
   if (!groups.empty() && groups.begin().key().starts_with(kExpertGroup)) return;
   groups[fmt::format("{}none", kExpertGroup)] = group_of(
       fp8_codec(0, 1, FloatType::BF16, InputKind::Fp8PerToken), Json::array({"re:no_experts$"}));
@@ -165,14 +167,14 @@ void add_decoder(const FolderTarget& target, const Assignment& assignment, Schem
       continue;
     ModulePatterns& modules =
         schemes.modules_of(role, is_matrix(role) ? &assignment.at(role) : nullptr);
-    if (place.name.starts_with(kMtpRoot)) {
-      modules.add_all_under(kMtpRoot);
+    if (is_under_mtp_root(place.name, target.source())) {
+      modules.add_all_under(target.source().blueprint().mtp->root);
     } else if (role.expert == 0) {
-      modules.add_experts(role.layer, model);
+      modules.add_experts(role.layer, target.source().blueprint().expert_layouts.front());
     } else {
       modules.add(role, place.module());
     }
-    if (role.kind == Kind::Query && model.normed_values) {
+    if (role.kind == Kind::Query && model.find<Attention>(role.layer) != nullptr) {
       add_absent_parts(target.source(), role, place.module(), modules);
     }
   }
@@ -216,7 +218,7 @@ Json quantization_config(const FolderTarget& target, const Assignment& assignmen
     const auto& [codec, modules] = scheme;
     groups[name] = group_of(codec, modules.to_json(target.source()));
   }
-  let_float_experts_load(target.source().architecture(), groups);
+  let_float_experts_load(target.source(), groups);
   return {{"quant_method", "compressed-tensors"},
           {"quantization_status", "compressed"},
           {"format", overall_format(groups)},

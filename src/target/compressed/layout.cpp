@@ -25,7 +25,7 @@ ModuleLayout module_layout(const std::string& module, Shape shape, const Codec& 
   const auto& [suffix, dtype] = kCodes.at(packing);
   const std::int64_t row_bytes = packed_row_bytes(packing, codec.bits, shape.cols);
   const std::int64_t groups = codec.groups_in_row(shape.cols);
-  const bool two_level = codec.scale == ScaleKind::E4m3;
+  const bool two_level = codec.has_global_scale();
   ModuleLayout layout{
       .codes = {module + suffix, dtype, {shape.rows, row_bytes / byte_width(dtype)}},
       .scales = {module + ".weight_scale",
@@ -37,7 +37,7 @@ ModuleLayout module_layout(const std::string& module, Shape shape, const Codec& 
   }
   if (packing == Packing::Words) layout.shape = {module + ".weight_shape", Dtype::I64, {2}};
   if (two_level) layout.global_scale = {module + ".weight_global_scale", Dtype::F32, {1}};
-  if (codec.inputs == InputKind::Nvfp4) {
+  if (codec.needs_input_range()) {
     layout.input_global_scale = {module + ".input_global_scale", Dtype::F32, {1}};
   }
   return layout;

@@ -6,7 +6,7 @@
 
 #include "checkpoint/safetensors_writer.h"
 #include "codec/compressed_pack.h"
-#include "family/weights.h"
+#include "source/weights.h"
 
 namespace bitwright {
 

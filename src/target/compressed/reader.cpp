@@ -152,7 +152,8 @@ FolderTensor packed_module(const Checkpoint& checkpoint, const std::string& modu
   const StoredTensor* order = checkpoint.find(module + ".weight_g_idx");
   if (order != nullptr) take({order->name, Dtype::I32, {cols}});
 
-  tensor.read = [matrix, order](std::int64_t first_row, std::span<float> values) {
+  tensor.read = [matrix, order](std::int64_t first, std::span<float> values) {
+    const std::int64_t first_row = first / matrix.cols;
     Quantized part = unpack_compressed(matrix, first_row, std::ssize(values) / matrix.cols);
     if (order != nullptr) give_each_column_its_grid(*order, part);
     decode(part, values);

@@ -5,7 +5,8 @@
 #include "base/error.h"
 #include "codec/compressed.h"
 #include "codec/compressed_pack.h"
-#include "target/experts.h"
+#include "target/formats.h"
+#include "target/names.h"
 
 namespace bitwright {
 namespace {
@@ -21,7 +22,7 @@ bool is_on_every_rank(Kind kind) {
 
 // Rows that share a scale, or a word of zero points, cannot belong to different parts or ranks.
 bool can_break_at(std::int64_t row, const Codec& codec) {
-  return row % codec.group_rows == 0 && (codec.offset == OffsetKind::None || row % 32 == 0);
+  return row % codec.group_rows == 0 && (!codec.has_offsets() || row % 32 == 0);
 }
 
 // Sets of the matrices for which `key` gives one role.
@@ -39,21 +40,30 @@ std::vector<std::vector<Role>> group_matrices(const Source& source, Key key) {
 }
 
 void check_ranks(const Architecture& model, std::int64_t ranks) {
-  if (ranks < 1 || model.heads % ranks != 0 || model.intermediate % ranks != 0 ||
-      (model.kv_heads % ranks != 0 && ranks % model.kv_heads != 0)) {
-    refuse("--tensor-parallel {} does not split {} heads, {} key heads and an MLP width of {}",
-           ranks, model.heads, model.kv_heads, model.intermediate);
+  for (int layer = 0; layer < model.layers; ++layer) {
+    const Attention& attention = model.attention_in(layer);
+    if (ranks < 1 || attention.heads % ranks != 0 || model.mlp.width % ranks != 0 ||
+        (attention.kv_heads % ranks != 0 && ranks % attention.kv_heads != 0)) {
+      refuse("--tensor-parallel {} does not split {} heads, {} key heads and an MLP width of {}",
+             ranks, attention.heads, attention.kv_heads, model.mlp.width);
+    }
   }
-  if (model.delta.key_heads % ranks != 0) {
+  if (const auto* delta = model.find<DeltaRule>();
+      delta != nullptr && delta->key_heads % ranks != 0) {
     refuse("--tensor-parallel {} does not split {} heads of linear attention", ranks,
-           model.delta.key_heads);
+           delta->key_heads);
   }
-  if (model.experts.width % ranks != 0) {
-    refuse("--tensor-parallel {} does not split an expert width of {}", ranks, model.experts.width);
+  if (model.experts.each.width % ranks != 0) {
+    refuse("--tensor-parallel {} does not split an expert width of {}", ranks,
+           model.experts.each.width);
   }
 }
 
 }  // namespace
+
+void Serving::require_of_vllm(bool holds, std::string_view feature) const {
+  if (vllm && !holds) refuse("vLLM does not support {}; use --runtime transformers", feature);
+}
 
 RuntimeLimits::RuntimeLimits(const Source& source, const TargetOptions& options, Progress& progress)
     : source_(source), vllm_(options.runtime != "transformers"), ranks_(options.tensor_parallel) {
@@ -63,44 +73,43 @@ RuntimeLimits::RuntimeLimits(const Source& source, const TargetOptions& options,
   }
   const Architecture& model = source.architecture();
   check_ranks(model, ranks_);
-  if (const auto reason = beyond_deepseek(model); reason && vllm_) {
-    refuse("vLLM does not support {}; use --runtime transformers", *reason);
-  }
+  Serving serving{source, vllm_};
+  if (const auto serve = formats_of(source).serve) serve(serving);
   if (source.has(kScoreHidden) && !vllm_) {
     refuse(
         "transformers has no class of its own for a reward head of two layers; use --runtime vllm");
   }
-  if (options.fp8_cache && model.latent.rank > 0) {
+  if (options.fp8_cache && model.find<LatentAttention>() != nullptr) {
     refuse("--kv-cache fp8 scales keys and values, but {} caches a latent; leave the option out",
-           model.model_type);
+           source.family().name);
   }
   if (model.mtp_layers > 0) {
     progress.warn(
         "the multi-token-prediction layers stay float, and count toward the size; --mtp strip "
         "drops them");
   }
-  if (model.experts.count > 0 && expert_names(model).stacked) {
+  if (has_stacked_experts(source)) {
     progress.warn(fmt::format(
         "the experts stay float, because transformers loads quantized {} experts wrongly and vLLM "
         "is not known to load them; --format gguf and mlx quantize them",
-        model.model_type));
+        source.family().name));
   }
 }
 
 // vLLM's are qkv_proj, fused_qkv_a_proj, in_proj_qkvz and gate_up_proj.
 Role RuntimeLimits::first_fused_part(Role role) const {
-  if (!vllm_ && source_.tensors().at(role).first_row == 0) return role;
+  if (!vllm_ && source_.tensors().at(role).rows(0) == 0) return role;
   if (role.kind == Kind::Key || role.kind == Kind::Value) role.kind = Kind::Query;
   if (role.kind == Kind::Up) role.kind = Kind::Gate;
   if (role.kind == Kind::DeltaGate) role.kind = Kind::DeltaInput;
-  if (role.kind == Kind::LatentDown && source_.architecture().latent.query_rank > 0) {
+  if (role.kind == Kind::LatentDown && source_.has({role.layer, Kind::QueryDown})) {
     role.kind = Kind::QueryDown;
   }
   return role;
 }
 
 bool RuntimeLimits::has_fused_part_below(Role role) const {
-  if (role.kind == Kind::Query) return source_.architecture().latent.rank == 0;
+  if (role.kind == Kind::Query) return !source_.has({role.layer, Kind::LatentDown});
   return role.kind == Kind::Key || role.kind == Kind::QueryDown || role.kind == Kind::DeltaInput ||
          role.kind == Kind::Gate;
 }
@@ -124,7 +133,8 @@ Shape RuntimeLimits::shape_on_rank(Role role) const {
     shape.cols /= ranks_;
   } else if (role.kind == Kind::Key || role.kind == Kind::Value) {
     shape.rows /= std::min(
-        ranks_, source_.architecture().heads_in(role.layer).count);  // further ranks hold copies
+        ranks_,
+        source_.architecture().attention_in(role.layer).kv_heads);  // further ranks hold copies
   } else if (role != kHead && !is_on_every_rank(role.kind)) {
     shape.rows /= ranks_;
   }
@@ -135,7 +145,7 @@ bool RuntimeLimits::accepts(Role role, const Codec& codec) const {
   if (is_table(role) || role.layer >= source_.architecture().layers) return false;
   if (role.expert >= 0 && !experts_accept(codec)) return false;
   // We apply a shared expert's gate before its Down, so the range that we see is not the runtime's.
-  if (codec.inputs == InputKind::Nvfp4 && role.kind == Kind::Down && role.expert < 0 &&
+  if (codec.needs_input_range() && role.kind == Kind::Down && role.expert < 0 &&
       source_.has({role.layer, Kind::SharedGate})) {
     return false;
   }
@@ -143,10 +153,10 @@ bool RuntimeLimits::accepts(Role role, const Codec& codec) const {
   if (cols % codec.block != 0) return false;
   if (codec.inputs == InputKind::Fp8PerGroup && cols % kFp8Block != 0) return false;
   if (role.kind == Kind::DeltaInput && vllm_ &&
-      !can_break_at(source_.architecture().delta.key_channels() / ranks_, codec)) {
+      !can_break_at(source_.architecture().find<DeltaRule>()->key_channels() / ranks_, codec)) {
     return false;
   }
-  if (role.expert < 0 && !can_break_at(source_.tensors().at(role).first_row, codec)) return false;
+  if (role.expert < 0 && !can_break_at(source_.tensors().at(role).rows(0), codec)) return false;
   return !vllm_ || vllm_accepts(role, codec);
 }
 
@@ -159,7 +169,7 @@ bool RuntimeLimits::is_usual(Role role, const Codec& codec) const {
 // Marlin pads an expert's width, but not the hidden size.
 bool RuntimeLimits::experts_accept(const Codec& codec) const {
   const Architecture& model = source_.architecture();
-  if (expert_names(model).stacked || codec.offset != OffsetKind::None) return false;
+  if (has_stacked_experts(source_) || codec.has_offsets()) return false;
   const Packing packing = usual_packing(codec);
   if (vllm_) return packing != Packing::Words || model.hidden % 128 == 0;
   return packing == Packing::Words || (packing == Packing::Fp8 && codec.group == 0);
@@ -173,7 +183,7 @@ bool RuntimeLimits::vllm_accepts(Role role, const Codec& codec) const {
   if (usual_packing(codec) == Packing::Words && shape.cols * codec.bits % 32 != 0) return false;
   if (role == kHead) return can_break_at(1, codec);  // the vocabulary is padded, and cut anywhere
   // vLLM recovers this matrix by multiplying the identity, which a static input scale would round.
-  if (role.kind == Kind::LatentUp && codec.inputs == InputKind::Nvfp4) return false;
+  if (role.kind == Kind::LatentUp && codec.needs_input_range()) return false;
   const bool rows_are_cut = has_fused_part_below(role) || shape.rows < source_.shape(role).rows;
   const bool whole_words = codec.offset == OffsetKind::ZeroPoint;
   return !(rows_are_cut || whole_words) || can_break_at(shape.rows, codec);

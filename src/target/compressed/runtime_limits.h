@@ -6,6 +6,15 @@
 
 namespace bitwright {
 
+/// What a family adds to the limits below, in Formats::serve.
+struct Serving {
+  const Source& source;
+  bool vllm = true;  ///< otherwise the runtime is transformers
+
+  /// Refuses the model for vLLM unless `holds`.
+  void require_of_vllm(bool holds, std::string_view feature) const;
+};
+
 /// What a runtime can load of one source: vLLM 0.35 on its default CUDA kernels, or transformers.
 class RuntimeLimits {
  public:

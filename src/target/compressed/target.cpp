@@ -14,6 +14,7 @@
 #include "target/compressed/runtime_limits.h"
 #include "target/compressed/writer.h"
 #include "target/folder_config.h"
+#include "target/formats.h"
 
 namespace bitwright {
 namespace {
@@ -45,9 +46,8 @@ class CompressedTarget final : public FolderTarget {
         fp8_cache_(options.fp8_cache) {
     std::vector<Codec> for_tower;
     if (options.vision == Vision::Int8 && !source.tower().empty()) {
-      if (source.wrapper()->model_type == "gemma3") {
-        progress.warn(
-            "the tower stays float, because transformers fails to load a quantized SigLIP");
+      if (const std::string_view reason = tower_formats_of(source).stays_float; !reason.empty()) {
+        progress.warn(fmt::format("the tower stays float, because {}", reason));
       } else {
         for_tower = {codec("int8g128"), codec("int8g64"), codec("int8g32")};
       }
@@ -59,7 +59,9 @@ class CompressedTarget final : public FolderTarget {
     if (bits == 16) return float_codec(type());
     const int width = group.value_or(kDefaultGroup);
     for (const Codec& codec : codecs()) {  // symmetric integers come first
-      if (codec.name.starts_with("int") && codec.bits == bits && codec.group == width) return codec;
+      if (codec.is_integer() && codec.inputs == InputKind::Float && codec.bits == bits &&
+          codec.group == width)
+        return codec;
     }
     refuse(
         "compressed-tensors has no {} bits in groups of {}. --bits takes 2 to 8 or 16, and "
@@ -98,7 +100,7 @@ class CompressedTarget final : public FolderTarget {
 
   [[nodiscard]] bool needs_ranges(const Assignment& assignment) const override {
     return fp8_cache_ || std::ranges::any_of(assignment, [](const auto& entry) {
-             return entry.second.inputs == InputKind::Nvfp4;
+             return entry.second.needs_input_range();
            });
   }
 

@@ -36,7 +36,7 @@ class CompressedWriter final : public FolderWriter {
 
   void finish() override {
     for (const auto& [role, codec] : assignment()) {
-      if (codec.inputs == InputKind::Nvfp4) write_input_scale(role);
+      if (codec.needs_input_range()) write_input_scale(role);
     }
     FolderWriter::finish();
   }

@@ -28,10 +28,10 @@ constexpr auto kNames = std::to_array<Name>({
     {Kind::DeltaGate, "attn_gate"},
     {Kind::DeltaBeta, "ssm_beta"},
     {Kind::DeltaAlpha, "ssm_alpha"},
-    {Kind::DeltaConvolution, "ssm_conv1d"},
-    {Kind::DeltaDecay, "ssm_a", ""},
-    {Kind::DeltaStep, "ssm_dt", ".bias"},
-    {Kind::DeltaNorm, "ssm_norm"},
+    {Kind::Convolution, "ssm_conv1d"},
+    {Kind::Decay, "ssm_a", ""},
+    {Kind::Step, "ssm_dt", ".bias"},
+    {Kind::MixerNorm, "ssm_norm"},
     {Kind::DeltaOutput, "ssm_out"},
     {Kind::QueryDown, "attn_q_a"},
     {Kind::QueryDownNorm, "attn_q_a_norm"},
@@ -77,22 +77,39 @@ constexpr auto kNames = std::to_array<Name>({
 static_assert(kNames.size() == static_cast<std::size_t>(Kind::Head) + 1);
 static_assert(std::ranges::is_sorted(kNames, {}, &Name::kind));
 
-}  // namespace
-
-std::string tensor_name(Role role, const Architecture& model) {
+std::string usual_name(Role role, const Source& source) {
   const Name& name = kNames.at(static_cast<std::size_t>(role.kind));
   std::string stem(name.stem);
   if (role.kind == Kind::Router && role.bias) stem = "exp_probs_b";
-  if (role.kind == Kind::Query && model.latent.query_rank > 0) stem += "_b";
-  if (role.kind == Kind::MlpNorm && model.delta.key_heads > 0) stem = "post_attention_norm";
-  const bool in_mlp = role.kind == Kind::Gate || role.kind == Kind::Up || role.kind == Kind::Down;
-  if (role.expert >= 0) {
-    stem += "_exps";
-  } else if (in_mlp && model.experts.replace_mlp(role.layer) && !model.experts.beside_mlp) {
-    stem += "_shexp";
-  }
-  const std::string prefix = role.layer < 0 ? "" : fmt::format("blk.{}.", role.layer);
-  return fmt::format("{}{}{}", prefix, stem, role.bias ? ".bias" : name.suffix);
+  if (role.kind == Kind::Query && source.has({role.layer, Kind::QueryDown})) stem += "_b";
+  if (role.expert >= 0) stem += "_exps";
+  if (source.architecture().is_shared_expert(role)) stem += "_shexp";
+  return fmt::format("{}{}", stem, role.bias ? ".bias" : name.suffix);
+}
+
+RowMap adjacent_pairs(std::int64_t rows, std::int64_t head) {
+  return {rows, [&](std::int64_t row) {
+            const std::int64_t within = row % head;
+            return row - within + 2 * (within % (head / 2)) + within / (head / 2);
+          }};
+}
+
+}  // namespace
+
+Places places_in(const Graph& graph, const Source& source) {
+  const Architecture& model = source.architecture();
+  return place_roles(source, [&](Role role) {
+    Place place{.name = usual_name(role, source),
+                .values = {.rate = role.kind == Kind::Decay},
+                .slices = role.expert >= 0 ? model.experts.count : head_slices(role, model)};
+    if (graph.adjacent_pairs && (role.kind == Kind::Query || role.kind == Kind::Key)) {
+      place.rows = adjacent_pairs(stored_shape(role, source.shape(role)).rows,
+                                  model.attention_in(role.layer).width);
+    }
+    if (graph.place != nullptr) graph.place(model, role, place);
+    if (role.layer >= 0) place.name.insert(0, fmt::format("blk.{}.", role.layer));
+    return place;
+  });
 }
 
 }  // namespace bitwright::gguf

@@ -1,13 +1,10 @@
 #pragma once
 
-#include <string>
-
-#include "family/architecture.h"
-#include "family/role.h"
+#include "target/gguf/graph.h"
 
 namespace bitwright::gguf {
 
-/// "blk.3.attn_q.weight". The routed experts of a projection share a name.
-std::string tensor_name(Role role, const Architecture& model);
+/// Names such as "blk.3.attn_q.weight". The routed experts of a projection share one.
+Places places_in(const Graph& graph, const Source& source);
 
 }  // namespace bitwright::gguf

@@ -7,8 +7,8 @@
 
 #include "base/error.h"
 #include "base/json.h"
-#include "family/config.h"
-#include "family/embedder.h"
+#include "source/config.h"
+#include "source/embedder.h"
 
 namespace bitwright::gguf {
 namespace {

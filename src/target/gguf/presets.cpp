@@ -10,8 +10,6 @@
 #include "base/error.h"
 #include "base/letters.h"
 #include "target/gguf/header.h"
-#include "target/names.h"
-#include "target/stacks.h"
 
 namespace bitwright::gguf {
 namespace {
@@ -33,7 +31,7 @@ constexpr auto kPresets = std::to_array<Preset>({
 enum class Part : std::uint8_t { Head, Embedding, Query, Key, Value, Output, GateUp, Down, Other };
 
 /// One stored tensor.
-struct Place {
+struct Spot {
   Part part = Part::Other;
   Shape shape;
   int index = 0;  ///< of its layer or, for values, among the layers that have them
@@ -43,23 +41,23 @@ struct Place {
   bool grouped = false;  ///< four or more heads share their keys and values
 };
 
-bool always(const Place& /*at*/) { return true; }
-bool grouped(const Place& at) { return at.grouped; }
-bool grouped_or_routed(const Place& at) { return at.grouped || at.experts >= 4; }
-bool eight_experts(const Place& at) { return at.experts == 8; }
-bool first_two(const Place& at) { return at.index < 2; }
-bool first_four(const Place& at) { return at.index < 4; }
-bool first_sixteenth(const Place& at) { return at.index < at.count / 16; }
-bool first_eighth(const Place& at) { return at.index < at.count / 8; }
-bool first_tensors(const Place& at) { return at.nth < at.count / 8; }
-bool inner(const Place& at) { return !first_eighth(at) && at.index < 7 * at.count / 8; }
-bool favoured(const Place& at) { return !inner(at) || (at.index - at.count / 8) % 3 == 2; }
-bool favoured_of_eight(const Place& at) { return eight_experts(at) && favoured(at); }
+bool always(const Spot& /*at*/) { return true; }
+bool grouped(const Spot& at) { return at.grouped; }
+bool grouped_or_routed(const Spot& at) { return at.grouped || at.experts >= 4; }
+bool eight_experts(const Spot& at) { return at.experts == 8; }
+bool first_two(const Spot& at) { return at.index < 2; }
+bool first_four(const Spot& at) { return at.index < 4; }
+bool first_sixteenth(const Spot& at) { return at.index < at.count / 16; }
+bool first_eighth(const Spot& at) { return at.index < at.count / 8; }
+bool first_tensors(const Spot& at) { return at.nth < at.count / 8; }
+bool inner(const Spot& at) { return !first_eighth(at) && at.index < 7 * at.count / 8; }
+bool favoured(const Spot& at) { return !inner(at) || (at.index - at.count / 8) % 3 == 2; }
+bool favoured_of_eight(const Spot& at) { return eight_experts(at) && favoured(at); }
 
 struct Rule {
   Part part;
   std::string_view presets;  ///< starts of names, with a space after each; empty for all
-  bool (*applies)(const Place&);
+  bool (*applies)(const Spot&);
   std::string_view type;
 };
 
@@ -126,12 +124,12 @@ bool covers(const Rule& rule, const Preset& preset) {
   return rule.presets.empty();
 }
 
-Part part_of(Kind kind, const Architecture& model) {
-  switch (kind) {
+Part part_of(Role role, const Source& source) {
+  switch (role.kind) {
     case Kind::Embedding:
-    case Kind::LayerEmbedding: return model.tied ? Part::Head : Part::Embedding;
+    case Kind::LayerEmbedding: return source.architecture().tied ? Part::Head : Part::Embedding;
     case Kind::Head: return Part::Head;
-    case Kind::Query: return model.latent.query_rank > 0 ? Part::Other : Part::Query;
+    case Kind::Query: return source.has({role.layer, Kind::QueryDown}) ? Part::Other : Part::Query;
     case Kind::Key: return Part::Key;
     case Kind::Value:
     case Kind::DeltaInput: return Part::Value;
@@ -143,22 +141,24 @@ Part part_of(Kind kind, const Architecture& model) {
   }
 }
 
-std::vector<Place> places_of(const Source& source) {
+std::vector<Spot> places_of(const Source& source) {
   const Architecture& model = source.architecture();
-  std::vector<Place> places;
+  std::vector<Spot> places;
   std::map<Part, int> seen;
   for (const auto& [role, tensor] : source.tensors()) {
     if (!is_matrix(role) || role.expert > 0) continue;
-    const Part part = part_of(role.kind, model);
-    places.push_back({.part = part,
-                      .shape = stacked_slot(role, tensor.shape, model).shape,
-                      .index = role.layer,
-                      .count = model.layers + model.mtp_layers,
-                      .nth = seen[part]++,
-                      .experts = model.experts.count,
-                      .grouped = model.heads >= 4 * model.heads_in(0).count});
+    const Part part = part_of(role, source);
+    places.push_back(
+        {.part = part,
+         .shape = {tensor.shape.rows * (role.expert == 0 ? model.experts.count : 1),
+                   tensor.shape.cols},
+         .index = role.layer,
+         .count = model.layers + model.mtp_layers,
+         .nth = seen[part]++,
+         .experts = model.experts.count,
+         .grouped = model.attention_in(0).heads >= 4 * model.attention_in(0).kv_heads});
   }
-  for (Place& place : places) {
+  for (Spot& place : places) {
     if (place.part != Part::Value) continue;
     place.index = place.nth;
     place.count = seen[Part::Value];
@@ -166,7 +166,7 @@ std::vector<Place> places_of(const Source& source) {
   return places;
 }
 
-const Codec& codec_at(const Place& place, const Preset& preset) {
+const Codec& codec_at(const Spot& place, const Preset& preset) {
   const auto fits = [&](const Codec* codec) { return place.shape.cols % codec->block == 0; };
   const Codec* codec = find_ggml_codec(preset.type);
   if (!preset.mixed) return *(fits(codec) ? codec : find_ggml_codec("f16"));
@@ -185,9 +185,9 @@ const Codec& codec_at(const Place& place, const Preset& preset) {
   return *(fits(codec) ? codec : find_ggml_codec("f16"));
 }
 
-std::int64_t bytes_at(const std::vector<Place>& places, const Preset& preset) {
+std::int64_t bytes_at(const std::vector<Spot>& places, const Preset& preset) {
   std::int64_t bytes = 0;
-  for (const Place& place : places)
+  for (const Spot& place : places)
     bytes += padded(ggml_type(codec_at(place, preset)).bytes(place.shape.size()));
   return bytes;
 }
@@ -267,7 +267,7 @@ const Preset* tag_of(const Source& source, const Assignment& assignment, const P
     }
   }
   if (near.empty()) return nullptr;
-  const std::vector<Place> places = places_of(source);
+  const std::vector<Spot> places = places_of(source);
   return std::ranges::min(near, {}, [&](const Preset* preset) {
     return std::pair(shares[preset->type] < kNearlyAll,
                      std::abs(bytes_at(places, *preset) - bytes));

@@ -1,25 +1,17 @@
 #include "target/gguf/projector.h"
 
 #include <algorithm>
-#include <map>
 
 #include "base/error.h"
 #include "base/json.h"
 #include "codec/encode.h"
-#include "family/config.h"
-#include "family/tower.h"
+#include "source/config.h"
+#include "source/tower.h"
+#include "target/formats.h"
 #include "target/gguf/projector_tensors.h"
 
 namespace bitwright::gguf {
 namespace {
-
-std::string_view projector_type(std::string_view wrapper) {
-  static const std::map<std::string_view, std::string_view> kTypes{{"gemma3", "gemma3"},
-                                                                   {"gemma4", "gemma4v"},
-                                                                   {"idefics3", "idefics3"},
-                                                                   {"mistral3", "pixtral"}};
-  return kTypes.contains(wrapper) ? kTypes.at(wrapper) : "qwen3vl_merger";
-}
 
 struct ProcessorSettings {
   Json values;
@@ -54,16 +46,13 @@ std::vector<float> by_colour(const Config& processor, const char* key, float unc
   return values.get<std::vector<float>>();
 }
 
-void add_preprocessing(Metadata& metadata, const Source& source, const TowerSizes& sizes) {
+void add_preprocessing(Metadata& metadata, const ProjectorDraft& draft) {
   std::vector<std::string> warnings;
-  const ProcessorSettings settings = image_processor(source.folder());
+  const ProcessorSettings settings = image_processor(draft.source.folder());
   const Config processor(settings.values, settings.origin, warnings);
   metadata.add_list("clip.vision.image_mean", by_colour(processor, "image_mean", 0));
   metadata.add_list("clip.vision.image_std", by_colour(processor, "image_std", 1));
-  if (source.wrapper()->model_type != "idefics3") return;
-  const auto size = processor.object("size");
-  metadata.add_count("clip.vision.preproc_image_size",
-                     size.value_or(processor).count("longest_edge").value_or(sizes.image));
+  if (draft.describe) draft.describe(metadata, processor);
 }
 
 void add_sizes(Metadata& metadata, const TowerSizes& sizes) {
@@ -93,8 +82,7 @@ void add_sizes(Metadata& metadata, const TowerSizes& sizes) {
   metadata.add_flags("clip.vision.is_deepstack_layers", tapped);
 }
 
-Metadata projector_metadata(const Source& source, const TowerSizes& sizes,
-                            const TargetOptions& options) {
+Metadata projector_metadata(const ProjectorDraft& draft, const TargetOptions& options) {
   Metadata metadata;
   metadata.add_text("general.architecture", "clip");
   metadata.add_text("general.type", "mmproj");
@@ -102,10 +90,10 @@ Metadata projector_metadata(const Source& source, const TowerSizes& sizes,
   metadata.add_count("general.quantization_version", 2);
   metadata.add_count("general.file_type", options.vision == Vision::Int8 ? 7 : 1);  // Q8_0 or F16
   metadata.add_flag("clip.has_vision_encoder", true);
-  metadata.add_text("clip.projector_type", projector_type(source.wrapper()->model_type));
-  metadata.add_count("clip.vision.projection_dim", source.architecture().hidden);
-  add_sizes(metadata, sizes);
-  add_preprocessing(metadata, source, sizes);
+  metadata.add_text("clip.projector_type", draft.type);
+  metadata.add_count("clip.vision.projection_dim", draft.source.architecture().hidden);
+  add_sizes(metadata, draft.sizes);
+  add_preprocessing(metadata, draft);
   return metadata;
 }
 
@@ -123,22 +111,21 @@ const Codec& codec_for(const ProjectorTensor& tensor, Vision vision) {
 
 Projector::Projector(const Source& source, const Tokenizer& tokenizer, const TargetOptions& options,
                      Progress& progress) {
-  const TowerSizes sizes = read_tower_sizes(source);
+  ProjectorDraft draft{source, tokenizer, progress, read_tower_sizes(source)};
+  draft.tensors = projector_tensors(source, draft.sizes);
   if (std::ranges::any_of(source.tower(), is_for_audio)) {
     progress.warn("the mmproj file holds the vision tower alone, so the model takes no sound");
   }
-  if (source.wrapper()->model_type == "gemma4") {
-    progress.warn(
-        "llama.cpp b9222 applies this tower's last norm after its projection and not before, so "
-        "each token of a picture differs from the source's by a factor");
-  }
-  for (ProjectorTensor& tensor : projector_tensors(source, tokenizer, sizes)) {
+  tower_formats_of(source).gguf(draft);
+  for (ProjectorTensor& tensor : draft.tensors) {
+    if (tensor.shape.size() > 4)
+      refuse("GGUF has no place for {}; use --vision strip", tensor.origin->name);
     const Codec& codec = codec_for(tensor, options.vision);
     if (!codec.plain) stored_.rounded.push_back({tensor.origin, codec.group});
     layout_.append(tensor.name, tensor.shape, ggml_type(codec));
     values_.push_back(std::move(tensor.values));
   }
-  header_ = projector_metadata(source, sizes, options).header(layout_.tensors);
+  header_ = projector_metadata(draft, options).header(layout_.tensors);
   stored_.bytes = std::ssize(header_) + layout_.data_bytes();
 }
 

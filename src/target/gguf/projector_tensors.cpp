@@ -2,6 +2,7 @@
 
 #include <array>
 #include <regex>
+#include <utility>
 
 #include "base/error.h"
 
@@ -57,7 +58,8 @@ std::string renamed(std::string name, const TowerSizes& sizes) {
   return name;
 }
 
-// A tensor of `shape`, whose element i is element `index_of(i)` of `tensor`.
+}  // namespace
+
 ProjectorTensor gathered(const ProjectorTensor& tensor, std::vector<std::int64_t> shape,
                          std::function<std::int64_t(std::int64_t)> index_of) {
   const std::int64_t count = tensor_bytes(Dtype::U8, shape).value_or(0);
@@ -70,95 +72,45 @@ ProjectorTensor gathered(const ProjectorTensor& tensor, std::vector<std::int64_t
   return {tensor.name, std::move(shape), values, tensor.origin};
 }
 
-// Qwen's patches span two frames, for which llama.cpp has a convolution each.
-ProjectorTensor frame_of(const ProjectorTensor& patches, std::int64_t frame) {
-  const std::vector<std::int64_t>& shape = patches.shape;
-  if (shape[2] != 2) refuse("llama.cpp needs a temporal_patch_size of 2; use --vision strip");
-  const std::int64_t area = shape[3] * shape[4];
-  ProjectorTensor part =
-      gathered(patches, {shape[0], shape[1], shape[3], shape[4]},
-               [=](std::int64_t i) { return (2 * (i / area) + frame) * area + i % area; });
-  if (frame == 1) part.name += ".1";
-  return part;
+void ProjectorDraft::replace(
+    std::string_view ending,
+    const std::function<std::vector<ProjectorTensor>(const ProjectorTensor&)>& arrange) {
+  for (const ProjectorTensor& tensor : std::exchange(tensors, {})) {
+    for (ProjectorTensor& part :
+         tensor.name.ends_with(ending) ? arrange(tensor) : std::vector{tensor})
+      tensors.push_back(std::move(part));
+  }
 }
 
-// Gemma 4's patches are rows of pixels, with the three colours of each together.
-ProjectorTensor as_convolution(const ProjectorTensor& patches, std::int64_t side) {
-  const std::int64_t area = side * side;
-  if (patches.shape[1] != 3 * area)
-    refuse("{} does not fit a patch_size of {}", patches.origin->name, side);
-  return gathered(patches, {patches.shape[0], 3, side, side}, [=](std::int64_t i) {
-    const std::int64_t within = i % (3 * area);
-    return i - within + 3 * (within % area) + within / area;
-  });
-}
-
-// Pixtral's rope turns neighbouring rows in llama.cpp, and the two halves of a head in the source.
-ProjectorTensor with_adjacent_pairs(const ProjectorTensor& matrix, const TowerSizes& sizes) {
-  const std::int64_t head = matrix.shape[0] / sizes.heads;
-  const std::int64_t cols = matrix.shape[1];
-  if (head == 0 || head % 2 != 0)
-    refuse("{} does not fit {} heads", matrix.origin->name, sizes.heads);
-  return gathered(matrix, matrix.shape, [=](std::int64_t i) {
-    const std::int64_t row = i / cols % head;
-    return i + (row % 2 * (head / 2) + row / 2 - row) * cols;
-  });
-}
-
-ProjectorTensor uncentred(ProjectorTensor norm) {
-  norm.values = [origin = norm.origin] {
-    std::vector<float> values = origin->read();
-    for (float& value : values) value += 1;
-    return values;
+void pair_adjacent_rows(ProjectorDraft& draft) {
+  const std::int64_t heads = draft.sizes.heads;
+  const auto reorder = [heads](const ProjectorTensor& tensor) {
+    const std::int64_t head = tensor.shape[0] / heads;
+    const std::int64_t cols = tensor.shape.size() > 1 ? tensor.shape[1] : 1;
+    if (head == 0 || head % 2 != 0) refuse("{} does not fit {} heads", tensor.origin->name, heads);
+    return std::vector{gathered(tensor, tensor.shape, [=](std::int64_t i) {
+      const std::int64_t row = i / cols % head;
+      return i + (row % 2 * (head / 2) + row / 2 - row) * cols;
+    })};
   };
-  return norm;
+  for (const char* ending : {"attn_q.weight", "attn_k.weight", "attn_q.bias", "attn_k.bias"})
+    draft.replace(ending, reorder);
 }
 
-// Pixtral's tower puts this token's embedding between the rows of a picture.
-ProjectorTensor row_break(const Source& source, const Tokenizer& tokenizer) {
-  const std::optional<TokenId> id = tokenizer.find("[IMG_BREAK]");
-  const Shape table = source.shape(kEmbedding);
-  if (!id || *id >= table.rows) refuse("the tower needs the token [IMG_BREAK]; use --vision strip");
-  return {"v.token_embd.img_break", {table.cols}, [&source, table, row = *id] {
-            std::vector<float> values(table.cols);
-            source.read(kEmbedding, row, values);
-            return values;
-          }};
+void refuse_square_mlp(const TowerSizes& sizes) {
+  if (sizes.hidden != sizes.intermediate) return;
+  refuse("llama.cpp misreads a tower whose MLP is as wide as its stream; use --vision strip");
 }
 
-std::vector<ProjectorTensor> arranged(const ProjectorTensor& tensor, const TowerSizes& sizes) {
-  const std::string& name = tensor.name;
-  const std::size_t rank = tensor.shape.size();
-  if (name == "v.patch_embd.weight" && rank == 5) return {frame_of(tensor, 0), frame_of(tensor, 1)};
-  if (name == "v.patch_embd.weight" && rank == 2) return {as_convolution(tensor, sizes.patch)};
-  if (name == "mm.soft_emb_norm.weight") return {uncentred(tensor)};
-  if (sizes.model_type == "pixtral" && rank == 2 &&
-      (name.ends_with("attn_q.weight") || name.ends_with("attn_k.weight"))) {
-    return {with_adjacent_pairs(tensor, sizes)};
-  }
-  if (rank > 4) refuse("GGUF has no place for {}; use --vision strip", tensor.origin->name);
-  return {tensor};
-}
-
-}  // namespace
-
-std::vector<ProjectorTensor> projector_tensors(const Source& source, const Tokenizer& tokenizer,
-                                               const TowerSizes& sizes) {
-  const std::string_view wrapper = source.wrapper()->model_type;
-  // llama.cpp takes a square MLP for one from an old file, in which up and down were swapped.
-  if ((wrapper == "gemma3" || wrapper == "idefics3") && sizes.hidden == sizes.intermediate) {
-    refuse("llama.cpp misreads a tower whose MLP is as wide as its stream; use --vision strip");
-  }
+std::vector<ProjectorTensor> projector_tensors(const Source& source, const TowerSizes& sizes) {
   std::vector<ProjectorTensor> tensors;
   for (const TowerTensor& tensor : source.tower()) {
     const std::string name = renamed(tensor.name, sizes);
     if (is_for_audio(tensor) || name.starts_with("v.head.")) continue;  // SigLIP's, which none runs
     std::vector<std::int64_t> shape = tensor.stored->shape;
     if (shape.empty()) shape = {1};
-    const ProjectorTensor plain{name, shape, [&tensor] { return tensor.read(); }, &tensor};
-    for (ProjectorTensor& part : arranged(plain, sizes)) tensors.push_back(std::move(part));
+    tensors.push_back({name, shape, [&tensor] { return tensor.read(); }, &tensor});
   }
-  if (wrapper == "mistral3") tensors.push_back(row_break(source, tokenizer));
   return tensors;
 }
 

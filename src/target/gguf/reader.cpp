@@ -18,32 +18,41 @@ namespace {
 
 struct Entry {
   const StoredTensor* tensor = nullptr;
-  std::span<const std::byte> bytes;  // of this role, which may be one expert of the tensor
   Shape shape;
-  RowOrder order;
+  Place place;
 };
+
+Graph graph_of(const File& file, const std::string& path, const Source& source) {
+  for (const Graph& graph : graphs_of(source)) {
+    if (graph.name == file.architecture || std::ranges::count(graph.aliases, file.architecture) > 0)
+      return graph;
+  }
+  refuse("{} has the architecture {:?}, so it was not made from this {} model", path,
+         file.architecture, source.family().name);
+}
 
 class GgufModel : public StoredModel {
  public:
   GgufModel(const fs::path& path, const Source& source)
-      : path_(path.string()), file_(open_file(path)) {
-    const Graph* graph = find_graph(file_.architecture);
-    if (graph == nullptr) {
-      refuse("{} has the architecture {:?}, so it was not made from this {} model", path_,
-             file_.architecture, source.architecture().model_type);
-    }
+      : path_(path.string()), file_(open_file(path)), graph_(graph_of(file_, path_, source)) {
     for (const StoredTensor& tensor : file_.tensors) by_name_[tensor.record.name] = &tensor;
-    const Architecture& model = source.architecture();
     SourceOptions view = source.options();
-    if (model.latent.rank > 0) {
-      view.split_latent = by_name_.contains(tensor_name({0, Kind::KeyUp}, model));
-    }
-    claim_all(view == source.options() ? source : source.with(view), *graph);
+    if (source.architecture().find<LatentAttention>() != nullptr)
+      view.split_latent = by_name_.contains("blk.0.attn_k_b.weight");
+    claim_all(source.with(view));
     refuse_surplus(source);
   }
 
+  [[nodiscard]] std::set<Role> half_inputs() const override {
+    std::set<Role> roles;
+    for (const auto& [role, entry] : entries_) {
+      if (is_matrix(role) && entry.tensor->record.type.name == "f16") roles.insert(role);
+    }
+    return roles;
+  }
+
   [[nodiscard]] std::int64_t bytes() const override { return file_.bytes(); }
-  [[nodiscard]] bool tiles_value_heads() const override { return true; }
+  [[nodiscard]] bool tiles_value_heads() const override { return graph_.tiles_value_heads; }
   [[nodiscard]] bool has(Role role) const override { return entries_.contains(role); }
   [[nodiscard]] Shape shape(Role role) const override { return entries_.at(role).shape; }
 
@@ -54,15 +63,8 @@ class GgufModel : public StoredModel {
         rows * entry.shape.cols != std::ssize(values)) {
       fail("{} values from row {} are not rows of {}", values.size(), first_row, to_string(role));
     }
-    if (is_vector(role)) {
-      read_vector(entry, values);
-    } else {
-      read_matrix(entry, first_row, rows, values);
-    }
-    release_pages(entry.bytes);
-    if (role.kind == Kind::DeltaDecay) {
-      for (float& value : values) value = std::log(-value);
-    }
+    decode_rows(entry, first_row, values);
+    entry.place.values.from_stored(values);
     const auto bad =
         std::ranges::find_if(values, [](float value) { return !std::isfinite(value); });
     if (bad != values.end()) {
@@ -77,14 +79,13 @@ class GgufModel : public StoredModel {
   }
 
   // Multi-token-prediction layers may have been left out, and a tied head may be stored.
-  void claim_all(const Source& source, const Graph& graph) {
-    const Architecture& model = source.architecture();
-    for (const auto& [role, tensor] : source.tensors()) {
-      if (!claim(role, tensor.shape, graph, model) && role.layer < model.layers) {
-        mismatch("it lacks " + tensor_name(role, model));
-      }
+  void claim_all(const Source& source) {
+    for (const auto& [role, place] : places_in(graph_, source)) {
+      if (!claim(role, source.shape(role), place) && role.layer < source.architecture().layers)
+        mismatch("it lacks " + place.name);
     }
-    if (!source.has(kHead)) claim(kHead, source.shape(kEmbedding), graph, model);
+    const Shape table = source.shape(kEmbedding);
+    if (!source.has(kHead)) claim(kHead, table, {.name = "output.weight", .shape = table});
   }
 
   void refuse_surplus(const Source& source) const {
@@ -92,6 +93,7 @@ class GgufModel : public StoredModel {
     for (const auto& [role, entry] : entries_) used.insert(entry.tensor);
     for (const auto& [name, tensor] : by_name_) {
       if (!used.contains(tensor) && name != kRopeDivisorsName &&
+          std::ranges::count(graph_.constants, name, &Constant::name) == 0 &&
           !is_in_mtp_layer(name, "blk.", source) &&
           !is_unused_by_sharing(name, "blk.{}.attn_{}", source.architecture())) {
         mismatch(fmt::format("it has {}, and the source does not", name));
@@ -100,46 +102,45 @@ class GgufModel : public StoredModel {
   }
 
   // Takes the tensor that holds `role`, if there is one.
-  bool claim(Role role, Shape shape, const Graph& graph, const Architecture& model) {
-    const auto found = by_name_.find(tensor_name(role, model));
+  bool claim(Role role, Shape shape, const Place& place) {
+    const auto found = by_name_.find(place.name);
     if (found == by_name_.end()) return false;
     const StoredTensor& tensor = *found->second;
     const TensorRecord& record = tensor.record;
-    const TensorSlot slot = stacked_slot(role, shape, model);
-    if (const auto expected = slot.axes(role); !same_axes(record.shape, expected)) {
+    if (const auto expected = place.axes(); !same_axes(record.shape, expected)) {
       mismatch(fmt::format("{} is {}, not {}", record.name, record.shape, expected));
     }
     if (!is_decodable(record.type))
       refuse("{} stores {} as {}, which is no type for weights", path_, record.name,
              record.type.name);
-    entries_[role] = {.tensor = &tensor,
-                      .bytes = tensor.bytes.subspan(slot.first_row * record.row_bytes(),
-                                                    record.type.bytes(shape.size())),
-                      .shape = shape,
-                      .order = {graph, model, role}};
+    entries_[role] = {&tensor, shape, place};
     return true;
   }
 
-  static void read_matrix(const Entry& entry, std::int64_t first_row, std::int64_t rows,
-                          std::span<float> values) {
-    const std::int64_t width = entry.tensor->record.row_bytes();
-    const std::int64_t run = entry.order.run(rows);
-    std::vector<std::byte> ordered(rows * width);
-    for (std::int64_t row = 0; row < rows; row += run) {
-      const auto stored = entry.bytes.subspan(entry.order(first_row + row) * width, run * width);
-      std::ranges::copy(stored, ordered.begin() + row * width);
+  // A vector may be stored in blocks too, so it is decoded whole.
+  static void decode_rows(const Entry& entry, std::int64_t first_row, std::span<float> values) {
+    const auto& [record, bytes] = *entry.tensor;
+    const Place& place = entry.place;
+    if (place.vector) {
+      std::vector<float> stored(place.shape.rows);
+      decode_ggml(record.type, bytes, stored);
+      for (std::int64_t i = 0; i < std::ssize(values); ++i) values[i] = stored[place.rows(i)];
+    } else {
+      const std::int64_t width = record.type.bytes(place.shape.cols);
+      std::vector<std::byte> ordered(record.type.bytes(std::ssize(values)));
+      place.rows.for_each_run(first_row, std::ssize(values) / place.shape.cols,
+                              [&](std::int64_t row, std::int64_t stored, std::int64_t rows) {
+                                std::ranges::copy(bytes.subspan(stored * width, rows * width),
+                                                  ordered.begin() + (row - first_row) * width);
+                              });
+      decode_ggml(record.type, ordered, values);
     }
-    decode_ggml(entry.tensor->record.type, ordered, values);
-  }
-
-  static void read_vector(const Entry& entry, std::span<float> values) {
-    std::vector<float> stored(entry.shape.size());
-    decode_ggml(entry.tensor->record.type, entry.bytes, stored);
-    for (std::int64_t i = 0; i < std::ssize(values); ++i) values[i] = stored[entry.order(i)];
+    release_pages(bytes);
   }
 
   std::string path_;
   File file_;
+  Graph graph_;
   std::map<std::string_view, const StoredTensor*> by_name_;
   std::map<Role, Entry> entries_;
 };

@@ -6,16 +6,15 @@
 
 #include "base/error.h"
 #include "base/json.h"
+#include "target/formats.h"
 #include "target/gguf/general.h"
 #include "target/gguf/gguf.h"
 #include "target/gguf/metadata.h"
 #include "target/gguf/names.h"
 #include "target/gguf/presets.h"
 #include "target/gguf/projector.h"
-#include "target/gguf/rope.h"
 #include "target/gguf/vocabulary.h"
 #include "target/gguf/writer.h"
-#include "target/stacks.h"
 
 namespace bitwright {
 namespace gguf {
@@ -28,6 +27,10 @@ constexpr auto kMenu = std::to_array<std::string_view>(
     {"IQ2_XXS", "IQ2_XS", "IQ2_S", "Q2_K", "IQ3_XXS", "IQ3_S", "Q3_K", "IQ4_XS", "Q4_K", "IQ4_NL",
      "Q4_1", "Q5_K", "Q5_0", "Q5_1", "Q6_K", "Q8_0"});
 
+// Scoring a type takes time, so the first of each pair gives way to the second.
+constexpr auto kOutclassed = std::to_array<std::pair<std::string_view, std::string_view>>(
+    {{"IQ4_NL", "Q4_K"}, {"Q4_1", "Q4_K"}, {"Q5_0", "Q5_K"}, {"Q5_1", "Q5_K"}});
+
 // What --bits chooses from, without and with --group-size.
 constexpr auto kByBits =
     std::to_array<std::string_view>({"Q2_K", "Q3_K", "Q4_K", "Q5_K", "Q6_K", "Q8_0"});
@@ -39,11 +42,12 @@ class GgufTarget : public Target {
   GgufTarget(const Source& source, const TargetOptions& options, Progress& progress)
       : source_(source),
         graph_(choose_graph(source, progress)),
+        places_(places_in(graph_, source)),
         file_name_(options.file_name.empty() ? "model.gguf" : options.file_name),
         shard_bytes_(options.shard_bytes.value_or(kUsualShardBytes)),
         metadata_(model_metadata(graph_, source, options.model_name, progress)) {
     add_general(metadata_, source, options);
-    const Tokenizer tokenizer(source.folder());
+    const Tokenizer tokenizer = tokenizer_of(source);
     add_vocabulary(metadata_, graph_, tokenizer.vocabulary(), source.shape(kEmbedding).rows,
                    progress);
     if (!source.tower().empty()) projector_.emplace(source, tokenizer, options, progress);
@@ -84,21 +88,26 @@ class GgufTarget : public Target {
     return menu;
   }
 
-  [[nodiscard]] std::vector<std::vector<Role>> units() const final {
-    return stacked_units(source_);
-  }
+  [[nodiscard]] std::vector<std::vector<Role>> units() const final { return sharers(places_); }
 
   [[nodiscard]] bool accepts(Role role, const Codec& codec) const final {
     return find_ggml_codec(codec.name) != nullptr && source_.shape(role).cols % codec.block == 0 &&
            is_wide_enough(role, codec);
   }
 
+  [[nodiscard]] std::string_view outclassed_by(const Codec& codec) const final {
+    for (const auto& [worse, better] : kOutclassed) {
+      if (codec.name == worse) return better;
+    }
+    return "";
+  }
+
   [[nodiscard]] std::int64_t matrix_bytes(Role role, const Codec& codec) const final {
     const GgmlType& type = ggml_type(codec);
     const Shape shape = source_.shape(role);
-    const TensorSlot slot = stacked_slot(role, shape, source_.architecture());
-    const std::int64_t whole = type.bytes(slot.shape.size());
-    return type.bytes(shape.size()) + (slot.first_row == 0 ? padded(whole) - whole : 0);
+    const Place& place = places_.at(role);
+    const std::int64_t whole = type.bytes(place.shape.size());
+    return type.bytes(shape.size()) + (place.rows_before == 0 ? padded(whole) - whole : 0);
   }
 
   [[nodiscard]] std::int64_t file_bytes(const Assignment& assignment) const final {
@@ -110,6 +119,14 @@ class GgufTarget : public Target {
     }
     return bytes + tower().bytes;
   }
+
+  [[nodiscard]] std::optional<std::string> preset_of(const Assignment& assignment,
+                                                     std::string_view asked) const final {
+    const Preset* tag = tag_of(source_, assignment, asked.empty() ? nullptr : &find_preset(asked));
+    return tag != nullptr ? std::optional<std::string>(tag->name) : std::nullopt;
+  }
+
+  [[nodiscard]] bool writes_projector() const final { return projector_.has_value(); }
 
   [[nodiscard]] Json plain_config() const final { return nullptr; }
 
@@ -163,31 +180,27 @@ class GgufTarget : public Target {
   }
 
   [[nodiscard]] Layout lay_out(const Assignment& assignment) const {
-    const Architecture& model = source_.architecture();
     const GgmlType f32 = ggml_type(float_codec(FloatType::F32));
     Layout layout;
-    if (std::vector<float> divisors = rope_divisors(model); !divisors.empty()) {
-      const auto index = layout.append(std::string(kRopeDivisorsName), {std::ssize(divisors)}, f32);
-      layout.constants.emplace(index, std::move(divisors));
-    }
-    for (const auto& [role, tensor] : source_.tensors()) {
+    for (const auto& [name, values] : graph_.constants)
+      layout.constants.emplace(layout.append(name, {std::ssize(values)}, f32), values);
+    std::map<std::string_view, std::size_t> index;
+    for (const auto& [role, place] : places_) {
       const GgmlType type = is_matrix(role) ? matrix_type(assignment, role)
                                             : ggml_type(float_codec(float_type(role)));
-      const TensorSlot slot = stacked_slot(role, tensor.shape, model);
-      if (slot.first_row == 0) layout.append(tensor_name(role, model), slot.axes(role), type);
-      if (layout.tensors.back().type.id != type.id) {
-        fail("{} must have the type of the experts that it is stacked with", to_string(role));
+      if (place.rows_before == 0) index[place.name] = layout.append(place.name, place.axes(), type);
+      const std::size_t tensor = index.at(place.name);
+      if (layout.tensors[tensor].type.id != type.id) {
+        fail("{} must have the type of the matrices that it is stacked with", to_string(role));
       }
-      layout.roles[role] = {.tensor = layout.tensors.size() - 1,
-                            .first_row = slot.first_row,
-                            .rows = tensor.shape.rows,
-                            .order = {graph_, model, role}};
+      layout.roles[role] = {tensor, stored_shape(role, source_.shape(role)).rows, place};
     }
     return layout;
   }
 
   const Source& source_;
-  const Graph& graph_;
+  Graph graph_;
+  Places places_;
   std::string file_name_;
   std::int64_t shard_bytes_;
   Metadata metadata_;

@@ -211,7 +211,7 @@ void add_vocabulary(Metadata& metadata, const Graph& graph, Vocabulary vocabular
   report_stripping(vocabulary, progress);
   if (vocabulary.kind == TokenizerKind::ByteLevel) {
     add_byte_level(metadata, vocabulary, progress);
-  } else if (graph.name == "gemma4" && !vocabulary.splitting.prefix_space) {
+  } else if (graph.merges_pieces && !vocabulary.splitting.prefix_space) {
     add_gemma4(metadata, vocabulary);
   } else {
     add_sentence_piece(metadata, vocabulary, rows, progress);

@@ -1,7 +1,6 @@
 #include "target/gguf/writer.h"
 
 #include <algorithm>
-#include <cmath>
 #include <utility>
 
 #include "base/error.h"
@@ -21,10 +20,9 @@ class FileWriter : public Writer {
       files_.push_back(
           std::make_unique<RandomAccessFile>(own, shard.bytes(), RandomAccessFile::Old::Keep));
     }
-    for (const TensorRecord& tensor : layout_.tensors) written_.emplace_back(tensor.rows());
-    for (const auto& [tensor, values] : layout_.constants) {
-      write_whole({.tensor = tensor}, values);
-    }
+    for (const auto& [role, own] : layout_.roles) written_[role].resize(own.rows);
+    for (const auto& [tensor, values] : layout_.constants)
+      store(tensor, 0, std::as_bytes(std::span(values)));
   }
 
   void write_rows(Role role, std::int64_t first_row, const Quantized& rows) override {
@@ -37,35 +35,31 @@ class FileWriter : public Writer {
     }
     std::vector<std::byte> bytes(rows.rows * tensor.row_bytes());
     pack_ggml(rows, bytes);
-    const std::int64_t run = place.order.run(rows.rows);
-    for (std::int64_t row = 0; row < rows.rows; row += run) {
-      store(place.tensor, place.first_row + place.order(first_row + row),
-            std::span(bytes).subspan(row * tensor.row_bytes(), run * tensor.row_bytes()));
-    }
+    store_rows(role, first_row, rows.rows, bytes);
   }
 
   void write_floats(Role role, std::span<const float> values) override {
-    if (is_matrix(role)) fail("{} is written by rows", to_string(role));
-    if (role.kind != Kind::DeltaDecay) return write_whole(placement(role), values);
-    std::vector<float> rates(values.size());
-    std::ranges::transform(values, rates.begin(), [](float value) { return -std::exp(value); });
-    write_whole(placement(role), rates);
+    const Placement& own = placement(role);
+    const Codec* codec = find_ggml_codec(layout_.tensors[own.tensor].type.name);
+    if (is_matrix(role) || own.rows * own.place.shape.cols != std::ssize(values))
+      fail("{} does not hold {} floats", own.place.name, values.size());
+    std::vector<float> stored(values.begin(), values.end());
+    own.place.values.to_stored(stored);
+    std::vector<std::byte> bytes(stored.size() * byte_width(*codec->plain));
+    store_floats(*codec->plain, stored, bytes);
+    store_rows(role, 0, own.rows, bytes);
   }
 
-  void adopt(Role role) override {
-    const Placement& place = placement(role);
-    std::fill_n(written_[place.tensor].begin() + place.first_row, place.rows, true);
-  }
+  void adopt(Role role) override { written_.at(role).assign(placement(role).rows, true); }
 
   void sync() override {
     for (const auto& file : files_) file->sync();
   }
 
   void finish() override {
-    for (std::size_t i = 0; i < written_.size(); ++i) {
-      if (std::ranges::count(written_[i], false) > 0) {
-        fail("{} was not written in full", layout_.tensors[i].name);
-      }
+    for (const auto& [role, rows] : written_) {
+      if (std::ranges::count(rows, false) > 0)
+        fail("{} was not written in full", placement(role).place.name);
     }
     for (std::size_t i = 0; i < files_.size(); ++i)
       files_[i]->write(0, std::as_bytes(std::span(shards_[i].header)));
@@ -80,34 +74,30 @@ class FileWriter : public Writer {
     return found->second;
   }
 
-  void write_whole(const Placement& place, std::span<const float> values) {
-    const TensorRecord& tensor = layout_.tensors[place.tensor];
-    const Codec* codec = find_ggml_codec(tensor.type.name);
-    if (!codec->plain || tensor.rows() * tensor.cols() != std::ssize(values)) {
-      fail("{} does not hold {} floats", tensor.name, values.size());
-    }
-    std::vector<float> ordered(values.size());
-    for (std::int64_t i = 0; i < std::ssize(values); ++i) ordered[place.order(i)] = values[i];
-    std::vector<std::byte> bytes(tensor.bytes());
-    store_floats(*codec->plain, ordered, bytes);
-    store(place.tensor, 0, bytes);
+  void store_rows(Role role, std::int64_t first_row, std::int64_t count,
+                  std::span<const std::byte> bytes) {
+    const Placement& own = placement(role);
+    const std::int64_t width = layout_.tensors[own.tensor].type.bytes(own.place.shape.cols);
+    own.place.rows.for_each_run(
+        first_row, count, [&](std::int64_t row, std::int64_t stored, std::int64_t rows) {
+          store(own.tensor, stored * width, bytes.subspan((row - first_row) * width, rows * width));
+        });
+    std::fill_n(written_.at(role).begin() + first_row, count, true);
   }
 
-  // Writes whole rows.
-  void store(std::size_t index, std::int64_t row, std::span<const std::byte> bytes) {
+  void store(std::size_t index, std::int64_t offset, std::span<const std::byte> bytes) {
     const TensorRecord& tensor = layout_.tensors[index];
     const auto shard = std::ranges::upper_bound(shards_, index, {}, &Shard::first) - 1;
     const std::int64_t start =
         std::ssize(shard->header) + tensor.offset - layout_.tensors[shard->first].offset;
-    files_[shard - shards_.begin()]->write(start + row * tensor.row_bytes(), bytes);
-    std::fill_n(written_[index].begin() + row, std::ssize(bytes) / tensor.row_bytes(), true);
+    files_[shard - shards_.begin()]->write(start + offset, bytes);
   }
 
   std::function<void()> afterwards_;
   Layout layout_;
   std::vector<Shard> shards_;
   std::vector<std::unique_ptr<RandomAccessFile>> files_;
-  std::vector<std::vector<bool>> written_;  // by tensor and row
+  std::map<Role, std::vector<bool>> written_;  // by row
 };
 
 }  // namespace

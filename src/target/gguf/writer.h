@@ -13,10 +13,9 @@ namespace bitwright::gguf {
 
 /// Where the rows of one role go.
 struct Placement {
-  std::size_t tensor = 0;      ///< an index into Layout::tensors
-  std::int64_t first_row = 0;  ///< in that tensor
-  std::int64_t rows = 1;
-  RowOrder order;
+  std::size_t tensor = 0;  ///< an index into Layout::tensors
+  std::int64_t rows = 0;   ///< the role's own, as `place` counts them
+  Place place;
 };
 
 /// The tensors of one file, in order and end to end.

@@ -38,11 +38,11 @@ FolderTensor affine_module(const Checkpoint& checkpoint, const std::string& modu
   shape.back() = cols;
 
   const Codec codec = mlx_affine_codec(bits, group, float_type_of(scales));
-  const auto read = [&weight, &scales, &biases, codec, cols](std::int64_t first_row,
+  const auto read = [&weight, &scales, &biases, codec, cols](std::int64_t first,
                                                              std::span<float> values) {
     const auto rows_of = [&](const StoredTensor& tensor) {
       const std::int64_t row_bytes = tensor.shape.back() * byte_width(tensor.dtype);
-      return tensor.bytes.subspan(first_row * row_bytes, std::ssize(values) / cols * row_bytes);
+      return tensor.bytes.subspan(first / cols * row_bytes, std::ssize(values) / cols * row_bytes);
     };
     decode(unpack_mlx_affine(codec, cols, {rows_of(weight), rows_of(scales), rows_of(biases)}),
            values);

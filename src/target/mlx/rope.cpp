@@ -5,16 +5,15 @@
 #include "base/json.h"
 #include "target/mlx/config.h"
 
-namespace bitwright {
+namespace bitwright::mlx {
 namespace {
 
 // mlx-lm ignores attention_factor, and multiplies by gain(mscale) / gain(mscale_all_dim) instead,
 // where gain(x) = 1 + 0.1 x ln(factor).
 Json yarn_scaling(const Rope& rope) {
-  if (!rope.truncate) refuse_source("its yarn ignores truncate = false");
-  if (rope.factor <= 1 && rope.attention_factor != 1) {
-    refuse_source("its yarn has no attention_factor unless factor is above 1");
-  }
+  require(rope.truncate, "its yarn ignores truncate = false");
+  require(rope.factor > 1 || rope.attention_factor == 1,
+          "its yarn has no attention_factor unless factor is above 1");
   Json scaling{{"rope_type", "yarn"},
                {"factor", rope.factor},
                {"original_max_position_embeddings", rope.original_context},
@@ -31,7 +30,7 @@ Json yarn_scaling(const Rope& rope) {
 
 }  // namespace
 
-Json mlx_rope_scaling(const Rope& rope) {
+Json rope_scaling(const Rope& rope) {
   switch (rope.scaling) {
     case Rope::Scaling::None: break;
     case Rope::Scaling::Linear: return {{"rope_type", "linear"}, {"factor", rope.factor}};
@@ -48,8 +47,8 @@ Json mlx_rope_scaling(const Rope& rope) {
   return nullptr;
 }
 
-Json mlx_rope_parameters(const Rope& rope) {
-  Json parameters = mlx_rope_scaling(rope);
+Json rope_parameters(const Rope& rope) {
+  Json parameters = rope_scaling(rope);
   if (parameters.is_null()) parameters["rope_type"] = "default";
   parameters["rope_theta"] = rope.theta;
   if (rope.sections.empty()) return parameters;
@@ -60,4 +59,4 @@ Json mlx_rope_parameters(const Rope& rope) {
   return parameters;
 }
 
-}  // namespace bitwright
+}  // namespace bitwright::mlx

@@ -25,7 +25,7 @@ Json quantization_settings(const FolderTarget& target, const Assignment& assignm
     if (codec.plain) continue;
     const Place& place = target.places().at(role);
     modules.emplace_back(place, &codec);
-    if (!place.twin.empty()) modules.emplace_back(Place{place, place.twin}, &codec);
+    if (!place.twin.empty()) modules.emplace_back(Place{.name = place.twin}, &codec);
   }
   for (const TowerPlace& entry : target.tower_places()) {
     if (entry.codec) modules.emplace_back(entry.place, &*entry.codec);
@@ -65,11 +65,13 @@ class MlxWriter final : public FolderWriter {
 
 class MlxTarget final : public FolderTarget {
  public:
-  MlxTarget(const Source& source, const TargetOptions& options, MlxRuntime runtime,
+  MlxTarget(const Source& source, const TargetOptions& options, mlx::Runtime runtime,
             Progress& progress)
-      : FolderTarget(source, options, decoder_places(source, runtime)),
+      : FolderTarget(source, options, mlx::decoder_places(source, runtime)),
         config_(with_source_integers(
-            source, with_tower(source, runtime, mlx_config(source, type(), runtime, progress)))) {
+            source,
+            mlx::with_tower(source, runtime, mlx::decoder_config(source, type(), runtime, progress),
+                            progress))) {
     std::vector<Codec> for_tower;
     if (options.vision == Vision::Int8) for_tower = {codec("q8g64"), codec("q8g32")};
     place_tower(mlx_tower_places(source, for_tower));
@@ -91,9 +93,7 @@ class MlxTarget final : public FolderTarget {
     return menu;
   }
 
-  [[nodiscard]] std::vector<std::vector<Role>> units() const override {
-    return stacked_units(source());
-  }
+  [[nodiscard]] std::vector<std::vector<Role>> units() const override { return sharers(places()); }
 
   [[nodiscard]] bool accepts(Role role, const Codec& codec) const override {
     if (codec.plain) return codec.plain == type();
@@ -117,13 +117,7 @@ class MlxTarget final : public FolderTarget {
   }
 
  private:
-  [[nodiscard]] std::vector<Codec> codecs() const override {
-    std::vector<Codec> codecs;
-    for (const int bits : kMlxWidths) {
-      for (const int group : kMlxGroups) codecs.push_back(mlx_affine_codec(bits, group, type()));
-    }
-    return codecs;
-  }
+  [[nodiscard]] std::vector<Codec> codecs() const override { return mlx_codecs(type()); }
 
   [[nodiscard]] std::string_view codec_names() const override {
     return "q2, q3, q4, q5, q6 or q8 followed by g32, g64 or g128 (such as q4g64)";
@@ -144,11 +138,11 @@ class MlxTarget final : public FolderTarget {
 
 std::unique_ptr<Target> make_mlx_target(const Source& source, const TargetOptions& options,
                                         Progress& progress) {
-  MlxRuntime runtime = source.tower().empty() ? MlxRuntime::Lm : MlxRuntime::Vlm;
+  mlx::Runtime runtime = source.tower().empty() ? mlx::Runtime::Lm : mlx::Runtime::Vlm;
   if (options.runtime == "mlx-lm") {
-    runtime = MlxRuntime::Lm;
+    runtime = mlx::Runtime::Lm;
   } else if (options.runtime == "mlx-vlm") {
-    runtime = MlxRuntime::Vlm;
+    runtime = mlx::Runtime::Vlm;
   } else if (!options.runtime.empty()) {
     refuse("--runtime {} is not supported with --format mlx; use mlx-lm or mlx-vlm",
            options.runtime);

@@ -4,6 +4,7 @@
 
 #include "codec/compressed.h"
 #include "codec/mlx_affine.h"
+#include "family/registry.h"
 #include "measure/labels.h"
 #include "measure/probe.h"
 #include "model/walker.h"
@@ -59,7 +60,7 @@ Tensor log_probabilities(const Model& model, const Windows& windows, Tap& tap) {
 void expect_damage_near_kl(const TinyOptions& options, const Codec& codec) {
   const TempDir folder;
   write_tiny_model(folder.path(), options);
-  const Source source(folder.path());
+  const Source source(folder.path(), identify);
   Menus menus;
   for (const auto& [role, tensor] : source.tensors()) {
     if (is_matrix(role) && (role != kEmbedding || codec.inputs == InputKind::Float))
@@ -103,7 +104,7 @@ TEST(Labels, HaveTheFisherMatrixForCovarianceAcrossSlabs) {
   at::manual_seed(1);
   const TempDir folder;
   write_tiny_model(folder.path(), {.model_type = "granite", .layers = 1, .vocabulary = 9000});
-  const Source source(folder.path());
+  const Source source(folder.path(), identify);
   const Model model{kCpu, source.architecture(), source};
   const Tensor hidden = at::randn({1, 64}) * 9;
   Progress silent;
@@ -135,7 +136,7 @@ TEST(RowSample, EstimatesASumWithoutBias) {
 TEST(OutputError, EqualsTheEnergiesOfTheFirstProjection) {
   const TempDir folder;
   write_tiny_model(folder.path());
-  const Source source(folder.path());
+  const Source source(folder.path(), identify);
   const Model model{kCpu, source.architecture(), source};
   const Role query{.layer = 0, .kind = Kind::Query};
   const Codec codec = fp8_codec(0, 1, FloatType::BF16, InputKind::Fp8PerToken);

@@ -1,6 +1,6 @@
-#include "model/delta_rule.h"
-
 #include <gtest/gtest.h>
+
+#include "model/recurrence.h"
 
 namespace bitwright {
 namespace {

@@ -1,8 +1,8 @@
-#include "model/latent_attention.h"
-
 #include <gtest/gtest.h>
 
-#include "family/source.h"
+#include "family/registry.h"
+#include "model/loaded_branch.h"
+#include "source/source.h"
 #include "support/tiny_model.h"
 
 namespace bitwright {
@@ -27,10 +27,10 @@ void for_each_form(const std::function<void(const LoadedBranch&, const Tensor&)>
                      {.model_type = "deepseek_v3", .layers = 1, .query_rank = query_rank});
     for (const bool split : {false, true}) {
       SCOPED_TRACE(fmt::format("query rank {}, split {}", query_rank, split));
-      const Source source(folder.path(), {.split_latent = split});
+      const Source source(folder.path(), identify, {.split_latent = split});
       const Context context;
       const Model model{context, source.architecture(), source};
-      const Branch branch = latent_attention_branch(model.architecture, source, 0);
+      const Branch branch = model.architecture.stack[0][0].paths[0].first_branch(source);
       check(LoadedBranch(model, branch, read_parameters(model, branch)),
             at::randn({2 * kLength, model.architecture.hidden}));
     }

@@ -7,11 +7,11 @@
 #include "base/random.h"
 #include "plan/budget.h"
 #include "plan/costs_file.h"
+#include "plan/interop/selection.h"
 #include "plan/names.h"
 #include "plan/pins.h"
 #include "plan/plan_file.h"
 #include "plan/recipe.h"
-#include "plan/selection.h"
 #include "support/refusal.h"
 #include "support/temp_dir.h"
 

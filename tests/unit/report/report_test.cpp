@@ -4,7 +4,7 @@
 #include <cmath>
 
 #include "base/json.h"
-#include "report/experts.h"
+#include "report/interop/experts.h"
 #include "report/views.h"
 #include "support/refusal.h"
 #include "support/temp_dir.h"

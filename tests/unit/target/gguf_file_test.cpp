@@ -163,7 +163,7 @@ class GgufVocabulary : public GgufFile {
  protected:
   File written(std::int64_t rows) {
     Metadata keys;
-    add_vocabulary(keys, *find_graph("llama"), vocabulary, rows, messages);
+    add_vocabulary(keys, Graph{}, vocabulary, rows, messages);
     return open_file(saved(keys.header({})));
   }
   void add(TokenClass type, const std::vector<std::string>& texts) {

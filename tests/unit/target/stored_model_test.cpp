@@ -11,13 +11,13 @@ std::string refusal_of(const TinyOptions& source, const TinyOptions& stored) {
   const TempDir dir;
   write_tiny_model(dir / "source", source);
   write_tiny_model(dir / "stored", stored);
-  return refusal([&] { open_stored_model(dir / "stored", Source(dir / "source")); });
+  return refusal([&] { open_stored_model(dir / "stored", Source(dir / "source", identify)); });
 }
 
 TEST(StoredModel, ReadsAFloatCheckpoint) {
   const TempDir dir;
   write_tiny_model(dir.path(), {.model_type = "granitemoehybrid", .biases = true, .shards = 3});
-  const Source source(dir.path());
+  const Source source(dir.path(), identify);
   const auto stored = open_stored_model(dir.path(), source);
   for (const auto& [role, tensor] : source.tensors()) {
     EXPECT_EQ(read_all(*stored, role), read_all(source, role));
@@ -44,7 +44,7 @@ TEST(StoredModel, MayStoreAHeadThatTheSourceTies) {
   const TempDir dir;
   write_tiny_model(dir / "source", {.tied = true});
   const TinyModel untied = write_tiny_model(dir / "stored");
-  const auto stored = open_stored_model(dir / "stored", Source(dir / "source"));
+  const auto stored = open_stored_model(dir / "stored", Source(dir / "source", identify));
   EXPECT_EQ(read_all(*stored, kHead), untied.tensors.at("lm_head.weight").values);
 }
 
@@ -53,7 +53,7 @@ TEST(StoredModel, RefusesToDecodeANaN) {
   write_tiny_model(dir / "source");
   write_tiny_model(dir / "stored",
                    {.edit = [](TinyModel& m) { m.tensors["lm_head.weight"].values[9] = NAN; }});
-  const auto stored = open_stored_model(dir / "stored", Source(dir / "source"));
+  const auto stored = open_stored_model(dir / "stored", Source(dir / "source", identify));
   EXPECT_THAT(refusal([&] { read_all(*stored, kHead); }), HasSubstr("lm_head.weight"));
 }
 

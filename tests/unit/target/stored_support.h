@@ -5,6 +5,7 @@
 #include <functional>
 
 #include "codec/encode.h"
+#include "family/registry.h"
 #include "support/refusal.h"
 #include "support/tiny_model.h"
 #include "target/stored_model.h"
@@ -39,7 +40,8 @@ class Export : public Progress {
   using Values = std::map<Role, std::vector<float>>;
 
   Export(const TinyOptions& model, const TargetOptions& options)
-      : source((write_tiny_model(dir / "source", model), dir / "source"), source_options(options)),
+      : source(view_for({(write_tiny_model(dir / "source", model), dir / "source"), identify},
+                        options)),
         target(make_target(source, options, *this)) {}
 
   void warn(const std::string& message) override { warnings.push_back(message); }

@@ -1,0 +1,24 @@
+#pragma once
+
+#include "pipeline/choose/catalog.h"
+#include "pipeline/options/request.h"
+
+namespace bitwright {
+
+void apply_pins(Catalog& catalog, const Request& request);
+
+/// For a budget: offers each unit the types to choose from, and applies the pins.
+void offer_menus(Catalog& catalog, const Target& target, const Request& request,
+                 Progress& progress);
+
+/// Copies costs that were measured before. Refuses a table that was made for other matrices.
+void adopt_costs(CostTable& table, const CostTable& stored, Progress& progress);
+
+/// Spends the rung's budget, or makes the first guess at the request's quality target.
+Choice choose_by_costs(const CostTable& table, const Request& request, const Rung& rung,
+                       const FileBytes& file_bytes, Progress& progress);
+
+/// With no model: narrows a stored table by --types and --pin.
+CostTable narrowed_costs(const Request& request, const CostsFile& costs);
+
+}  // namespace bitwright

@@ -1,0 +1,107 @@
+#include "pipeline/choose/menus.h"
+#include "pipeline/choose/scoring.h"
+#include "pipeline/run/run.h"
+#include "pipeline/workspace/scratch.h"
+#include "plan/rescoring.h"
+
+namespace bitwright {
+namespace {
+
+constexpr std::int64_t kQuickPassThinning = 8;
+
+// Scores the options that have no cost yet, on one part in `thinning` of the text.
+void score_by_gradients(const Prepared& run, Costs& costs, std::int64_t thinning) {
+  const auto part = [&](const Windows& all) {
+    return first_tokens(all, all.tokens() / thinning, run.context.ranks.count());
+  };
+  Method method = run.request.method;
+  if (thinning > 1) {
+    const Method fast = method_for(Effort::Fast);
+    method.sampled_rows = fast.sampled_rows;
+    method.row_block = fast.row_block;
+  }
+  cost_by_damage(
+      costs.catalog,
+      costs.statistics->take(*run.source, unscored_menus(costs.catalog), part(run.text->statistics),
+                             part(run.text->scoring), method, run.journal));
+}
+
+void score_options(const Prepared& run, Costs& costs) {
+  costs.catalog.table.score = score_name(run.score);
+  if (run.score == Score::RelativeMse) {
+    cost_by_output_error(
+        costs.catalog, measure_output_error(run.context, *run.source, unscored_menus(costs.catalog),
+                                            run.text->statistics, run.journal));
+    return;
+  }
+  const Windows& all = run.text->scoring;
+  if (run.score == Score::Fisher) {
+    costs.scoring_tokens = all.tokens();
+    // A second pass looks near one plan, so it serves one size.
+    if (!run.request.method.rescore || run.rungs.size() != 1)
+      return score_by_gradients(run, costs, 1);
+    score_by_gradients(run, costs, kQuickPassThinning);
+    drop_unusable_options(costs.catalog.table);
+    Progress unheard;  // the final plan gives the warnings
+    const Choice first = choose_by_costs(costs.catalog.table, run.request, run.rungs.front(),
+                                         costs.catalog.sizer(), unheard);
+    return rescore_near(costs.catalog.table, first, [&] { score_by_gradients(run, costs, 1); });
+  }
+  const Windows scoring = first_tokens(all, run.request.method.replay_tokens + all.length - 1);
+  costs.scoring_tokens = scoring.tokens();
+  const ScratchFolder scratch(run.work);
+  // A unit's KL stands alone, so ranks take turns. An order of Shapley's needs every unit.
+  const bool alone = run.score == Score::Kl;
+  const auto score = alone ? measure_kl : measure_shapley;
+  cost_by_trials(costs.catalog, score_among_ranks(run.context.ranks, unscored_trials(costs.catalog),
+                                                  alone ? run.context.ranks.count() : 1,
+                                                  [&](const std::vector<Trial>& own) {
+                                                    return score(run.context, *run.source, own,
+                                                                 scoring, run.request.method,
+                                                                 scratch.path(), run.journal);
+                                                  }));
+}
+
+void take_statistics(const Prepared& run, Measurements& statistics) {
+  if (!statistics.taken())
+    statistics.take(*run.source, {}, run.text->statistics, {}, run.request.method, run.journal);
+}
+
+// Stored costs may be from other text, so the pass that rounding will need anyway is asked too.
+LoudMatrices loud_matrices(const Prepared& run, Measurements& statistics) {
+  if (run.request.costs) {
+    if (!run.writes || run.request.method.rounding != Rounding::Gptq) return {};
+    take_statistics(run, statistics);
+  }
+  return statistics.taken()
+             ? read_loud_matrices(statistics.folder())
+             : find_loud_matrices(run.context, *run.source, run.text->statistics, run.journal);
+}
+
+void weigh(const Prepared& run, Costs& costs) {
+  Catalog& catalog = costs.catalog;
+  cost_lossless_options(catalog);
+  if (run.request.costs) {
+    adopt_costs(catalog.table, run.request.costs->table, run.journal);
+  } else {
+    score_options(run, costs);
+  }
+  drop_unusable_options(catalog.table);
+  if (run.request.target.format == Format::Gguf && may_overflow(catalog))
+    drop_overflowing_options(catalog, loud_matrices(run, *costs.statistics), run.journal);
+  catalog.estimate_overhead();
+}
+
+}  // namespace
+
+Costs measure(const Prepared& run) {
+  Costs costs{run.catalog, std::make_unique<Measurements>(run.context, run.work, [&run] {
+                run.scratch.set_kept(run.writes);
+              })};
+  if (run.weighs_any()) weigh(run, costs);
+  if (run.workload.calibrates) take_statistics(run, *costs.statistics);
+  costs.warnings = run.journal.warnings().size();
+  return costs;
+}
+
+}  // namespace bitwright

@@ -1,0 +1,247 @@
+#include <cmath>
+#include <numeric>
+
+#include "pipeline/choose/menus.h"
+#include "pipeline/options/goals.h"
+#include "pipeline/run/checking.h"
+#include "pipeline/run/provenance.h"
+#include "pipeline/run/run.h"
+#include "plan/recipe.h"
+#include "target/formats.h"
+
+namespace bitwright {
+namespace {
+
+/// Those of the source that will not stay float. Latent attention's up projection counts once.
+std::int64_t quantized_matrices(const Catalog& catalog, const Choice& choice) {
+  std::int64_t count = 0;
+  for (std::size_t unit = 0; unit < catalog.size(); ++unit) {
+    const std::vector<TypeOption>& options = catalog.table.units[unit].options;
+    const int bits = choice.empty() ? std::ranges::min(options, {}, &TypeOption::bits).bits
+                                    : options[choice[unit]].bits;
+    if (bits >= kFloatBits) continue;
+    count += std::ranges::count_if(catalog.roles(unit),
+                                   [](Role role) { return role.kind != Kind::KeyUp; });
+  }
+  return count;
+}
+
+std::int64_t longest_share(const Ranks& ranks, const Windows& windows) {
+  return Share{0, ranks.count()}.of(windows).tokens();
+}
+
+std::int64_t scoring_tokens(const Request& request, Score score) {
+  if (request.method.distil) return request.method.scoring_tokens;
+  if (!request.weighs_types() || request.costs || score == Score::RelativeMse) return 0;
+  return score == Score::Fisher ? request.method.scoring_tokens : request.method.replay_tokens;
+}
+
+/// An effort's count suits a model in which each expert sees a quarter of the tokens. Sparser ones
+/// get more by the square root, since cold experts can lean on pooled statistics.
+std::int64_t extra_tokens(const Experts& experts, std::int64_t tokens) {
+  if (experts.count == 0) return 0;
+  const double growth = std::max(1.0, std::sqrt(experts.count / (4.0 * experts.used)));
+  return std::llround(static_cast<double>(tokens) * (growth - 1));
+}
+
+// Only a run shows whether activations that were made for a wider type stay within FP16.
+bool wants_check(const Prepared& run) {
+  const bool narrows = run.request.target.dtype == FloatType::F16 &&
+                       run.source->tensors().at(kEmbedding).type != FloatType::F16;
+  return run.writes && (run.request.method.rounding == Rounding::Gptq || run.request.quality ||
+                        run.cache_planner || narrows || !run.request.options.check_text.empty());
+}
+
+bool has_room_for_floats(const Prepared& run, const Budget& budget) {
+  if (!run.writes || run.request.costs || !run.request.options.types.empty() ||
+      !run.request.pins.empty() || budget.measure == Budget::Measure::NominalBits)
+    return false;
+  const Codec floats = run.target->default_menu().back();
+  Assignment assignment;
+  for (const auto& [role, tensor] : run.source->tensors()) {
+    if (is_matrix(role)) assignment.emplace(role, floats);
+  }
+  const std::int64_t bytes = run.target->file_bytes(assignment);
+  return budget.amount >= (budget.measure == Budget::Measure::Bytes
+                               ? static_cast<double>(bytes)
+                               : bits_per_weight(run.catalog.table, bytes));
+}
+
+Calibration load_text(const Prepared& run) {
+  const Tokenizer tokenizer = tokenizer_of(*run.source);
+  const Method& method = run.request.method;
+
+  const std::int64_t extra =
+      extra_tokens(run.source->architecture().experts, method.statistics_tokens);
+  Calibration text = load_calibration(
+      tokenizer,
+      {.files = run.request.options.calibration,
+       .statistics_tokens = method.statistics_tokens,
+       .scoring_tokens = scoring_tokens(run.request, run.score),
+       .check_tokens = method.check_tokens,
+       .length = window_length(*run.source, run.request.options.seq_len, run.journal),
+       .seed = method.seed,
+       .extra_tokens = run.request.options.tokens ? 0 : extra,
+       .column = run.request.options.column,
+       .check_file = run.request.options.check_text},
+      run.journal);
+  for (const Windows* part : {&text.statistics, &text.scoring, &text.check, &text.builtin_check}) {
+    check_token_ids(*run.source, tokenizer, *part);
+  }
+  if (text.statistics.count() < run.context.ranks.count()) {
+    refuse("{} ranks need a window of text each, and there are {}; raise --tokens",
+           run.context.ranks.count(), text.statistics.count());
+  }
+  return text;
+}
+
+bool weighs_on_text(const Prepared& run) { return run.weighs_any() && !run.request.costs; }
+
+// Adds what the types on offer for a rung imply.
+void add_types(const Prepared& run, const Catalog& catalog, const Rung* rung, Workload& load) {
+  bool needs_ranges = run.request.target.fp8_cache;
+  for (const CostUnit& unit : catalog.table.units) {
+    for (const TypeOption& option : unit.options) {
+      const Codec& codec = catalog.codec(option);
+      load.codebooks |= codec.codebook != nullptr;
+      load.floats |= codec.plain.has_value();
+      needs_ranges |= codec.needs_input_range();
+    }
+  }
+  load.calibrates |= run.writes && rung != nullptr && rounds_on_text(run, *rung, needs_ranges);
+}
+
+// Gives the most bytes of a size, if that is known.
+std::optional<std::int64_t> check_rung(Prepared& run, Rung& rung) {
+  const Request& request = run.request;
+  if (run.is_weighed(rung) && rung.budget && has_room_for_floats(run, *rung.budget))
+    rung.type = run.target->default_menu().back().name;
+  if (!run.is_weighed(rung)) {
+    Progress unheard;  // a ladder's sizes give their warnings in turn
+    const bool quiet = request.is_ladder() && !request.options.dry_run;
+    const Plan plan = dictated_plan(run, run.catalog, rung, quiet ? unheard : run.journal);
+    add_types(run, plan.catalog, &rung, run.workload);
+    if (!request.weighs_types())
+      run.forecast.matrices = quantized_matrices(plan.catalog, plan.choice);
+    if (!request.is_ladder() && !request.weighs_types()) run.only_plan.emplace(plan);
+    return plan.record.bytes;
+  }
+  add_types(run, run.catalog, &rung, run.workload);
+  if (!rung.budget) return std::nullopt;
+  try {
+    check_budget(run.catalog.table, *rung.budget, run.catalog.sizer());
+  } catch (const InputError& error) {
+    refuse("--{} {}: {}", request.settings.goal, rung.value, error.what());
+  }
+  return most_bytes(run.catalog.table, *rung.budget);
+}
+
+Workload with_tokens(const Prepared& run, Workload load) {
+  const bool scores = weighs_on_text(run);
+  const bool by_gradients = scores && run.score == Score::Fisher;
+  const Calibration& all = *run.text;
+  load.window = all.statistics.length;
+  if (load.measures || (scores && run.score == Score::RelativeMse))
+    load.statistics = longest_share(run.context.ranks, all.statistics);
+  if (run.writes)
+    load.check = std::max(longest_share(run.context.ranks, all.check),
+                          longest_share(run.context.ranks, all.builtin_check));
+  if (load.calibrates && run.request.method.distil) load.distilled = text_to_distil(all).tokens();
+  std::int64_t trials = 0;
+  for (const CostUnit& unit : run.catalog.table.units) {
+    if (by_gradients) load.menu = std::max<std::int64_t>(load.menu, std::ssize(unit.options));
+    trials += std::ssize(unit.options);
+  }
+  if (by_gradients) load.scoring = longest_share(run.context.ranks, all.scoring);
+  if (scores && run.score == Score::Kl) load.replays = trials;
+  if (scores && run.score == Score::Shapley)
+    load.replays = (trials - std::ssize(run.catalog.table.units)) * run.request.method.orders;
+  if (load.replays > 0) {
+    const CostUnit& largest =
+        *std::ranges::max_element(run.catalog.table.units, {}, &CostUnit::parameters);
+    load.rounded_copies =
+        run.score == Score::Kl ? largest.parameters : 2 * run.source->parameters();
+  }
+  if (run.cache_planner) load.replays += run.cache_planner->runs();
+  if (load.replays > 0) load.replay = std::max(run.request.method.replay_tokens, load.window);
+  return load;
+}
+
+void add_forecast(Prepared& run) {
+  const Source& source = *run.source;
+  const Workload& load = run.workload;
+  Forecast& forecast = run.forecast;
+  // A quality target may have two files at a time, which are seldom above 8 bits.
+  const std::int64_t on_disk =
+      forecast.bytes ? *forecast.bytes
+                     : most_bytes(run.catalog.table, {Budget::Measure::BitsPerWeight, 16});
+  const MemoryNeed memory =
+      fit_memory(run.context, source, load, run.request.options.resources.memory);
+  run.context.set_frugal(memory.frugal, run.work);
+  forecast.parameters = source.parameters();
+  if (run.weighs_any()) forecast.matrices = quantized_matrices(run.catalog, {});
+  forecast.memory_bytes = memory.bytes;
+  const int ranks = run.context.ranks.count();
+  forecast.work_bytes = ranks * (work_bytes(source, load) + memory.spilled_bytes);
+  forecast.disk_bytes =
+      forecast.work_bytes +
+      (run.writes ? on_disk + held_bytes(source, load) + ranks * savepoint_bytes(source, load) : 0);
+  forecast.seconds = forecast_seconds(source, load, memory.frugal);
+}
+
+}  // namespace
+
+Windows first_tokens(Windows windows, std::int64_t tokens, std::int64_t least) {
+  const std::int64_t count = std::min(std::max(tokens / windows.length, least), windows.count());
+  windows.ids.resize(count * windows.length);
+  return windows;
+}
+
+Windows text_to_distil(const Calibration& text) {
+  Windows all = text.statistics;
+  if (text.scoring.length == all.length)
+    all.ids.insert(all.ids.end(), text.scoring.ids.begin(), text.scoring.ids.end());
+  return all;
+}
+
+bool rounds_on_text(const Prepared& run, const Rung& rung, bool needs_ranges) {
+  const Request& request = run.request;
+  const bool all_floats = !rung.type.empty() && run.target->codec(rung.type).plain &&
+                          request.pins.empty() && request.options.rounding.empty() &&
+                          !request.method.fold;
+  if (all_floats) return request.target.fp8_cache;
+  return request.method.rounding == Rounding::Gptq || needs_ranges;
+}
+
+Prepared prepare(Context context, Opened opened) {
+  Catalog catalog(*opened.source, *opened.target);
+  Prepared run{std::move(opened), std::move(context), std::move(catalog)};
+  const Request& request = run.request;
+  run.catalog.table.model = model_name(request.options.model);
+  run.catalog.table.format = request.format;
+  if (request.weighs_types()) {
+    offer_menus(run.catalog, *run.target, request, run.journal);
+    run.catalog.estimate_overhead();
+  }
+  run.rungs = sized_rungs(request, *run.source, run.catalog.table.overhead_bytes, run.journal);
+
+  Workload& load = run.workload;
+  add_types(run, run.catalog, nullptr, load);
+  for (Rung& rung : run.rungs) {
+    if (const std::optional<std::int64_t> bytes = check_rung(run, rung))
+      run.forecast.bytes = run.forecast.bytes.value_or(0) + *bytes;
+  }
+  load.method = request.method;
+  load.measures = load.calibrates || (weighs_on_text(run) && run.score == Score::Fisher);
+  load.stores_words = request.target.format == Format::Gguf;
+  load.roundings = run.writes ? static_cast<int>(run.rungs.size()) + (request.quality ? 1 : 0) : 0;
+  if (weighs_on_text(run) || load.calibrates || wants_check(run)) {
+    const Windows& statistics = run.text.emplace(load_text(run)).statistics;
+    run.record.tokens = {.statistics = statistics.tokens(), .seq_len = statistics.length};
+    load = with_tokens(run, load);
+  }
+  add_forecast(run);
+  return run;
+}
+
+}  // namespace bitwright
