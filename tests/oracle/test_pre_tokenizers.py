@@ -16,8 +16,8 @@ from test_tokenizer import (
     UPPER,
     random_texts,
 )
-from tokenizer_folders import assert_all_agree, save_json, weights_only
-from tokenizers import Regex, Tokenizer, models, trainers
+from tokenizer_folders import assert_all_agree, auto_ids, our_ids, save_json, to_gguf, weights_only
+from tokenizers import Regex, Tokenizer, models, normalizers, trainers
 from tokenizers import pre_tokenizers as pre
 
 TEXT = (
@@ -38,6 +38,10 @@ def in_llama_cpp(start):
     """A long list of characters, as llama.cpp's library holds it."""
     library = next((ORACLES / "lib").glob("libllama.*")).read_bytes()
     return re.search(re.escape(start.encode()) + b"[^\0]*", library)[0].decode()
+
+
+def only(pattern):
+    return pre.Split(Regex(pattern), "removed", invert=True)
 
 
 def kimi():
@@ -62,6 +66,7 @@ STEPS = {
     "gpt-2": lambda: [GPT2],
     "smollm": lambda: [pre.Digits(True), GPT2],
     "dbrx": lambda: [LLAMA3],
+    "dbrx phi-4": lambda: [only(LLAMA3)],
     "llama-bpe": lambda: [LLAMA3],
     "jais-2": lambda: [jais()],
     "qwen2": lambda: [QWEN2],
@@ -81,6 +86,7 @@ STEPS = {
     ],
     "tekken": lambda: [TEKKEN],
     "gpt-4o": lambda: [GPT4O],
+    "gpt-4o minimax": lambda: [only(GPT4O)],
     "tiny_aya": lambda: [r"\d{1,3}(?=(?:\d{3})*\b)", GPT4O],
     "kimi-k2": lambda: [kimi()],
     "youtu": lambda: [in_llama_cpp("[\uac00-\ud7a3\u3131"), GPT4O.replace("{1,3}", "")],
@@ -100,11 +106,10 @@ NEVER_MERGED = {
 }
 
 
-@pytest.mark.parametrize("case", STEPS)
-def test_llama_cpp_splits_alike(tiny, tmp_path, case):
+def write_folder(tiny, tmp_path, case, steps):
     """The merges are learnt across words, so that a cut too few also gives other ids."""
     name = case.split()[0]
-    steps = [pre.Split(Regex(s), "isolated") if isinstance(s, str) else s for s in STEPS[case]()]
+    steps = [pre.Split(Regex(s), "isolated") if isinstance(s, str) else s for s in steps]
     tokenizer = Tokenizer(models.BPE(ignore_merges=name in {"llama-bpe", "tekken", "youtu"}))
     tokenizer.pre_tokenizer = pre.Sequence(NEVER_MERGED.get(name, [SPELL]))
     alphabet = pre.ByteLevel.alphabet()
@@ -112,8 +117,24 @@ def test_llama_cpp_splits_alike(tiny, tmp_path, case):
     tokenizer.train_from_iterator([TEXT[i : i + 3] for i in range(len(TEXT))], trainer)
     spelled = any(step is GPT2 for step in steps)
     tokenizer.pre_tokenizer = pre.Sequence(steps if spelled else [*steps, SPELL])
+    if case.endswith("minimax"):
+        tokenizer.normalizer = normalizers.NFC()
     folder = weights_only(tiny, tmp_path / "model")
     tokenizer.save(str(folder / "tokenizer.json"))
     save_json(folder / "tokenizer_config.json", {"tokenizer_class": "PreTrainedTokenizerFast"})
+    return folder
+
+
+@pytest.mark.parametrize("case", STEPS)
+def test_llama_cpp_splits_alike(tiny, tmp_path, case):
+    folder = write_folder(tiny, tmp_path, case, STEPS[case]())
     gguf = assert_all_agree(folder, [TEXT], only_ours=random_texts(7, 100))
-    assert GGUFReader(gguf).fields["tokenizer.ggml.pre"].contents() == name
+    assert GGUFReader(gguf).fields["tokenizer.ggml.pre"].contents() == case.split()[0]
+
+
+def test_laguna_is_named_for_later_builds_of_llama_cpp(tiny, tmp_path):
+    lines = pre.Split(Regex(r"(?:\r?\n)+(?!\r?\n)"), "merged_with_next")
+    folder = write_folder(tiny, tmp_path, "laguna", [lines, QWEN2])
+    texts = [TEXT, *random_texts(7, 100)]
+    assert our_ids(folder, texts) == auto_ids(folder, texts)
+    assert GGUFReader(to_gguf(folder)).fields["tokenizer.ggml.pre"].contents() == "laguna"

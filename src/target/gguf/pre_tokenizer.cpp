@@ -77,6 +77,8 @@ std::vector<PreTokenizer> known_pre_tokenizers() {
       {"llama-bpe", {llama3 + spaces}, true},
       {"jais-2", {llama3 + halving + R"(|\s{1,2}(?!\S)|\s{1})"}},
       {"qwen2", {std::string(kQwen2Pattern)}},
+      // Only later builds of llama.cpp know it, and they cut \r from \n.
+      {"laguna", {R"(MergedWithNext: (?:\r?\n)+(?!\r?\n))", std::string(kQwen2Pattern)}},
       {"qwen35", {std::string(kQwen35Pattern)}},
       {"seed-coder",
        {contraction + "|" + lead + R"(\p{L}+|\p{N}| ?[^\s\p{L}\p{N}\r\n]+)" + spaces}},
