@@ -23,7 +23,7 @@ struct Message {
   std::string reasoning;
 };
 
-struct CallDialect;
+struct CallForm;
 struct ChatStyle;
 
 /// Writes chats with a model's own markers. It approximates the chat template, which it never runs.
@@ -39,11 +39,13 @@ class ChatMarkup {
   [[nodiscard]] std::vector<std::string_view> words_of(std::string_view text) const;
 
  private:
-  [[nodiscard]] std::string render_turn(const Message& message) const;
+  [[nodiscard]] std::string render_turn(const Message& message, std::string_view tool,
+                                        bool is_last) const;
   [[nodiscard]] std::string render_tools(const std::vector<std::string>& tools) const;
 
   const ChatStyle* style_;
-  const CallDialect* dialect_ = nullptr;
+  const CallForm* calls_;
+  std::string start_;
   std::string default_system_;
   std::string before_tools_;
   std::string after_tools_;

@@ -1,5 +1,6 @@
 // Shows the tokenizer's results as JSON.
 //   text_probe encode FOLDER TEXTS.json          ids of each string of an array
+//   text_probe chats FOLDER ROWS.json            text of each row of an array
 //   text_probe eval FOLDER FILE TOKENS LENGTH    ids of the evaluation windows
 //   text_probe calibration FOLDER TOKENS LENGTH  ids of the built-in statistics windows
 //   text_probe parts FOLDER TOKENS LENGTH FILE [COLUMN]
@@ -11,6 +12,7 @@
 #include "base/json.h"
 #include "family/registry.h"
 #include "text/calibration.h"
+#include "text/records.h"
 
 namespace bitwright {
 namespace {
@@ -41,6 +43,14 @@ Json run(const std::vector<std::string>& arguments) {
             {"scoring", text.scoring.ids},
             {"check", text.check.ids},
             {"messages", progress.messages}};
+  }
+  if (command == "chats") {
+    const ChatMarkup markup(tokenizer);
+    Json texts = Json::array();
+    for (const Json& row : read_json(arguments.at(2))) {
+      texts.push_back(read_record(row, "a row", "", markup).text);
+    }
+    return texts;
   }
   if (command != "encode") refuse("unknown command {}", command);
   Json ids = Json::array();
