@@ -61,7 +61,7 @@ CXX_FILES = $(shell find examples include src tests -name '*.cpp' -o -name '*.h'
 
 .PHONY: build demo test test-unit test-all test-gpu lint format bench bench-kernels clean configure
 .PHONY: wheel install package test-vllm test-sanitized test-arm fuzz configure-sanitized
-.PHONY: build-env lint-env oracles-env vllm-env nvcc-env torch-cuda-env
+.PHONY: build-env lint-env oracles-env vllm-env llama-newer nvcc-env torch-cuda-env
 .NOTPARALLEL:
 
 build: configure
@@ -100,7 +100,7 @@ demo: build
 # The UCX library, which comes with MPI, would take a quarter of a second at each of 2,000 starts.
 test test-all: export UCX_MEM_EVENTS := no
 test: CHOSEN := -m 'not slow'
-test test-all: wheel configure oracles-env vllm-env .env/mlx-vlm
+test test-all: wheel configure oracles-env vllm-env llama-newer .env/mlx-vlm
 	$(IN_BUILD_ENV) cmake --build "$(BITWRIGHT_BUILD)" --parallel $(JOBS)
 	$(IN_BUILD_ENV) ctest --test-dir "$(BITWRIGHT_BUILD)" --parallel $(JOBS) \
 	  --output-on-failure --no-tests=error; unit=$$?; OMP_WAIT_POLICY=passive \
@@ -130,7 +130,7 @@ test-vllm: configure oracles-env .env/mlx-vlm
 # Open MPI crashes when it patches the mmap that ASan has already replaced.
 test-sanitized: export OMPI_MCA_memory := ^patcher
 test-sanitized: export UCX_MEM_EVENTS := no
-test-sanitized: configure-sanitized oracles-env vllm-env .env/mlx-vlm
+test-sanitized: configure-sanitized oracles-env vllm-env llama-newer .env/mlx-vlm
 	$(IN_BUILD_ENV) cmake --build build-sanitized --parallel $(JOBS)
 	$(IN_BUILD_ENV) ctest --test-dir build-sanitized --parallel $(JOBS) --output-on-failure
 	BITWRIGHT_BUILD=build-sanitized ASAN_OPTIONS=detect_leaks=0 OMP_WAIT_POLICY=passive \
@@ -203,6 +203,9 @@ torch-cuda-env:
 
 vllm-env: oracles-env
 	@tests/oracle/vllm_env/install.sh
+
+llama-newer: build-env oracles-env
+	@JOBS=$(JOBS) tests/oracle/newer_llama.sh
 
 .env/mlx-vlm: tests/oracle/mlx_vlm.txt | oracles-env
 	rm -rf $@

@@ -9,6 +9,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[2]
 BUILD = (ROOT / os.environ.get("BITWRIGHT_BUILD", "build")).resolve()
 ORACLES = Path(sys.base_prefix)
+NEWER_LLAMA = ROOT / ".env" / "llama-newer"  # see newer_llama.sh
 TIMEOUT_SECONDS = 900
 
 
@@ -49,5 +50,13 @@ def pin_arguments(pins):
     return [word for glob, codec in pins.items() for word in ("--pin", f"{glob}={codec}")]
 
 
-def llama_tool(name, *arguments, **options):
-    return run(ORACLES / "bin" / f"llama-{name}", *arguments, **options)
+def newer_llama(part):
+    """A path in the newer llama.cpp, such as "templates"."""
+    path = NEWER_LLAMA / part
+    assert path.exists(), f"{path} is missing: run `make llama-newer`"
+    return path
+
+
+def llama_tool(name, *arguments, newer=False, **options):
+    program = f"bin/llama-{name}"
+    return run(newer_llama(program) if newer else ORACLES / program, *arguments, **options)

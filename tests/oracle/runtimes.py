@@ -9,6 +9,7 @@ import mlx.core as mx
 import mlx_lm
 import numpy as np
 import torch
+from gguf import GGUFReader
 from programs import BUILD, llama_tool, run
 from tokenizers import Tokenizer
 from transformers import (
@@ -54,6 +55,35 @@ def llama_logits(path, ids):
     return program_logits([sys.executable, script, gguf_file(path)], ids)
 
 
+def newer_llama_logits(path, text):
+    """The ids of `text`, in which special tokens are plain text, and their logits.
+
+    This build has no BLAS, so it rounds the activations that meet weights other than F32.
+    """
+    count = len(llama_tokens(path, text, newer=True, special=False))
+    options = ["-c", count, "-b", count, "-ub", count, "-t", 1, "-fa", "off", "-fit", "off"]
+    options += ["-ctk", "f32", "-ctv", "f32", "--check-tensors"]
+    with tempfile.TemporaryDirectory() as folder:
+        text_file, out_file = Path(folder, "text"), Path(folder, "results")
+        text_file.write_bytes(text.encode())
+        files = ["-m", gguf_file(path), "--binary-file", text_file, "-o", out_file]
+        llama_tool("results", *files, *options, newer=True)
+        found = {tensor.name: np.array(tensor.data) for tensor in GGUFReader(out_file).tensors}
+    ids = found["tokens"].tolist()
+    return ids, found["logits"].reshape(len(ids), -1)  # the file gives the shape transposed
+
+
+def llama_picture(folder, picture, newer=False):
+    """The embeddings, flat, of a square picture of bytes, [side, side, 3]."""
+    (projector,) = folder.glob("mmproj-*.gguf")
+    command = [sys.executable, Path(__file__).with_name("llama_picture.py")]
+    with tempfile.TemporaryDirectory() as scratch:
+        rgb_file, out_file = Path(scratch, "rgb"), Path(scratch, "features")
+        rgb_file.write_bytes(picture.tobytes())
+        run(*command, gguf_file(folder), projector, rgb_file, out_file, *["--newer"] * newer)
+        return np.fromfile(out_file, np.float32)
+
+
 def from_pretrained(folder, kind=None, **options):
     """By the Auto class of the architecture that the folder names, unless `kind` is another.
 
@@ -91,9 +121,10 @@ def source_tokens(folder, text):
     return Tokenizer.from_file(str(folder / "tokenizer.json")).encode(text).ids
 
 
-def llama_tokens(path, text):
-    options = ["--ids", "--stdin", "--no-escape", "--log-disable"]
-    return json.loads(llama_tool("tokenize", "-m", gguf_file(path), *options, input=text).stdout)
+def llama_tokens(path, text, newer=False, special=True):
+    options = ["-m", gguf_file(path), "--ids", "--stdin", "--no-escape", "--log-disable"]
+    options += [] if special else ["--no-parse-special"]
+    return json.loads(llama_tool("tokenize", *options, newer=newer, input=text).stdout)
 
 
 def relative_error(logits, truth):

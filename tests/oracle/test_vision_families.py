@@ -1,18 +1,16 @@
 """Every vision family on a tiny checkpoint, with its tower kept, in 8 bits and stripped."""
 
 import json
-import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
 from mlx_vlm_runtime import mlx_vlm_logits
-from programs import ROOT, bitwright, bitwright_json, llama_tool, quantize, run
+from programs import ROOT, bitwright, bitwright_json, llama_tool, quantize
 from runtimes import (
     assert_close,
-    gguf_file,
     llama_logits,
+    llama_picture,
     llama_tokens,
     load_transformers,
     mlx_logits,
@@ -73,14 +71,6 @@ def features_of(model, name):
     return torch.cat([output.pooler_output[0], *deeper], -1).numpy()
 
 
-def llama_features(out, folder):
-    (projector,) = out.glob("mmproj-*.gguf")
-    (folder / "rgb").write_bytes(PICTURE.tobytes())
-    script = Path(__file__).with_name("llama_picture.py")
-    run(sys.executable, script, gguf_file(out), projector, folder / "rgb", folder / "features")
-    return np.fromfile(folder / "features", np.float32)
-
-
 def test_logits_match_transformers(source, truth):
     assert_close(our_logits(source, IDS), truth, 2e-4)
 
@@ -118,7 +108,7 @@ def test_llama_cpp_tokenizes_as_gemma(name, tiny_vision, tmp_path):
 def test_llama_cpp_sees_the_picture_as_transformers(name, source, original, vision, tmp_path):
     out = quantize(source, tmp_path / "out", "--format", "gguf", "--bits", 8, "--vision", vision)
     expected = features_of(original, name)
-    found = llama_features(out, tmp_path).reshape(-1, expected.shape[1])
+    found = llama_picture(out, PICTURE).reshape(-1, expected.shape[1])
     if family_of(name) == "mistral3":  # each row of the picture but the last ends in [IMG_BREAK]
         row_break = original.get_input_embeddings().weight[IMAGE_TOKEN - 1].detach().numpy()
         expected = np.insert(expected, [3, 6], row_break, axis=0)
