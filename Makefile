@@ -17,6 +17,7 @@
 #   make fuzz     run each reader's fuzzer for FUZZ_SECONDS (600)
 #   make lint     formatting, clang-tidy, ruff, mypy and actionlint;
 #                 FILES="a.cpp b.cpp" narrows clang-tidy
+#   make family-table  write the README's table of families from the registry
 #   make format   format the C++ and the Python
 #   make bench    compare with other quantizers; ARGS="--help" lists the options
 #   make bench-kernels  time each kernel beside ggml's quantizer and the machine's peak
@@ -59,7 +60,7 @@ LINT := .env/lint/bin
 PYTHON := .env/oracles/bin/python
 CXX_FILES = $(shell find examples include src tests -name '*.cpp' -o -name '*.h' -o -name '*.hpp' -o -name '*.cu') bench/kernels.cpp
 
-.PHONY: build demo test test-unit test-all test-gpu lint format bench bench-kernels clean configure
+.PHONY: build demo test test-unit test-all test-gpu lint format family-table bench bench-kernels clean configure
 .PHONY: wheel install package test-vllm test-sanitized test-arm fuzz configure-sanitized
 .PHONY: build-env lint-env oracles-env vllm-env llama-newer nvcc-env torch-cuda-env
 .NOTPARALLEL:
@@ -164,6 +165,10 @@ format: lint-env
 	@$(LINT)/clang-format -i $(CXX_FILES)
 	$(LINT)/ruff check --select I --fix
 	$(LINT)/ruff format
+
+family-table: configure lint-env
+	$(IN_BUILD_ENV) cmake --build "$(BITWRIGHT_BUILD)" --parallel $(JOBS) --target family_probe
+	$(LINT)/python scripts/family_table.py "$(BITWRIGHT_BUILD)/family_probe" README.md
 
 bench: build oracles-env
 	$(PYTHON) bench/compare.py $(ARGS)

@@ -34,14 +34,18 @@ function(bitwright_use_torch target)
   endif()
 endfunction()
 
-# Builds src/NAME as a static library. USES lists modules and libraries that its headers need.
+# Builds src/NAME as a static library. USES lists modules and libraries that its headers need. No
+# time is spent in a COLD module, so it is optimized less, which compiles sooner.
 function(bitwright_module name)
-  cmake_parse_arguments(PARSE_ARGV 1 arg "TORCH" "" "USES;PRIVATE")
+  cmake_parse_arguments(PARSE_ARGV 1 arg "TORCH;COLD" "" "USES;PRIVATE")
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/${name}/*.cpp)
   add_library(bitwright_${name} STATIC ${sources})
   bitwright_expose_headers(bitwright_${name} ${name})
   list(TRANSFORM arg_USES PREPEND bitwright_ REGEX "^[a-z]+$")
   target_link_libraries(bitwright_${name} PUBLIC ${arg_USES} PRIVATE ${arg_PRIVATE})
+  if(arg_COLD)
+    target_compile_options(bitwright_${name} PRIVATE $<$<CONFIG:Release>:-O1>)
+  endif()
   if(arg_TORCH)
     bitwright_use_torch(bitwright_${name})
   endif()

@@ -1,7 +1,7 @@
 #pragma once
 
 // The commands as functions. Each field means what the option of the same name means in
-// docs/usage.md, and words are spelled as they are there. An empty or absent field takes its
+// docs/reference.md, and words are spelled as they are there. An empty or absent field takes its
 // default. Calls on different threads share no device, thread count or folder.
 
 #include <cstdint>

@@ -84,4 +84,17 @@ float round_to(FloatType type, float value);
 void load_floats(FloatType type, std::span<const std::byte> bytes, std::span<float> values);
 void store_floats(FloatType type, std::span<const float> values, std::span<std::byte> bytes);
 
+/// MXFP4's block of weights that share a power of two.
+inline constexpr int kMxBlock = 32;
+
+/// The byte e stands for 2^(e - 127).
+BITWRIGHT_HOST_DEVICE float from_e8m0(std::uint8_t exponent) {
+  return std::bit_cast<float>(exponent == 0 ? 1U << 22 : std::uint32_t{exponent} << 23);
+}
+
+/// Rounds a positive value down.
+BITWRIGHT_HOST_DEVICE std::uint8_t to_e8m0(float value) {
+  return static_cast<std::uint8_t>(std::bit_cast<std::uint32_t>(value) >> 23);
+}
+
 }  // namespace bitwright

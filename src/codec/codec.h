@@ -18,6 +18,7 @@ enum class ScaleKind : std::uint8_t {
   Float,   ///< one `scale_type` value
   Nested,  ///< an integer in [step_low, step_high], times a `scale_type` value for each block
   E4m3,    ///< an FP8 value, divided by one float32 for the tensor
+  E8m0,    ///< a power of two
 };
 
 /// How a group's offset is stored.
@@ -70,6 +71,8 @@ struct Codec {
 
   /// A float for each block, of which its groups' scales are multiples.
   [[nodiscard]] bool has_block_scales() const { return scale == ScaleKind::Nested; }
+
+  [[nodiscard]] bool is_mxfp4() const { return scale == ScaleKind::E8m0; }
 
   /// Whether each group's scale is a `scale_type` value of its own.
   [[nodiscard]] bool has_float_scales() const { return scale == ScaleKind::Float; }

@@ -8,6 +8,7 @@
 #include "codec/ggml.h"
 #include "codec/ggml_codebooks.h"
 #include "codec/ggml_layout.h"
+#include "codec/mxfp4.h"
 
 namespace bitwright {
 namespace {
@@ -57,7 +58,11 @@ class BlockPacker {
     for (std::int64_t i = 0; i < blocks; ++i) {
       const std::int64_t block = first / codec_.block + i;
       std::byte* out = &bytes[i * code_block_.bytes];
-      store_half(scales[block], out + layout_.scale_at);
+      if (codec_.is_mxfp4()) {
+        out[layout_.scale_at] = std::byte{to_e8m0(scales[block])};
+      } else {
+        store_half(scales[block], out + layout_.scale_at);
+      }
       if (has_offset_) store_half(offsets[block], out + layout_.offset_at);
       if (nested_) recover_steps(quantized, block, &steps[i * step_block_.values]);
     }
@@ -76,6 +81,7 @@ class BlockPacker {
     const int zero = codec_.bits == 8 ? static_cast<int>(-codec_.levels.low) : 0;
     std::vector<std::uint8_t> stored(codes.begin(), codes.end());
     for (std::uint8_t& code : stored) code = static_cast<std::uint8_t>(code - zero);
+    if (codec_.is_mxfp4()) std::ranges::transform(stored, stored.begin(), to_e2m1);
     for (const BitField& field : layout_.codes) pack_field(field, code_block_, stored, bytes);
   }
 

@@ -5,6 +5,7 @@
 #include <cstring>
 
 #include "base/error.h"
+#include "codec/mxfp4.h"
 
 namespace bitwright {
 namespace {
@@ -75,6 +76,7 @@ std::span<const GgmlLayout> ggml_layouts() {
                  {.byte = 0, .width = 1, .run = 32, .count = 256, .shift = 2}},
        .steps = {{.byte = 96, .width = 4, .run = 8, .count = 16},
                  {.byte = 104, .width = 2, .run = 4, .count = 16, .shift = 4}}},
+      {.codec = mxfp4_codec("MXFP4"), .codes = {nibbles_of_32(1)}},
       {.codec = nested("IQ4_XS", 4, kIq4, 32, -32, 31),
        .codes = {{.byte = 8, .width = 4, .run = 16, .count = 256}},
        .steps = {{.byte = 4, .width = 4, .run = 1, .count = 8},

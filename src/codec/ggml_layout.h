@@ -12,7 +12,7 @@ namespace bitwright {
 /// An integer of 8 bits is two's complement; a narrower one counts up from its lowest value.
 struct GgmlLayout {
   Codec codec;
-  int scale_at = 0;   ///< the byte of the F16 that is the scale, or that multiplies the steps
+  int scale_at = 0;   ///< the byte of the scale, or of the F16 that multiplies the steps
   int offset_at = 0;  ///< the same for the offset, if the codec has one
   std::vector<BitField> codes;
 

@@ -88,6 +88,10 @@ struct GridStorage {
       case ScaleKind::E4m3:
         return from_e4m3(step_code<std::uint8_t>(to_e4m3(value * global_scale), away, 0x7E)) /
                global_scale;
+      case ScaleKind::E8m0:  // stock rounding lets the largest weight lie up to a third beyond the
+                             // grid
+        return from_e8m0(
+            static_cast<std::uint8_t>(std::clamp(to_e8m0(1.5F * value) + away, 1, 252)));
       case ScaleKind::Float: break;
     }
     return stored_float(type, value, away);

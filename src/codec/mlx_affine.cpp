@@ -2,6 +2,9 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
+
+#include "codec/mxfp4.h"
 #include "kernels/pack.h"
 
 namespace bitwright {
@@ -17,6 +20,8 @@ Codec mlx_affine_codec(int bits, int group, FloatType scale_type) {
           .offset = OffsetKind::Float};
 }
 
+Codec mlx_mxfp4_codec() { return mxfp4_codec("mxfp4"); }
+
 std::vector<Codec> mlx_codecs(FloatType scale_type) {
   std::vector<Codec> codecs;
   for (const int bits : kMlxWidths) {
@@ -29,6 +34,13 @@ MlxTensors<std::vector<std::byte>> pack_mlx_affine(const Quantized& quantized) {
   const Codec& codec = quantized.codec;
   MlxTensors<std::vector<std::byte>> tensors;
   tensors.weight.resize(quantized.codes.size() * codec.bits / 8);
+  if (codec.is_mxfp4()) {
+    std::vector<std::uint8_t> codes(quantized.codes.size());
+    std::ranges::transform(quantized.codes, codes.begin(), to_e2m1);
+    pack_bit_stream(codes, codec.bits, tensors.weight);
+    for (const float scale : quantized.scales) tensors.scales.push_back(std::byte{to_e8m0(scale)});
+    return tensors;
+  }
   tensors.scales.resize(quantized.scales.size() * byte_width(codec.scale_type));
   tensors.biases.resize(tensors.scales.size());
   pack_bit_stream(quantized.codes, codec.bits, tensors.weight);
@@ -42,9 +54,13 @@ Quantized unpack_mlx_affine(const Codec& codec, std::int64_t cols,
   const std::int64_t weights = std::ssize(tensors.weight) * 8 / codec.bits;
   Quantized quantized{.codec = codec, .rows = weights / cols, .cols = cols};
   quantized.codes.resize(weights);
+  unpack_bit_stream(tensors.weight, codec.bits, quantized.codes);
+  if (codec.is_mxfp4()) {
+    const auto* exponents = reinterpret_cast<const std::uint8_t*>(tensors.scales.data());
+    return from_mxfp4(codec, cols, quantized.codes, {exponents, tensors.scales.size()});
+  }
   quantized.scales.resize(weights / codec.group);
   quantized.offsets.resize(weights / codec.group);
-  unpack_bit_stream(tensors.weight, codec.bits, quantized.codes);
   load_floats(codec.scale_type, tensors.scales, quantized.scales);
   load_floats(codec.scale_type, tensors.biases, quantized.offsets);
   return quantized;

@@ -19,6 +19,9 @@ Codec mlx_affine_codec(int bits, int group, FloatType scale_type);
 /// Every width with every group.
 std::vector<Codec> mlx_codecs(FloatType scale_type);
 
+/// MLX's mode of that name, which has no `biases`.
+Codec mlx_mxfp4_codec();
+
 /// The same rows of a module's three tensors. `weight` is one bit stream, lowest bit first.
 template <class Bytes>
 struct MlxTensors {

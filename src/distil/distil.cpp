@@ -49,6 +49,7 @@ std::string_view obstacle_to_distilling(const Architecture& architecture, const 
     return entry.second.inputs != InputKind::Float;
   };
   if (!architecture.has_head) return "this model has no head";
+  if (architecture.streams > 1) return "this model has several residual streams";
   if (std::ranges::any_of(plan.codecs, rounds_inputs)) return "the runtime rounds some inputs";
   return text.count() < 2 ? "it needs two windows of text" : "";
 }

@@ -41,7 +41,7 @@ Student::Attempt Student::attempt(const Lesson& lesson) const {
     run_block(model_, block, tokens, stream, untapped);
   });
   const Tensor hidden =
-      normed_stream(model_, tokens, stream.values, model_.read(kFinalNorm)).to(at::kFloat);
+      normed_stream(model_, tokens, stream.values, read_norm(model_, kFinalNorm)).to(at::kFloat);
   return {.last = stream,
           .hidden = hidden,
           .marks = mark(model_.architecture, lesson, hidden,
@@ -83,8 +83,8 @@ void Student::learn(const Lesson& lesson, double pace) {
   const Tokens& tokens = lesson.tokens;
   const Attempt made = attempt(lesson);
   Stream gradient{.values = at::zeros_like(made.last.values)};
-  add_norm_gradient(model_, tokens, made.last.values, model_.read(kFinalNorm), made.marks.at_hidden,
-                    gradient.values);
+  add_norm_gradient(model_, tokens, made.last.values, read_norm(model_, kFinalNorm),
+                    made.marks.at_hidden, gradient.values);
   learn_norm(kFinalNorm, made.hidden, made.marks.at_hidden);
 
   const auto learn_path = [&](const Path& path, BackwardPass& pass) {

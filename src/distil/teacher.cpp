@@ -33,7 +33,7 @@ Teacher::Teacher(const Model& source, const Windows& text, std::uint64_t seed, P
   Tap untapped;
   walk(source, Direction::Forward, "run", progress,
        [&](const Block& block) { run_block(source, block, tokens, stream, untapped); });
-  hidden_ = normed_stream(source, tokens, stream.values, source.read(kFinalNorm));
+  hidden_ = normed_stream(source, tokens, stream.values, read_norm(source, kFinalNorm));
   draws_ = to_host(draw_logit_gradient(source, hidden_, tokens.places, seed, progress).ids);
 }
 

@@ -59,7 +59,7 @@ void run_layers(std::span<Run> runs, const Tokens& tokens, Progress& progress) {
   });
   for (Run& run : runs) {
     run.hidden = normed_stream(run.model, tokens, std::exchange(run.stream, {}).values,
-                               run.model.read(kFinalNorm));
+                               read_norm(run.model, kFinalNorm));
   }
 }
 
@@ -133,9 +133,10 @@ void compare_logits(std::span<Run> runs, const Tokens& tokens, const Tensor& tab
 // The squared lengths of the error and of the source's states. The two final norms may differ by a
 // fold, which is no error.
 std::array<double, 2> hidden_squares(const Run& source, const Run& other) {
+  const Architecture& model = source.model.architecture;
   const Tensor unfold =
       (source.model.read(kFinalNorm) / other.model.read(kFinalNorm)).nan_to_num(1, 1, 1);
-  const Tensor seen = source.model.architecture.has_head ? other.hidden * unfold : other.hidden;
+  const Tensor seen = model.has_head && model.streams == 1 ? other.hidden * unfold : other.hidden;
   return {std::pow((seen - source.hidden).norm().item<double>(), 2),
           std::pow(source.hidden.norm().item<double>(), 2)};
 }

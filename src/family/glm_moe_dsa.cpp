@@ -62,7 +62,7 @@ void describe(gguf::Keys& keys) {
   keys.flags("attention.indexer.types", indexed_layers(keys.model));
   add_rope(keys);
   const std::int64_t top_k = keys.model.indexer().top_k;
-  if (top_k >= keys.model.context) return;
+  if (top_k >= keys.model.context || keys.graph.since != gguf::Release::B9222) return;
   keys.progress.warn(fmt::format(
       "llama.cpp b9222 ignores the sparse-attention indexer, so it follows the source only for the "
       "first {} tokens",
@@ -74,8 +74,10 @@ std::vector<gguf::Graph> graphs(const Source& source) {
   gguf::Graph graph = latent_graph("glm-dsa", model);
   graph.describe = describe;
   graph.mtp_layers = kMaxLayers;
-  if (std::ranges::count(indexed_layers(model), false) > 0)
-    graph.obstacle = "indexers that layers share, as --format mlx --runtime mlx-vlm does";
+  if (std::ranges::count(indexed_layers(model), false) > 0) {
+    graph.since = gguf::Release::Newer;
+    require_running_indexer(graph, model);
+  }
   graph.require(model.attention.rope.scaling == Rope::Scaling::None, "this rope scaling");
   return {graph};
 }

@@ -66,6 +66,9 @@ Identity identify(const Config& whole) {
     if (identity.outer == nullptr && type != outer_type)
       identity.stranger = refusal_of(*outer_type);
   }
+  if (const Family* flat = find_wrapper(outer_type.value_or(""));
+      flat != nullptr && flat->wrapper->may_be_flat && whole.object("vision_config"))
+    identity.outer = flat;
   if (identity.decoder == nullptr)
     whole.reject(identity.stranger.empty() ? refusal_of(*type) : identity.stranger);
   return identity;

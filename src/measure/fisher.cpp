@@ -76,8 +76,8 @@ void measure_branch(Measurement& measurement, const Path& path, const Branch& br
   const LoadedBranch loaded(measurement.model, branch, weights);
   std::vector<StageMeasure> stages;
   stages.reserve(branch.stages.size());
-  stages.emplace_back(measurement, branch.stages.front(), path.experts ? std::nullopt : path.norm,
-                      pooled);
+  stages.emplace_back(measurement, branch.stages.front(),
+                      path.experts || !measurement.norms_fold ? std::nullopt : path.norm, pooled);
   for (const Stage& stage : std::span(branch.stages).subspan(1))
     stages.emplace_back(measurement, stage, stage.producer);
   const std::vector<Batch> batches = pass.routing().batches(branch);
@@ -127,7 +127,7 @@ void sweep_backward(Measurement& measurement, Descent& descent, int first, Savep
 // From the stream after the last block.
 Descent start_descent(const Measurement& measurement, Stream last, Progress& progress) {
   const Model& model = measurement.model;
-  const Tensor norm = model.read(kFinalNorm);
+  const Norm norm = read_norm(model, kFinalNorm);
   const Tensor hidden = normed_stream(model, measurement.tokens, last.values, norm);
   Descent descent{.gradient = {.values = token_zeros(model.context, last.values.sizes())},
                   .sides = std::move(last.sides)};
@@ -159,6 +159,9 @@ Damage measure_fisher(const Context& context, const Source& source, const Menus&
                           .work = WorkFolder(context, work),
                           .tokens = Tokens(context, {&statistics, &scoring}, context.ranks.own),
                           .statistics_tokens = context.ranks.own.of(statistics).tokens()};
+  const auto is_packed = [](const auto& entry) { return entry.second.mxfp4; };
+  measurement.norms_fold =
+      source.architecture().streams == 1 && std::ranges::none_of(source.tensors(), is_packed);
   Descent descent;
   int done = 0;
   if (const auto& saved = savepoints.found(); saved && saved->values.contains("gradient")) {
@@ -172,6 +175,9 @@ Damage measure_fisher(const Context& context, const Source& source, const Menus&
   }
   sweep_backward(measurement, descent, done, savepoints, progress);
   descent.sides.clear();
+  for (const auto& [side, gradient] : descent.gradient.sides) {
+    if (side.kind == Kind::NgramTable) measure_ngram_table(measurement, side.layer, gradient);
+  }
   const TableGradients tables =
       table_gradients(measurement.model, measurement.tokens, std::move(descent.gradient));
   measure_table(measurement, kEmbedding, descent.head, tables.rows);

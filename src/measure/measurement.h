@@ -20,6 +20,8 @@ struct Measurement {
   Tokens tokens;                   ///< the statistics' tokens, then those for scoring
   std::int64_t statistics_tokens;  ///< where the second part starts
   Damage damage;                   ///< summed over this rank's scoring tokens
+  /// False where a norm also feeds a mix of streams, or matrices that may keep the source's bytes.
+  bool norms_fold = true;
 
   [[nodiscard]] const Context& context() const { return model.context; }
   [[nodiscard]] const Ranks& ranks() const { return model.context.ranks; }

@@ -119,13 +119,17 @@ std::map<Role, OutputError> measure_output_error(const Context& context, const S
     tap.finish_block(block);
   });
   if (model.architecture.has_head) {
-    const Tensor hidden = normed_stream(model, tokens, stream.values, model.read(kFinalNorm));
+    const Tensor hidden = normed_stream(model, tokens, stream.values, read_norm(model, kFinalNorm));
     for (const Batch& batch : tokens.batches) tap.input(model.head(), batch.take(hidden));
   }
   if (!model.architecture.has_head || model.head() != kEmbedding) {
     if (OutputProbe* embedding = tap.probe(kEmbedding)) embedding->add_rows(context.ranks);
   }
-  if (OutputProbe* embedding = tap.probe(kLayerEmbedding)) embedding->add_rows(context.ranks);
+  for (const auto& [role, menu] : menus) {
+    if (role != kLayerEmbedding && role.kind != Kind::NgramTable) continue;
+    tap.finish_probes();
+    tap.probe(role)->add_rows(context.ranks);
+  }
   tap.finish_probes();
   for (auto& [role, sums] : tap.results) {
     context.ranks.sum(std::span(&sums.output, 1));

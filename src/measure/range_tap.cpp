@@ -14,9 +14,9 @@ Tensor RangeTap::input(Role role, const Tensor& x) {
 
 LoudMatrices RangeTap::finish(const Model& model, const Tokens& tokens, const Tensor& stream) {
   if (model.architecture.has_head) {
-    const Tensor norm = model.read(kFinalNorm);
+    const Norm norm = read_norm(model, kFinalNorm);
     for (const Batch& batch : tokens.batches)
-      input(model.head(), model.normalize(batch.take(stream), norm));
+      input(model.head(), normed_rows(model, norm, batch.take(stream)));
   }
   for (const Json& found : model.context.ranks.gather(loud)) loud.merge(found.get<LoudMatrices>());
   return loud;

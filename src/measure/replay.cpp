@@ -49,7 +49,7 @@ void Replay::run(const Weights& weights, Tap& tap, int first, bool keep,
     if (block < blocks_.size()) run_block(model, blocks_[block], tokens_, stream, tap);
   }
   if (keep) sides_ = stream.sides;
-  const Tensor hidden = normed_stream(model, tokens_, stream.values, model.read(kFinalNorm));
+  const Tensor hidden = normed_stream(model, tokens_, stream.values, read_norm(model, kFinalNorm));
   const Tensor buffer = model.logits_buffer(tokens_.size());
   for (std::int64_t token = 0; token < tokens_.size(); token += buffer.size(0)) {
     const Tensor part = hidden.slice(0, token, token + buffer.size(0));

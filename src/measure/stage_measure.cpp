@@ -62,7 +62,7 @@ FoldedInput pool_input(const Measurement& measurement, const Path& path, const T
   const Tensor hessian = gram.take();
   const double tokens = effective_tokens(measurement.ranks(), weights);
   Tensor fold;
-  if (measurement.folds() && path.norm) {
+  if (measurement.folds() && measurement.norms_fold && path.norm) {
     fold = choose_fold(InputFactor(hessian.clone(), tokens).pivots(),
                        some_experts(measurement.model, path));
     measurement.keep_fold(*path.norm, fold, hessian);

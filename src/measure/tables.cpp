@@ -2,6 +2,7 @@
 
 #include "base/random.h"
 #include "measure/probe.h"
+#include "model/ngram_memory.h"
 #include "round/fold.h"
 #include "round/rounded_inputs.h"
 #include "round/stage_sums.h"
@@ -138,7 +139,8 @@ void measure_table(Measurement& measurement, Role table, const std::optional<Hea
   // A prediction layer reads the final norm's output, and feeds the head through a norm of its own.
   // An embedder's result is that output too.
   const Architecture& model = measurement.model.architecture;
-  if (table == kHead && measurement.folds() && model.mtp_layers == 0 && !model.pooled) {
+  if (table == kHead && measurement.folds() && measurement.norms_fold && model.mtp_layers == 0 &&
+      !model.pooled) {
     fold = choose_head_fold(measurement, hessian, tokens);
     measurement.keep_fold(kFinalNorm, fold, hessian);
   }
@@ -147,6 +149,36 @@ void measure_table(Measurement& measurement, Role table, const std::optional<Hea
   measurement.damage[table] =
       score(measurement, table, uses, fold,
             factor.options(measurement.method, measurement.menus.at(table)));
+}
+
+// Rows are rounded without statistics, and each is rare enough to count by itself.
+void measure_ngram_table(Measurement& measurement, int layer, const Tensor& gradient) {
+  const Model& model = measurement.model;
+  for (const auto& [role, menu] : measurement.menus) {
+    if (role.layer == layer && role.kind == Kind::NgramTable)
+      measurement.damage[role].assign(menu.size(), 0);
+  }
+  for (const Batch& batch : measurement.tokens.batches) {
+    if (batch.part != Measurement::kScoring) continue;
+    const std::vector<TableRow> rows = hashed_rows(model, layer, measurement.tokens, batch);
+    const Tensor values = read_table_rows(model, rows);
+    const Tensor at_values = batch.take(gradient).reshape(values.sizes());
+    std::map<Role, std::vector<std::int64_t>> by_part;
+    for (std::int64_t i = 0; i < std::ssize(rows); ++i) by_part[rows[i].part].push_back(i);
+    for (const auto& [role, places] : by_part) {
+      if (!measurement.menus.contains(role)) continue;
+      const Tensor own = to_device(model.context, at::tensor(places, at::kLong));
+      const RoundingErrors tried =
+          try_codecs(measurement.menus.at(role), values.index_select(0, own), {},
+                     {.search = measurement.method.rounding != Rounding::Nearest});
+      const Tensor sums =
+          to_host((tried.errors * at_values.index_select(0, own)).sum(2).square().sum(1));
+      for (std::size_t i = 0; i < tried.holds.size(); ++i) {
+        measurement.damage[role][i] +=
+            tried.holds[i] ? elements(sums)[i] / 2 : std::numeric_limits<double>::infinity();
+      }
+    }
+  }
 }
 
 }  // namespace bitwright

@@ -16,4 +16,7 @@ struct HeadUse {
 void measure_table(Measurement& measurement, Role table, const std::optional<HeadUse>& head,
                    const Tensor& at_rows);
 
+/// Scores each part of a layer's n-gram table, given the gradient at each token's rows of it.
+void measure_ngram_table(Measurement& measurement, int layer, const Tensor& gradient);
+
 }  // namespace bitwright

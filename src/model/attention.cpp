@@ -16,6 +16,7 @@ struct Mask {
   std::int64_t group;  // query heads that share a key head
   std::int64_t window;
   double scale;
+  std::vector<double> sinks;
 
   [[nodiscard]] std::int64_t first_seen(std::int64_t position) const {
     return window == 0 ? 0 : std::max<std::int64_t>(0, position + 1 - window);
@@ -24,7 +25,7 @@ struct Mask {
 
 // Some positions of one key head of one sequence, and the keys that they can see.
 struct Strip {
-  Mask mask;
+  const Mask& mask;
   std::int64_t head;
   std::int64_t first;
   std::int64_t end;
@@ -52,7 +53,15 @@ struct Strip {
       const std::int64_t to = position + 1 - first_key;
       std::ranges::fill(row.first(from), 0);
       std::ranges::fill(row.subspan(to), 0);
-      kernels::softmax(row.subspan(from, to - from), static_cast<float>(mask.scale));
+      const std::span seen = row.subspan(from, to - from);
+      const auto best = mask.sinks.empty() ? seen.begin() : std::ranges::max_element(seen);
+      const double best_score = mask.scale * *best;
+      kernels::softmax(seen, static_cast<float>(mask.scale));
+      if (mask.sinks.empty()) continue;
+      // A sink has no value, so the gradient is the softmax's even so.
+      const double sink = mask.sinks[(head * mask.group + r % mask.group) % std::ssize(mask.sinks)];
+      const auto left = static_cast<float>(1 / (1 + *best * std::exp(sink - best_score)));
+      for (float& probability : seen) probability *= left;
     }
     return scores;
   }
@@ -81,15 +90,18 @@ void for_each_strip(const Tensor& keys, const Mask& mask,
 
 struct ByStrips : torch::autograd::Function<ByStrips> {
   static Tensor forward(torch::autograd::AutogradContext* context, const Tensor& q, const Tensor& k,
-                        const Tensor& v, double scale, std::int64_t window) {
+                        const Tensor& v, double scale, std::int64_t window,
+                        const std::vector<double>& sinks) {
     Tensor out = at::empty({q.size(0), q.size(1), v.size(2)}, q.options());
-    const Mask mask{.group = q.size(1) / k.size(1), .window = window, .scale = scale};
+    const Mask mask{
+        .group = q.size(1) / k.size(1), .window = window, .scale = scale, .sinks = sinks};
     for_each_strip(k, mask, [&](const Strip& strip) {
       set_product(strip.queries(out), strip.probabilities(q, k).to(q.dtype()), strip.keys(v));
     });
     context->save_for_backward({q, k, v});
     context->saved_data["scale"] = scale;
     context->saved_data["window"] = window;
+    context->saved_data["sinks"] = sinks;
     return out;
   }
 
@@ -101,7 +113,8 @@ struct ByStrips : torch::autograd::Function<ByStrips> {
     const Tensor& v = saved[2];
     const Mask mask{.group = q.size(1) / k.size(1),
                     .window = context->saved_data["window"].toInt(),
-                    .scale = context->saved_data["scale"].toDouble()};
+                    .scale = context->saved_data["scale"].toDouble(),
+                    .sinks = context->saved_data["sinks"].toDoubleVector()};
     const Tensor d_out = gradients[0].contiguous();
     const Tensor d_q = at::empty_like(q);
     const Tensor d_k = at::zeros(k.sizes());
@@ -114,12 +127,12 @@ struct ByStrips : torch::autograd::Function<ByStrips> {
       add_product(strip.keys(d_k), d_scores.t(), strip.queries(q));
       set_product(strip.queries(d_q), d_scores, strip.keys(k));
     });
-    return {d_q * mask.scale, (d_k * mask.scale).to(q.dtype()), d_v.to(q.dtype()), {}, {}};
+    return {d_q * mask.scale, (d_k * mask.scale).to(q.dtype()), d_v.to(q.dtype()), {}, {}, {}};
   }
 };
 
 Tensor attend_on_gpu(const Tensor& queries, const Tensor& keys, const Tensor& values, double scale,
-                     std::int64_t window) {
+                     std::int64_t window, const std::vector<double>& sinks) {
   const auto by_query_head = [&](const Tensor& x) {
     return x.unsqueeze(3)
         .expand({-1, -1, -1, queries.size(2) / x.size(2), -1})
@@ -130,6 +143,16 @@ Tensor attend_on_gpu(const Tensor& queries, const Tensor& keys, const Tensor& va
   std::optional<Tensor> seen;
   if (window > 0 && window < positions)
     seen = keys.new_ones({positions, positions}, at::kBool).tril().triu(1 - window);
+  if (!sinks.empty()) {  // which no fused kernel takes
+    const Tensor scores =
+        (queries.transpose(1, 2).matmul(by_query_head(keys).mT()) * scale)
+            .to(at::kFloat)
+            .masked_fill(~seen.value_or(keys.new_ones({positions, positions}, at::kBool).tril()),
+                         -INFINITY);
+    const Tensor own = at::tensor(sinks, at::kFloat).to(keys.device()).view({-1, 1, 1});
+    const Tensor weights = (scores - at::logaddexp(scores.logsumexp(3, true), own)).exp();
+    return weights.to(values.dtype()).matmul(by_query_head(values)).transpose(1, 2).contiguous();
+  }
   return at::scaled_dot_product_attention(queries.transpose(1, 2), by_query_head(keys),
                                           by_query_head(values), seen, 0, /*is_causal=*/!seen,
                                           scale)
@@ -140,7 +163,7 @@ Tensor attend_on_gpu(const Tensor& queries, const Tensor& keys, const Tensor& va
 }  // namespace
 
 Tensor rotate(const Tensor& x, const Rope& rope) {
-  const Tensor frequencies = at::tensor(rope_frequencies(rope, x.size(3)), at::kDouble);
+  const Tensor frequencies = at::tensor(rope_frequencies(rope, x.size(3), x.size(1)), at::kDouble);
   const std::int64_t width = rope.width(x.size(3));
   const Tensor angles = at::outer(at::arange(x.size(1), x.options().dtype(at::kFloat)),
                                   frequencies.to(at::kFloat).to(x.device()));
@@ -167,8 +190,8 @@ Tensor grow_queries(const Tensor& queries, const Rope& rope) {
 }
 
 Tensor attend(const Tensor& queries, const Tensor& keys, const Tensor& values, double scale,
-              std::int64_t window) {
-  if (!queries.is_cpu()) return attend_on_gpu(queries, keys, values, scale, window);
+              std::int64_t window, const std::vector<double>& sinks) {
+  if (!queries.is_cpu()) return attend_on_gpu(queries, keys, values, scale, window, sinks);
   const std::int64_t sequences = keys.size(0);
   const std::int64_t positions = keys.size(1);
   const std::int64_t heads = keys.size(2);
@@ -177,8 +200,8 @@ Tensor attend(const Tensor& queries, const Tensor& keys, const Tensor& values, d
         x.reshape({sequences, positions, heads, -1}).transpose(1, 2).contiguous();
     return grouped.view({sequences * heads, -1, x.size(3)});
   };
-  const Tensor out =
-      ByStrips::apply(by_key_head(queries), by_key_head(keys), by_key_head(values), scale, window);
+  const Tensor out = ByStrips::apply(by_key_head(queries), by_key_head(keys), by_key_head(values),
+                                     scale, window, sinks);
   return out.view({sequences, heads, positions, -1})
       .transpose(1, 2)
       .reshape({sequences, positions, -1, values.size(3)});

@@ -1,6 +1,7 @@
 #include "model/backward.h"
 
 #include "model/matmul.h"
+#include "model/ngram_memory.h"
 
 namespace bitwright {
 namespace {
@@ -15,20 +16,27 @@ struct Tape : Tap {
   Parameters outputs;
 };
 
-// A post norm's gradient depends on its input, so such a block first runs forward again.
+// The gradient through a post norm or into several streams depends on the sums, so such a block
+// first runs forward again. In the second case, some of it goes straight to `gradient`.
 std::vector<Tensor> gradients_at_sums(const Model& model, const Block& block, const Tokens& tokens,
                                       Stream& input, const Tensor& gradient) {
-  if (!block.post_norm) return {gradient};
+  if (!model.architecture.sums_apart(block)) return {gradient};
   std::vector<Tensor> sums = path_sums(model, block, input.values);
   Tap untapped;
   for (std::size_t i = 0; i < sums.size(); ++i) {
     run_path(model, block.paths[i], tokens, input, sums[i], untapped);
   }
-  const PostNorms norms(model, block);
+  const BlockOutput output(model, block);
   for (const Batch& batch : tokens.batches) {
     std::vector<Tensor> parts = batch.take(sums);
     for (Tensor& part : parts) part = part.clone().requires_grad_();
-    const auto found = torch::autograd::grad({norms.apply(parts)}, parts, {batch.take(gradient)});
+    Tensor rows = batch.take(input.values);
+    std::vector<Tensor> wanted = parts;
+    if (model.architecture.streams > 1)
+      wanted.push_back(rows = rows.to(at::kFloat).detach().requires_grad_());
+    const auto found =
+        torch::autograd::grad({output.apply(parts, rows)}, wanted, {batch.take(gradient)});
+    if (found.size() > sums.size()) batch.add(gradient, found.back());
     for (std::size_t i = 0; i < sums.size(); ++i) batch.take(sums[i]).copy_(found[i]);
   }
   return sums;
@@ -43,7 +51,7 @@ BackwardPass::BackwardPass(const Model& model, const Path& path, const Tokens& t
       input_(input),
       at_sum_(std::move(at_sum)),
       gradient_(gradient),
-      norm_(model.read_if(path.norm)),
+      norm_(read_norm(model, path.norm)),
       normed_(normed_stream(model, tokens, input.values, norm_)),
       normed_gradient_(token_zeros(model.context, normed_.sizes(), model.type)),
       routing_(model, path, tokens, input.values, normed_) {}
@@ -108,6 +116,12 @@ void BackwardPass::finish() {
 void run_backward(const Model& model, const Block& block, const Tokens& tokens, Stream input,
                   Stream& gradient, const std::function<void(const Path&, BackwardPass&)>& visit) {
   if (block.scale) scale_tokens(gradient.values, model.read(*block.scale));
+  const Stream before = input;
+  if (block.memory) {
+    input.values = token_zeros(model.context, before.values.sizes());
+    for (const Batch& batch : tokens.batches) batch.add(input.values, batch.take(before.values));
+    add_memory(model, block, tokens, input);
+  }
   const std::vector<Tensor> at_sums =
       gradients_at_sums(model, block, tokens, input, gradient.values);
   for (std::size_t i = 0; i < at_sums.size(); ++i) {
@@ -115,6 +129,7 @@ void run_backward(const Model& model, const Block& block, const Tokens& tokens, 
     visit(block.paths[i], pass);
     pass.finish();
   }
+  if (block.memory) add_memory_gradient(model, block, tokens, before, gradient);
 }
 
 }  // namespace bitwright

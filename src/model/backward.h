@@ -34,7 +34,7 @@ class BackwardPass {
   const Stream& input_;
   Tensor at_sum_;
   Stream& gradient_;
-  Tensor norm_;
+  Norm norm_;
   Tensor normed_;
   Tensor normed_gradient_;
   Routing routing_;

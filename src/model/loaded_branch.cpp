@@ -28,7 +28,7 @@ LoadedBranch::LoadedBranch(const Model& model, const Branch& branch, const Param
 }
 
 void LoadedBranch::set(Role role, const Tensor& values) {
-  parameters_[role] = is_matrix(role) || role.bias ? values.to(model_.type) : values;
+  parameters_[role] = is_matrix({.kind = role.kind}) ? values.to(model_.type) : values;
 }
 
 Tensor LoadedBranch::project(Role role, const Tensor& x, Tap& tap) const {

@@ -77,10 +77,12 @@ void Model::for_each_slab(Role role,
   }
 }
 
-Tensor Model::normalize(const Tensor& x, const Tensor& weight) const {
+Tensor Model::normalize(const Tensor& x, const Tensor& weight, double epsilon) const {
   const Tensor wide = x.to(at::kFloat);
   const Tensor mean_square = at::linalg_vector_norm(wide, 2, -1, true).square() / x.size(-1);
-  return (wide * (mean_square + architecture.norm_epsilon).rsqrt() * weight).to(type);
+  return (wide * (mean_square + (epsilon > 0 ? epsilon : architecture.norm_epsilon)).rsqrt() *
+          weight)
+      .to(type);
 }
 
 Tensor Model::mix_rows(Role table, const Tensor& ids, const Tensor& coefficients) const {

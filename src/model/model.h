@@ -35,8 +35,9 @@ struct Model {
   /// The matrix that turns the last hidden state into logits.
   [[nodiscard]] Role head() const { return weights.has(kHead) ? kHead : kEmbedding; }
 
-  /// RMS norm over the last axis, computed in float32 and returned as `type`.
-  [[nodiscard]] Tensor normalize(const Tensor& x, const Tensor& weight) const;
+  /// RMS norm over the last axis, computed in float32 and returned as `type`. An `epsilon` of 0 is
+  /// the model's.
+  [[nodiscard]] Tensor normalize(const Tensor& x, const Tensor& weight, double epsilon = 0) const;
 
   /// For ids and coefficients [tokens, k]: the sum over k of coefficient x the table's row.
   [[nodiscard]] Tensor mix_rows(Role table, const Tensor& ids, const Tensor& coefficients) const;

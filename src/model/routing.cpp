@@ -25,10 +25,13 @@ Tensor keep_best_groups(const Tensor& scores, const Experts& experts) {
 
 Routing::Choice Routing::choose(const Tensor& x) const {
   const Tensor input = norm_.defined() ? model_.normalize(x, norm_) : x;
-  const Tensor logits = apply_matrix(input.to(at::kFloat), router_);
+  Tensor logits = apply_matrix(input.to(at::kFloat), router_);
+  if (experts_.biased_logits) logits = logits + bias_;
+  if (const double cap = experts_.logits_cap; cap > 0) logits = (logits / cap).tanh() * cap;
   const Tensor scores =
       experts_.scoring == Experts::Scoring::Sigmoid ? logits.sigmoid() : logits.softmax(1);
-  Tensor merit = bias_.defined() ? scores.detach() + bias_ : scores.detach();
+  Tensor merit =
+      bias_.defined() && !experts_.biased_logits ? scores.detach() + bias_ : scores.detach();
   if (experts_.groups > 1) merit = keep_best_groups(merit, experts_);
   const Tensor chosen = std::get<1>(merit.topk(experts_.used));
   Tensor gains = scores.gather(1, chosen);

@@ -4,6 +4,7 @@
 #include <numbers>
 
 #include "model/matmul.h"
+#include "model/ngram_memory.h"
 
 namespace bitwright {
 namespace {
@@ -40,6 +41,36 @@ Tensor rows_of(const Model& model, Role table, const Tokens& tokens) {
                         at::ones({tokens.size(), 1}, on_device(model.context)));
 }
 
+Norm unweighted(const Model& model) { return {at::ones(1, on_device(model.context))}; }
+
+// Every stream starts as the embedding.
+Stream spread(const Model& model, const Tokens& tokens, const Tensor& rows) {
+  const Architecture& architecture = model.architecture;
+  Stream stream{token_zeros(model.context, {tokens.size(), architecture.stream_width()})};
+  for (const Batch& batch : tokens.batches)
+    batch.take(stream.values).copy_(batch.take(rows).repeat({1, architecture.streams}));
+  for (int layer = 0; layer < architecture.layers; ++layer) {
+    if (architecture.memory_in(layer) != nullptr)
+      stream.sides[{layer, Kind::NgramTable}] = recalled_rows(model, layer, tokens);
+  }
+  return stream;
+}
+
+// From the gradient at the streams, or at the normed rows, to that at the rows.
+Tensor gradient_at_rows(const Model& model, const Tokens& tokens, const Tensor& gradient) {
+  const Architecture& architecture = model.architecture;
+  if (architecture.streams == 1 && !architecture.normed_embedding) return gradient;
+  Tensor sum = token_zeros(model.context, {tokens.size(), architecture.hidden});
+  if (architecture.normed_embedding) {
+    add_norm_gradient(model, tokens, rows_of(model, kEmbedding, tokens), unweighted(model),
+                      gradient, sum);
+    return sum;
+  }
+  for (const Batch& batch : tokens.batches)
+    batch.add(sum, batch.take(gradient).unflatten(1, {architecture.streams, -1}).sum(1));
+  return sum;
+}
+
 }  // namespace
 
 Stream start_stream(const Model& model, const Tokens& tokens) {
@@ -52,6 +83,12 @@ Stream start_stream(const Model& model, const Tokens& tokens, const Tensor& rows
                     const Tensor& layer_rows) {
   const Architecture& architecture = model.architecture;
   scale_tokens(rows, at::scalar_tensor(architecture.embedding_multiplier));
+  if (architecture.streams > 1) return spread(model, tokens, rows);
+  if (architecture.normed_embedding) {
+    for (const Batch& batch : tokens.batches)
+      batch.take(rows).copy_(
+          normalize_each(model, batch.take(rows), at::ones(architecture.hidden, rows.options())));
+  }
   Stream stream{.values = rows};
   if (!layer_rows.defined()) return stream;
   const LayerInputs inputs(model);
@@ -89,7 +126,7 @@ TableGradients table_gradients(const Model& model, const Tokens& tokens, Stream 
     }
   }
   scale_tokens(gradient.values, at::scalar_tensor(architecture.embedding_multiplier));
-  return {gradient.values, layer_rows};
+  return {gradient_at_rows(model, tokens, gradient.values), layer_rows};
 }
 
 SideFlow take_side(const Branch& branch, const Sides& sides, const Batch& batch) {
@@ -109,34 +146,6 @@ Tensor mix(const LoadedBranch& loaded, const Tensor& normed, Sides& sides, const
     batch.take(all).copy_(side.left);
   }
   return mixed;
-}
-
-Tensor normed_stream(const Model& model, const Tokens& tokens, const Tensor& stream,
-                     const Tensor& weight) {
-  Tensor normed = token_zeros(model.context, stream.sizes(), model.type);
-  for (const Batch& batch : tokens.batches) {
-    const Tensor x = batch.take(stream);
-    batch.take(normed).copy_(weight.defined() ? model.normalize(x, weight) : x);
-  }
-  return normed;
-}
-
-// With y = w x r and r = (mean x^2 + eps)^-1/2, and u = w dy: dx = r u - r^3 x mean(x u).
-void add_norm_gradient(const Model& model, const Tokens& tokens, const Tensor& stream,
-                       const Tensor& weight, const Tensor& at_output, const Tensor& sum) {
-  if (!weight.defined()) {
-    for (const Batch& batch : tokens.batches) batch.add(sum, batch.take(at_output));
-    return;
-  }
-  const auto width = static_cast<double>(stream.size(1));
-  for (const Batch& batch : tokens.batches) {
-    const Tensor x = batch.take(stream).to(at::kFloat);
-    const Tensor u = batch.take(at_output) * weight;
-    const Tensor mean_square = at::linalg_vector_norm(x, 2, 1, true).square() / width;
-    const Tensor r = (mean_square + model.architecture.norm_epsilon).rsqrt();
-    const Tensor along = (x * u).mean(1, true) * r.pow(3);
-    batch.take(sum).addcmul_(u, r).addcmul_(x, along, -1);
-  }
 }
 
 }  // namespace bitwright

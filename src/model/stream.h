@@ -1,7 +1,7 @@
 #pragma once
 
 #include "model/loaded_branch.h"
-#include "model/tokens.h"
+#include "model/norm.h"
 
 namespace bitwright {
 
@@ -10,7 +10,7 @@ using Sides = std::map<SideKey, Tensor>;
 
 /// What passes from one block to the next. A block writes only the sides that it leaves.
 struct Stream {
-  Tensor values;  ///< float32 [tokens, hidden]
+  Tensor values;  ///< float32 [tokens, streams x hidden]
   Sides sides;
 };
 
@@ -36,13 +36,5 @@ SideFlow take_side(const Branch& branch, const Sides& sides, const Batch& batch)
 /// LoadedBranch::mixed for one batch of the normed stream, with the sides taken and left.
 Tensor mix(const LoadedBranch& loaded, const Tensor& normed, Sides& sides, const Batch& batch,
            Tap& tap);
-
-/// The stream after a norm, in the model's type; with an undefined `weight`, the stream as it is.
-Tensor normed_stream(const Model& model, const Tokens& tokens, const Tensor& stream,
-                     const Tensor& weight);
-
-/// The gradient at that norm's input, from the one at its output, added to `sum`.
-void add_norm_gradient(const Model& model, const Tokens& tokens, const Tensor& stream,
-                       const Tensor& weight, const Tensor& at_output, const Tensor& sum);
 
 }  // namespace bitwright

@@ -1,5 +1,7 @@
 #include "model/walker.h"
 
+#include "model/ngram_memory.h"
+
 namespace bitwright {
 
 namespace {
@@ -44,15 +46,16 @@ void walk(const Model& model, Direction direction, std::string_view stage, Progr
 }
 
 std::vector<Tensor> path_sums(const Model& model, const Block& block, const Tensor& stream) {
-  if (!block.post_norm) return {stream};
+  if (!model.architecture.sums_apart(block)) return {stream};
   std::vector<Tensor> sums(block.paths.size());
-  for (Tensor& sum : sums) sum = token_zeros(model.context, stream.sizes());
+  for (Tensor& sum : sums)
+    sum = token_zeros(model.context, {stream.size(0), model.architecture.hidden});
   return sums;
 }
 
 void run_path(const Model& model, const Path& path, const Tokens& tokens, Stream& stream,
               const Tensor& sum, Tap& tap) {
-  const Tensor normed = normed_stream(model, tokens, stream.values, model.read_if(path.norm));
+  const Tensor normed = normed_stream(model, tokens, stream.values, read_norm(model, path.norm));
   const Routing routing(model, path, tokens, stream.values, normed);
   for (const Branch& branch : path.branches(model.weights)) {
     const std::vector<Batch> batches = routing.batches(branch);
@@ -66,32 +69,36 @@ void run_path(const Model& model, const Path& path, const Tokens& tokens, Stream
   }
 }
 
-PostNorms::PostNorms(const Model& model, const Block& block)
+BlockOutput::BlockOutput(const Model& model, const Block& block)
     : model_{model.context, model.architecture, model.weights},
       of_block_(model.read_if(block.post_norm)) {
   for (const Path& path : block.paths) of_paths_.push_back(model.read_if(path.post_norm));
+  if (model.architecture.streams > 1) of_streams_ = read_norm(model, block.paths.front().norm);
 }
 
-Tensor PostNorms::apply(const std::vector<Tensor>& sums) const {
+Tensor BlockOutput::apply(const std::vector<Tensor>& sums, const Tensor& rows) const {
+  if (of_streams_.inject.defined()) return injected(model_, of_streams_, rows, sums.front());
   Tensor total;
   for (std::size_t i = 0; i < sums.size(); ++i) {
     const Tensor part = of_paths_[i].defined() ? model_.normalize(sums[i], of_paths_[i]) : sums[i];
     total = i == 0 ? part : total + part;
   }
-  return model_.normalize(total, of_block_);
+  return model_.normalize(total, of_block_, model_.architecture.post_norm_epsilon);
 }
 
 void end_block(const Model& model, const Block& block, const Tokens& tokens,
                const std::vector<Tensor>& sums, const Tensor& stream) {
-  if (block.post_norm) {
-    const PostNorms norms(model, block);
-    for (const Batch& batch : tokens.batches) batch.add(stream, norms.apply(batch.take(sums)));
+  if (model.architecture.sums_apart(block)) {
+    const BlockOutput output(model, block);
+    for (const Batch& batch : tokens.batches)
+      batch.add(stream, output.apply(batch.take(sums), batch.take(stream)));
   }
   if (block.scale) scale_tokens(stream, model.read(*block.scale));
 }
 
 void run_block(const Model& model, const Block& block, const Tokens& tokens, Stream& stream,
                Tap& tap) {
+  add_memory(model, block, tokens, stream);
   const std::vector<Tensor> sums = path_sums(model, block, stream.values);
   for (std::size_t i = 0; i < sums.size(); ++i)
     run_path(model, block.paths[i], tokens, stream, sums[i], tap);

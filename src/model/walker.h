@@ -20,25 +20,27 @@ struct Milestones {
 void walk(const Model& model, Direction direction, std::string_view stage, Progress& progress,
           const std::function<void(const Block&)>& visit, const Milestones& milestones = {});
 
-/// For each of a block's paths, what its branches add their outputs to: zeros or, where no norm
-/// follows, the stream itself.
+/// For each of a block's paths, what its branches add their outputs to: zeros, or the stream
+/// itself.
 std::vector<Tensor> path_sums(const Model& model, const Block& block, const Tensor& stream);
 
 /// Adds the outputs of a path's branches to `sum`.
 void run_path(const Model& model, const Path& path, const Tokens& tokens, Stream& stream,
               const Tensor& sum, Tap& tap);
 
-/// The post norms of a block, which make what it adds to the stream from its paths' sums.
-class PostNorms {
+/// What a block adds to some rows of the stream, given its paths' sums: through its post norms, or
+/// spread over several streams.
+class BlockOutput {
  public:
-  PostNorms(const Model& model, const Block& block);
+  BlockOutput(const Model& model, const Block& block);
 
-  [[nodiscard]] Tensor apply(const std::vector<Tensor>& sums) const;
+  [[nodiscard]] Tensor apply(const std::vector<Tensor>& sums, const Tensor& rows) const;
 
  private:
   Model model_;
   std::vector<Tensor> of_paths_;
   Tensor of_block_;
+  Norm of_streams_;
 };
 
 /// Ends a block whose paths have run: brings their `sums` into the stream, and scales it.

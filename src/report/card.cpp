@@ -124,6 +124,9 @@ std::string running_gguf(std::span<const Record> records, const Record& example)
   if (file.find("-00001-of-") == std::string::npos)  // Ollama cannot fetch a file in parts
     text += fmt::format("ollama run hf.co/{}\n", address);
   text += "```\n\n";
+  if (example.oldest_runtime)
+    text += fmt::format("The oldest runtime known to load it is {}.\n\n",
+                        plain(*example.oldest_runtime));
   if (const std::optional<std::int64_t> tower = example.costs.vision_bytes) {
     text += fmt::format(
         "For pictures, add `--mmproj` with the mmproj file. Each size above includes its {}.\n\n",

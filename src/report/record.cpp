@@ -159,6 +159,7 @@ void describe(auto& field, Record& record) {
   field("distillation", record.distillation);
   field("origin", record.origin);
   field("preset", record.preset);
+  field("oldest_runtime", record.oldest_runtime);
   field("file", record.file);
 }
 

@@ -163,8 +163,9 @@ struct Record {
   std::optional<std::vector<Attempt>> attempts;  ///< at a quality target, this file among them
   std::optional<std::vector<CacheLayer>> cache;
   std::optional<Origin> origin;
-  std::optional<std::string> preset;  ///< GGUF: the one that labels the file, if any does
-  std::optional<std::string> file;    ///< in OUT: the first GGUF file, or this size's folder
+  std::optional<std::string> preset;          ///< GGUF: the one that labels the file, if any does
+  std::optional<std::string> oldest_runtime;  ///< GGUF: the oldest llama.cpp known to load it
+  std::optional<std::string> file;  ///< in OUT: the first GGUF file, or this size's folder
 
   /// What to call this size.
   [[nodiscard]] std::string name() const { return file.value_or(costs.model); }

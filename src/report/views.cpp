@@ -187,6 +187,10 @@ Summary summary_of(const Record& record) {
     rows.push_back({"file", *record.file});
     json["file"] = *record.file;
   }
+  if (record.oldest_runtime) {
+    rows.push_back({"loads in", *record.oldest_runtime + " or later"});
+    json["oldest_runtime"] = *record.oldest_runtime;
+  }
   if (record.attempts) json["roundings"] = record.attempts->size();
   if (record.cache) add_cache(*record.cache, summary);
   return summary;

@@ -1,3 +1,4 @@
+#include "model/ngram_memory.h"
 #include "model/walker.h"
 #include "round/expert_errors.h"
 #include "round/matrix_rounder.h"
@@ -134,14 +135,16 @@ class Sweep {
 
   // Writes a norm, folded where measuring chose so, and applies it to both streams.
   PathWork apply_norm(const std::optional<Role>& role) {
-    FoldedNorm norm{.weight = model_.read_if(role)};
+    Norm reading = read_norm(model_, role);
+    FoldedNorm norm{.weight = reading.weight};
     if (role && work_.has(Kept::Fold, *role)) {
       norm = fold_norm(norm.weight, work_.load(Kept::Fold, *role), sink_.float_type(*role),
                        sink_.stored_centre(*role));
     }
     if (role) rounder_.write_floats(*role, norm.weight);
-    Pair normed{.quantized = normed_stream(model_, tokens_, quantized_.values, norm.weight)};
-    if (upstream_) normed.source = normed_stream(model_, tokens_, source_.values, norm.weight);
+    reading.weight = norm.weight;
+    Pair normed{.quantized = normed_stream(model_, tokens_, quantized_.values, reading)};
+    if (upstream_) normed.source = normed_stream(model_, tokens_, source_.values, reading);
     return {.normed = normed, .fold = norm.fold};
   }
 
@@ -165,13 +168,15 @@ class Sweep {
   }
 
   void round_block(const Block& block) {
+    add_memory(model_, block, tokens_, quantized_);
+    if (upstream_) add_memory(model_, block, tokens_, source_);
     const std::vector<Tensor> sums = path_sums(model_, block, quantized_.values);
     std::vector<Tensor> source_sums(sums.size());
     if (upstream_) source_sums = path_sums(model_, block, source_.values);
     for (std::size_t i = 0; i < sums.size(); ++i) {
       PathWork input = apply_norm(block.paths[i].norm);
       input.sum = {.source = source_sums[i], .quantized = sums[i]};
-      input.sum_is_stream = !block.post_norm;
+      input.sum_is_stream = !model_.architecture.sums_apart(block);
       round_path(block.paths[i], input);
     }
     end_block(model_, block, tokens_, sums, quantized_.values);

@@ -60,6 +60,8 @@ Rounded round_piece(const Source& source, const Codec& codec, const EncodeOption
   thread_local std::vector<float> decoded;
   const std::span weights = read_piece(source, piece);
   Quantized rows = naming_matrix(source, piece.role, [&] {
+    if (auto stored = rows_as_stored(source, piece.role, codec, piece.first, piece.rows))
+      return std::move(*stored);
     return encode(codec, weights, source.shape(piece.role).cols, options);
   });
   decoded.resize(weights.size());

@@ -4,6 +4,7 @@
 #include <array>
 
 #include "base/error.h"
+#include "codec/mxfp4.h"
 
 namespace bitwright {
 
@@ -21,6 +22,13 @@ ScaleSharers::ScaleSharers(const RoundingPlan& plan) {
 std::vector<Role> ScaleSharers::of(Role role) const {
   const auto found = sets_.find(role);
   return found == sets_.end() ? std::vector{role} : *found->second;
+}
+
+std::optional<Quantized> rows_as_stored(const Source& source, Role role, const Codec& codec,
+                                        std::int64_t first, std::int64_t rows) {
+  if (!codec.is_mxfp4() || !source.tensors().at(role).mxfp4) return std::nullopt;
+  const auto [codes, exponents] = source.read_mxfp4(role, first, rows);
+  return from_mxfp4(codec, source.shape(role).cols, codes, exponents);
 }
 
 WeightError weight_error(std::span<const float> source, std::span<const float> decoded) {

@@ -29,6 +29,10 @@ class ScaleSharers {
   std::map<Role, const std::vector<Role>*> sets_;
 };
 
+/// The rows as the source stores them, if that is in `codec` already.
+std::optional<Quantized> rows_as_stored(const Source& source, Role role, const Codec& codec,
+                                        std::int64_t first, std::int64_t rows);
+
 /// round_data_free for some of the tensors.
 WeightErrors round_without_text(const Context& context, const Source& source,
                                 const RoundingPlan& plan, std::span<const Role> roles,

@@ -69,6 +69,12 @@ OutputFactor MatrixRounder::output_factor(Role role, const Tensor& row_fold, dou
 Tensor MatrixRounder::write_matrix(Role role, const Tensor& weights, const Parameters& targets,
                                    const Scaling& scaling, const StageSums& sums) {
   const Codec& codec = plan_.codecs.at(role);
+  if (const auto stored = rows_as_stored(source_, role, codec, 0, weights.size(0))) {
+    sink_.write_rows(role, 0, *stored);
+    written_.insert(role);
+    errors_[role] = error_between(weights, weights);
+    return weights;
+  }
   EncodeOptions options = sums.input_factor().options(method_, {&codec, 1});
   OutputFactor outputs;
   if (options.columns != nullptr && !codec.plain) {

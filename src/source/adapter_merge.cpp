@@ -41,7 +41,7 @@ class Merger {
       replace(key, location);
       if (is_bare(role)) continue;
       if (role.expert >= 0) {
-        location.update = expert_update(role);
+        if (!role.bias) location.update = expert_update(role);
       } else if (role.kind == Kind::Router && !role.bias) {
         location.update = router_update(role);
       } else if (const LoraPair* pair = take(module_of(key), role.bias)) {
@@ -220,6 +220,7 @@ class Merger {
 
   LowRank expert_update(Role role) {
     for (const ExpertLayout& layout : blueprint_.expert_layouts) {
+      if (layout.interleaved) continue;
       const std::string_view pattern = layout.pattern(role.kind);
       if (layout.is_stacked()) {
         if (const LowRank found = stack_update(role, in_layer(role, pattern)); found.rank > 0) {
@@ -238,7 +239,8 @@ class Merger {
   // wrapper has which.
   LowRank stack_update(Role role, const std::string& stack) {
     const Shape own = shape_of(role, model_);
-    const Shape whole{role.kind == Kind::Down ? own.rows : 2 * own.rows, own.cols};
+    const bool shared = role.kind != Kind::Down && model_.experts.each.is_gated();
+    const Shape whole{shared ? 2 * own.rows : own.rows, own.cols};
     for (const std::string& module : {module_of(stack), module_of(stack) + ".base_layer"}) {
       const auto found = adapter_.pairs.find(module);
       if (found == adapter_.pairs.end()) continue;
@@ -250,7 +252,7 @@ class Merger {
       used_.insert(pair.a);
       LowRank result = update(pair, pair.module + stack.substr(stack.rfind('.')), whole,
                               model_.experts.count, role.expert);
-      if (role.kind == Kind::Up) result.rows = result.rows.from(own.rows);
+      if (shared && role.kind == Kind::Up) result.rows = result.rows.from(own.rows);
       return result;
     }
     return {};

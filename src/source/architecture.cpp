@@ -12,8 +12,34 @@ std::optional<Shape> shape_in(const Path& path, Role role, std::int64_t hidden) 
   return std::visit([&](const auto& mixer) { return mixer.shape(role.kind, hidden); }, *path.mixer);
 }
 
+Shape memory_shape(Kind kind, const NgramMemory& memory, const Architecture& model) {
+  const std::int64_t recalled = memory.hashes() * memory.width;
+  if (kind == Kind::NgramTable) return {memory.rows, memory.width};
+  if (kind == Kind::NgramValue) return {model.hidden, recalled};
+  return {model.stream_width(), kind == Kind::NgramKey ? recalled : memory.taps};
+}
+
 Shape weight_shape(Role role, const Architecture& model) {
   switch (role.kind) {
+    case Kind::AttentionNorm:
+    case Kind::MlpNorm:
+    case Kind::FinalNorm:
+    case Kind::NgramKeyNorm:
+    case Kind::NgramQueryNorm:
+    case Kind::NgramOutputNorm: return {1, model.stream_width()};
+    case Kind::AttentionMixDown:
+    case Kind::MlpMixDown:
+    case Kind::FinalMixDown: return {model.mix_rank, model.stream_width()};
+    case Kind::AttentionMixUp:
+    case Kind::MlpMixUp:
+    case Kind::FinalMixUp: return {model.stream_width(), model.mix_rank};
+    case Kind::AttentionInject:
+    case Kind::MlpInject: return {model.streams, model.stream_width()};
+    case Kind::NgramTable:
+    case Kind::NgramKey:
+    case Kind::NgramValue:
+    case Kind::NgramConvolution:
+      return memory_shape(role.kind, *model.memory_in(role.layer), model);
     case Kind::Embedding:
     case Kind::MtpEmbedding:
     case Kind::MtpHead:
@@ -66,6 +92,13 @@ std::vector<Block> Architecture::blocks() const {
   return all;
 }
 
+const NgramMemory* Architecture::memory_in(int layer) const {
+  for (const Block& block : stack.at(layer)) {
+    if (block.memory) return &*block.memory;
+  }
+  return nullptr;
+}
+
 bool Architecture::has_experts(int layer) const {
   return std::ranges::any_of(stack.at(layer), [](const Block& block) {
     return std::ranges::any_of(block.paths,
@@ -94,7 +127,7 @@ int Architecture::leading_dense_layers() const {
 
 Indexer Architecture::indexer() const {
   const auto* latent = find<LatentAttention>();
-  return latent != nullptr ? latent->indexer : Indexer{};
+  return latent != nullptr ? latent->indexer : attention.indexer;
 }
 
 std::vector<std::int64_t> Architecture::windows() const {

@@ -26,11 +26,15 @@ struct Architecture {
   std::int64_t hidden = 0;
   std::int64_t context = 0;
   double norm_epsilon = 0;
+  double post_norm_epsilon = 0;   ///< if it differs
+  bool normed_embedding = false;  ///< a token's row passes a norm that has no weight
   double embedding_multiplier = 1;
   double residual_multiplier = 1;
   double logits_divisor = 1;
   double logits_cap = 0;         ///< logits are cap x tanh(x / cap), unless this is 0
   std::int64_t layer_input = 0;  ///< the width of each layer's part of LayerEmbedding
+  std::int64_t streams = 1;      ///< see streams.h
+  std::int64_t mix_rank = 0;
   Classifier classifier;
   bool tied = false;     ///< the embedding is also the head, so kHead is absent
   bool has_head = true;  ///< false for an encoder or a classifier
@@ -41,6 +45,14 @@ struct Architecture {
   Attention attention;
   Mlp mlp;
   Experts experts;
+
+  [[nodiscard]] std::int64_t stream_width() const { return streams * hidden; }
+
+  /// Whether a block's paths add up apart from the stream.
+  [[nodiscard]] bool sums_apart(const Block& block) const { return block.post_norm || streams > 1; }
+
+  /// Null unless the layer has one.
+  [[nodiscard]] const NgramMemory* memory_in(int layer) const;
 
   /// Appends to `stack`, and gives each role of `layer` its number.
   void add_layer(Layer layer);

@@ -28,7 +28,7 @@ bool is_leftover(const StoredTensor& tensor) {
 
 bool is_centred(Role role, const Blueprint& blueprint) {
   return blueprint.centred_norms && is_vector(role) && !role.bias && !is_bare(role) &&
-         role.kind != Kind::MixerNorm;
+         role.kind != Kind::MixerNorm && !(role == kFinalNorm && blueprint.plain_final_norm);
 }
 
 Shape fused_shape(const std::vector<Role>& roles, const Architecture& model) {
@@ -76,7 +76,7 @@ bool Binder::attach_scales(StoredMatrix& matrix, bool transposed) {
 
 std::optional<StoredMatrix> Binder::open(const std::string& name,
                                          const std::vector<std::int64_t>& dimensions,
-                                         bool transposed) {
+                                         bool transposed, const StoredTensor* shared_scale) {
   const StoredTensor* stored = checkpoint_.find(name);
   if (stored == nullptr) return problem("{} is missing", name);
   use_of(*stored) = Use::Claimed;
@@ -85,6 +85,7 @@ std::optional<StoredMatrix> Binder::open(const std::string& name,
   StoredMatrix matrix{.tensor = stored,
                       .shape = {vector ? 1 : dimensions[dimensions.size() - 2], dimensions.back()},
                       .scales = fp8 ? find_scales(checkpoint_, *stored) : nullptr};
+  if (fp8 && matrix.scales == nullptr) matrix.scales = shared_scale;
   if (matrix.scales != nullptr) use_of(*matrix.scales) = Use::Claimed;
   if (!fp8 && !to_float_type(stored->dtype)) {
     return problem("{} is {}, not BF16, F16 or F32", name, to_string(stored->dtype));
@@ -105,6 +106,7 @@ void Binder::add(Role role, const Location& location, const RowMap& rows, bool f
       .shape = location.shape,
       .type = to_float_type(stored.dtype).value_or(FloatType::BF16),
       .fp8 = is_fp8(stored.dtype),
+      .mxfp4 = location.matrix.mxfp4,
       .rows = rows,
       .values = {.centre = is_centred(role, blueprint_) ? 1.0F : 0.0F}};
 }
@@ -114,7 +116,7 @@ void Binder::claim(const std::string& name, const std::vector<Role>& roles,
   const Shape whole = fused_shape(roles, binding_.architecture);
   std::vector dimensions{whole.rows, whole.cols};
   if (is_vector(roles.front())) dimensions = {whole.cols};
-  if (roles.front().kind == Kind::Convolution) dimensions = {whole.rows, 1, whole.cols};
+  if (is_convolution(roles.front())) dimensions = {whole.rows, 1, whole.cols};
   const auto matrix = open(name, dimensions, /*transposed=*/false);
   if (!matrix) return;
   std::int64_t row = 0;
@@ -126,14 +128,36 @@ void Binder::claim(const std::string& name, const std::vector<Role>& roles,
   }
 }
 
-void Binder::claim_stack(const std::string& name, const std::vector<Role>& roles, bool transposed) {
+std::optional<StoredMatrix> Binder::open_mxfp4(const std::string& name, Shape shape) {
+  const std::int64_t count = binding_.architecture.experts.count;
+  const StoredTensor& blocks = checkpoint_.at(name + "_blocks");
+  const StoredTensor* scales = checkpoint_.find(name + "_scales");
+  use_of(blocks) = Use::Claimed;
+  if (scales == nullptr) return problem("{}_scales is missing", name);
+  use_of(*scales) = Use::Claimed;
+  const std::vector grid{count, shape.rows, shape.cols / kMxBlock};
+  const std::vector<std::int64_t> codes{count, shape.rows, grid.back(), kMxBlock / 2};
+  if (blocks.dtype != Dtype::U8 || scales->dtype != Dtype::U8 || blocks.shape != codes ||
+      scales->shape != grid || shape.cols % kMxBlock != 0) {
+    return problem("{} and its scales are {} and {}, where the config implies U8 {} and {}",
+                   blocks.name, blocks.shape, scales->shape, codes, grid);
+  }
+  return StoredMatrix{.tensor = &blocks, .shape = shape, .scales = scales, .mxfp4 = true};
+}
+
+void Binder::claim_stack(const std::string& name, const std::vector<Role>& roles, bool transposed,
+                         bool interleaved) {
   const Architecture& model = binding_.architecture;
-  const auto matrix = open(name, stack_dimensions(roles, transposed, model), transposed);
-  if (!matrix) return;
-  std::int64_t first_row = 0;
-  for (Role role : roles) {
+  const bool packed = interleaved && is_stored(name + "_blocks");
+  transposed = transposed && !packed;
+  const auto matrix = packed ? open_mxfp4(name, fused_shape(roles, model))
+                             : open(name, stack_dimensions(roles, transposed, model), transposed);
+  for (std::int64_t part = 0; matrix && part < std::ssize(roles); ++part) {
+    Role role = roles[part];
     const Shape shape = shape_of(role, model);
-    const RowMap rows(first_row);
+    const RowMap rows = interleaved && roles.size() > 1
+                            ? RowMap::strided(shape.rows, part, 1, std::ssize(roles))
+                            : RowMap(part * shape.rows);
     for (role.expert = 0; role.expert < model.experts.count; ++role.expert) {
       const std::int64_t corner = role.expert * matrix->shape.rows;
       const Location location{.matrix = *matrix,
@@ -143,23 +167,74 @@ void Binder::claim_stack(const std::string& name, const std::vector<Role>& roles
                               .corner = corner};
       add(role, location, rows, /*fused=*/true);
     }
-    first_row += shape.rows;
   }
 }
 
-// One of the two stacks may be square, but never both, so together they show their orientation.
-void Binder::claim_stacks(const std::string& gate_up, const std::string& down, int layer) {
-  const auto role = [&](Kind kind) { return Role{.layer = layer, .kind = kind, .expert = 0}; };
-  const std::vector inputs{role(Kind::Gate), role(Kind::Up)};
-  const std::vector outputs{role(Kind::Down)};
+// A row for each expert, in which the roles' entries take turns.
+void Binder::claim_stacked_biases(const std::string& name, const std::vector<Role>& roles) {
+  const Architecture& model = binding_.architecture;
+  const std::int64_t width = fused_shape(roles, model).rows;
+  const auto matrix = open(name, {model.experts.count, width}, /*transposed=*/false);
+  for (std::int64_t part = 0; matrix && part < std::ssize(roles); ++part) {
+    Role role = bias_of(roles[part]);
+    const Shape shape = shape_of(role, model);
+    const RowMap entries = RowMap::strided(shape.cols, part, 1, std::ssize(roles));
+    for (role.expert = 0; role.expert < model.experts.count; ++role.expert) {
+      add(role,
+          {.matrix = *matrix, .shape = shape, .rows = RowMap(role.expert), .columns = entries},
+          entries, /*fused=*/true);
+    }
+  }
+}
+
+// With gates, one of the two stacks may be square, but never both, so together they show their
+// orientation.
+void Binder::claim_stacks(const ExpertLayout& layout, const std::string& prefix, int layer) {
+  const Site at{layer, 0};
+  const std::string first = prefix + std::string(layout.pattern(Kind::Up));
+  const std::string last = prefix + std::string(layout.down);
+  const bool gated = !layout.gate.empty();
+  const auto inputs = gated ? std::vector{at(Kind::Gate), at(Kind::Up)} : std::vector{at(Kind::Up)};
+  const std::vector outputs{at(Kind::Down)};
   const auto fits_transposed = [&](const std::string& name, const std::vector<Role>& roles) {
     const StoredTensor* stored = checkpoint_.find(name);
     return stored != nullptr &&
            stored->shape == stack_dimensions(roles, /*transposed=*/true, binding_.architecture);
   };
-  const bool transposed = fits_transposed(gate_up, inputs) && fits_transposed(down, outputs);
-  claim_stack(gate_up, inputs, transposed);
-  claim_stack(down, outputs, transposed);
+  const bool transposed = layout.interleaved || (gated && fits_transposed(first, inputs) &&
+                                                 fits_transposed(last, outputs));
+  claim_stack(first, inputs, transposed, layout.interleaved);
+  claim_stack(last, outputs, transposed, layout.interleaved);
+  if (!layout.interleaved) return;
+  claim_stacked_biases(first + "_bias", inputs);
+  claim_stacked_biases(last + "_bias", outputs);
+}
+
+void Binder::claim_parts(const std::string& module, Role table) {
+  const Shape whole = shape_of(table, binding_.architecture);
+  const bool in_one = !is_stored(module + ".shard_0.weight");
+  std::int64_t rows = 0;
+  for (table.part = 0; rows < whole.rows; ++table.part) {
+    const std::string name =
+        in_one ? module + ".weight" : fmt::format("{}.shard_{}.weight", module, table.part);
+    const StoredTensor* stored = checkpoint_.find(name);
+    Shape shape{whole.rows - rows, whole.cols};
+    if (!in_one && stored != nullptr && !stored->shape.empty())
+      shape.rows = std::clamp<std::int64_t>(stored->shape.front(), 1, shape.rows);
+    const auto matrix = open(name, {shape.rows, shape.cols}, /*transposed=*/false,
+                             checkpoint_.find(module + ".weight_scale"));
+    if (!matrix) return;
+    add(table, {.matrix = *matrix, .shape = shape}, {}, /*fused=*/false);
+    rows += shape.rows;
+  }
+}
+
+void Binder::claim_integers(const std::string& name, const std::vector<std::int64_t>& values) {
+  const StoredTensor* stored = checkpoint_.find(name);
+  if (stored == nullptr) return;
+  use_of(*stored) = Use::Claimed;
+  if (!std::ranges::equal(stored->bytes, std::as_bytes(std::span(values))))
+    problem("{} is not the I64 {} that the config implies", name, values);
 }
 
 void Binder::skip(std::string_view prefix, bool reported) {

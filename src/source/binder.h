@@ -25,7 +25,13 @@ class Binder {
 
   /// Two tensors that hold all of a layer's experts, either as [experts, outputs, inputs] or both
   /// as [experts, inputs, outputs].
-  void claim_stacks(const std::string& gate_up, const std::string& down, int layer);
+  void claim_stacks(const ExpertLayout& layout, const std::string& prefix, int layer);
+
+  /// A table that is `module`.weight, or else its parts `module`.shard_0.weight and so on.
+  void claim_parts(const std::string& module, Role table);
+
+  /// The tensor must hold these values, if it is there.
+  void claim_integers(const std::string& name, const std::vector<std::int64_t>& values);
 
   /// Passes over every tensor whose name starts with `prefix`. `reported` ones count as leftovers.
   void skip(std::string_view prefix, bool reported);
@@ -40,9 +46,13 @@ class Binder {
 
   /// Nothing, and a problem, unless the tensor is stored as floats with these `dimensions`.
   std::optional<StoredMatrix> open(const std::string& name,
-                                   const std::vector<std::int64_t>& dimensions, bool transposed);
+                                   const std::vector<std::int64_t>& dimensions, bool transposed,
+                                   const StoredTensor* shared_scale = nullptr);
+  std::optional<StoredMatrix> open_mxfp4(const std::string& name, Shape shape);
   bool attach_scales(StoredMatrix& matrix, bool transposed);
-  void claim_stack(const std::string& name, const std::vector<Role>& roles, bool transposed);
+  void claim_stack(const std::string& name, const std::vector<Role>& roles, bool transposed,
+                   bool interleaved);
+  void claim_stacked_biases(const std::string& name, const std::vector<Role>& roles);
   void add(Role role, const Location& location, const RowMap& rows, bool fused);
   Use& use_of(const StoredTensor& tensor) { return uses_[&tensor - checkpoint_.tensors().data()]; }
 

@@ -16,16 +16,18 @@ namespace {
 constexpr std::array kPlacements{
     Placement{"model.", "lm_head.weight"},
     Placement{"", "lm_head.weight"},
+    Placement{"backbone.", "lm_head.weight"},
     Placement{"model.language_model.", "lm_head.weight"},
     Placement{"model.text_model.", "lm_head.weight"},
     Placement{"language_model.model.", "language_model.lm_head.weight"},
 };
 
-Placement find_placement(const Checkpoint& checkpoint) {
+Placement find_placement(const Checkpoint& checkpoint, const Blueprint& blueprint) {
   const auto found = std::ranges::find_if(kPlacements, [&](const Placement& placement) {
-    return checkpoint.find(fmt::format("{}norm.weight", placement.decoder)) != nullptr;
+    return checkpoint.find(fmt::format("{}{}.weight", placement.decoder, blueprint.final_norm)) !=
+           nullptr;
   });
-  return found != kPlacements.end() ? *found : kPlacements.front();
+  return found != kPlacements.end() ? *found : Placement{blueprint.root};
 }
 
 /// A layer of the checkpoint, by the start of its tensors' names.
@@ -62,23 +64,26 @@ void claim_modules(const Modules& modules, const StoredLayer& layer, Binder& bin
 void claim_experts(const Blueprint& blueprint, const StoredLayer& layer, Binder& binder) {
   const auto found =
       std::ranges::find_if(blueprint.expert_layouts, [&](const ExpertLayout& layout) {
-        return binder.is_stored(layer.name(layout.gate)) ||
+        return binder.is_stored(layer.name(layout.pattern(Kind::Up))) ||
                binder.is_stored(layer.name(layout.down));
       });
   const bool stored = found != blueprint.expert_layouts.end();
   const ExpertLayout& layout = stored ? *found : blueprint.expert_layouts.front();
   const Role router{.layer = layer.number, .kind = Kind::Router};
   binder.claim(layer.name(layout.router), {router});
-  if (!blueprint.selection_bias.empty()) {
-    binder.claim(layer.name(blueprint.selection_bias), {bias_of(router)});
+  if (const std::vector<std::string_view>& names = blueprint.router_biases; !names.empty()) {
+    const auto name = std::ranges::find_if(
+        names, [&](std::string_view each) { return binder.is_stored(layer.name(each)); });
+    binder.claim(layer.name(name != names.end() ? *name : names.front()), {bias_of(router)});
   }
   if (layout.is_stacked()) {
-    return binder.claim_stacks(layer.name(layout.gate), layer.name(layout.down), layer.number);
+    return binder.claim_stacks(layout, layer.prefix, layer.number);
   }
   // Where the first expert is missing, naming it is enough.
   const int count = stored ? blueprint.architecture.experts.count : 1;
   for (int expert = 0; expert < count; ++expert) {
     for (const Kind kind : {Kind::Gate, Kind::Up, Kind::Down}) {
+      if (layout.pattern(kind).empty()) continue;
       binder.claim(layer.name(layout.pattern(kind), expert),
                    {Role{.layer = layer.number, .kind = kind, .expert = expert}});
     }
@@ -131,9 +136,9 @@ bool is_encoder(const Stored& stored, const Placement& placement, const Architec
 }
 
 // transformers ties in either direction, so a tied table may be stored under either name.
-void claim_tables(const Stored& stored, const Placement& placement, Architecture& model,
-                  Binder& binder) {
-  const std::string embedding = fmt::format("{}embed_tokens.weight", placement.decoder);
+void claim_tables(const Stored& stored, const Placement& placement, std::string_view table,
+                  Architecture& model, Binder& binder) {
+  const std::string embedding = fmt::format("{}{}.weight", placement.decoder, table);
   const std::string head(placement.head);
   const bool head_stored = binder.is_stored(head);
   if (model.tied && head_stored && !binder.is_stored(embedding)) {
@@ -188,19 +193,24 @@ std::string model_class(const Config& config) {
 Binding bind_tensors(const Blueprint& blueprint, const Stored& stored, SourceOptions options) {
   Binding binding{blueprint.architecture};
   Architecture& model = binding.architecture;
-  const Placement placement = find_placement(stored.checkpoint);
+  const Placement placement = find_placement(stored.checkpoint, blueprint);
   Binder binder(stored, blueprint, binding);
   claim_classifier(stored, model, binder);
-  claim_tables(stored, placement, model, binder);
+  claim_tables(stored, placement, blueprint.embedding, model, binder);
   claim_modules(blueprint.outside_layers, StoredLayer(-1, std::string(placement.decoder)), binder);
   if (stored.wrapper != nullptr) binder.skip_tower(*stored.wrapper);
   for (int number = 0; number < model.layers; ++number) {
     const StoredLayer layer(placement, number);
     claim_modules(blueprint.layers[number], layer, binder);
     if (model.has_experts(number)) claim_experts(blueprint, layer, binder);
+    if (model.memory_in(number) != nullptr)
+      binder.claim_parts(layer.name(blueprint.ngram_table), {number, Kind::NgramTable});
   }
+  for (const auto& [name, values] : blueprint.integers)
+    binder.claim_integers(std::string(placement.decoder) + name, values);
+  if (!blueprint.dropped.empty()) binder.skip(blueprint.dropped, /*reported=*/true);
   claim_mtp_layers(blueprint, placement, options, binding, binder);
-  binder.claim(fmt::format("{}norm.weight", placement.decoder), {kFinalNorm});
+  binder.claim(fmt::format("{}{}.weight", placement.decoder, blueprint.final_norm), {kFinalNorm});
   for (const std::string& prefix : blueprint.unused) {
     binder.skip(fmt::format("{}{}", placement.decoder, prefix), /*reported=*/true);
   }
@@ -216,7 +226,7 @@ Binding bind_tensors(const Blueprint& blueprint, const Stored& stored, SourceOpt
 
   const FloatType usual = binding.tensors.at(kEmbedding).type;
   for (auto& [role, tensor] : binding.tensors) {
-    if (tensor.fp8) tensor.type = usual;
+    if (tensor.fp8 || tensor.mxfp4) tensor.type = usual;
   }
   return binding;
 }

@@ -8,11 +8,15 @@
 #include "source/mixers/delta_rule.h"
 #include "source/mixers/latent_attention.h"
 #include "source/mixers/layer_input.h"
+#include "source/mixers/mamba.h"
 #include "source/mixers/mlp.h"
+#include "source/mixers/short_convolution.h"
+#include "source/streams.h"
 
 namespace bitwright {
 
-using Mixer = std::variant<Attention, LatentAttention, DeltaRule, Mlp, LayerInput>;
+using Mixer =
+    std::variant<Attention, LatentAttention, DeltaRule, ShortConvolution, Mamba, Mlp, LayerInput>;
 
 /// MLPs of which a router chooses a few for each token.
 struct Experts {
@@ -25,6 +29,8 @@ struct Experts {
   Scoring scoring = Scoring::Softmax;
   bool normalize = true;  ///< the chosen experts' weights sum to 1, before `multiplier`
   double multiplier = 1;
+  bool biased_logits = false;  ///< otherwise Router's bias shifts the choice, but not the weights
+  double logits_cap = 0;       ///< as Architecture's
   int groups = 1;  ///< experts are chosen from the `groups_used` groups with the best two scores
   int groups_used = 1;
 };
@@ -61,6 +67,7 @@ struct Block {
   std::vector<Path> paths;
   std::optional<Role> post_norm;
   std::optional<Role> scale;
+  std::optional<NgramMemory> memory;  ///< adds to the stream before the paths read it
 
   [[nodiscard]] int layer() const { return paths.front().layer; }
 

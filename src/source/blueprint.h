@@ -26,15 +26,19 @@ using Modules = std::vector<Module>;
 /// rows.
 struct ExpertLayout {
   std::string_view router;
-  std::string_view gate;
+  std::string_view gate;  ///< empty if the experts have none
   std::string_view up;
   std::string_view down;
+  bool input_major = false;  ///< runtimes want the stacks as [experts, inputs, outputs]
+  /// A gate's rows and its up rows take turns, and each stack has biases under NAME_bias. It is
+  /// always input-major, unless it is in MXFP4.
+  bool interleaved = false;
 
   [[nodiscard]] bool is_stacked() const { return down.find("{}") == std::string_view::npos; }
 
   [[nodiscard]] std::string_view pattern(Kind kind) const {
     if (kind == Kind::Down) return down;
-    return kind == Kind::Up && !is_stacked() ? up : gate;
+    return kind == Kind::Up && !up.empty() ? up : gate;
   }
 };
 
@@ -50,17 +54,30 @@ struct MtpLayer {
   std::string_view count_key = "num_nextn_predict_layers";  ///< in config.json
 };
 
+/// An I64 vector that follows from the config, and that runtimes want stored all the same.
+struct Integers {
+  std::string name;  ///< within the decoder
+  std::vector<std::int64_t> values;
+};
+
 /// All that a family makes of a config. Every decoder also has an embedding and a final norm; what
 /// is stored decides about the head, the layout of the experts and multi-token prediction.
 struct Blueprint {
   Architecture architecture;
-  std::vector<Modules> layers;               ///< without routers and routed experts
-  Modules outside_layers;                    ///< besides the embedding and the final norm
-  std::vector<ExpertLayout> expert_layouts;  ///< first the one that runtimes take
-  std::string_view selection_bias;           ///< the name of a router's bias, if it has one
+  std::vector<Modules> layers;                  ///< without routers and routed experts
+  Modules outside_layers;                       ///< besides the embedding and the final norm
+  std::vector<ExpertLayout> expert_layouts;     ///< first the one that runtimes take
+  std::vector<std::string_view> router_biases;  ///< its names, if there is one; first the published
+  std::string_view root = "model.";             ///< of the decoder, when it is alone
+  std::string_view embedding = "embed_tokens";
+  std::string_view final_norm = "norm";
+  std::string_view ngram_table;  ///< within a layer: NAME.weight, or NAME.shard_0.weight and so on
+  std::vector<Integers> integers;
+  std::string_view dropped;  ///< the prefix of tensors outside the decoder that are never kept
   std::optional<MtpLayer> mtp;
   std::vector<std::string> unused;  ///< how harmless leftovers' names start, within the decoder
   bool centred_norms = false;       ///< each norm's weight is stored less 1, but MixerNorm's
+  bool plain_final_norm = false;    ///< and but that one's
 };
 
 }  // namespace bitwright

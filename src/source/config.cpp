@@ -53,6 +53,13 @@ std::optional<double> Config::number(std::string_view key) const {
   return get<double>(key, [](const Json& value) { return value.is_number(); }, "a number");
 }
 
+std::optional<std::vector<double>> Config::numbers(std::string_view key) const {
+  const auto is_list = [](const Json& value) {
+    return value.is_array() && std::ranges::all_of(value, &Json::is_number);
+  };
+  return get<std::vector<double>>(key, is_list, "a list of numbers");
+}
+
 std::optional<double> Config::positive(std::string_view key) const {
   const auto value = number(key);
   if (value && *value <= 0) reject(fmt::format("{} must be above 0, not {}", key, *value));

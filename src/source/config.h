@@ -30,6 +30,7 @@ class Config {
 
   [[nodiscard]] std::optional<std::vector<std::int64_t>> counts(std::string_view key) const;
   [[nodiscard]] std::optional<double> number(std::string_view key) const;
+  [[nodiscard]] std::optional<std::vector<double>> numbers(std::string_view key) const;
   [[nodiscard]] std::optional<double> positive(std::string_view key) const;
   [[nodiscard]] std::optional<bool> flag(std::string_view key) const;
   [[nodiscard]] std::optional<std::string> text(std::string_view key) const;

@@ -80,7 +80,8 @@ struct Declaration {
 std::optional<Declaration> declared_quantization(const Config& config) {
   if (config.object("quantization")) return Declaration{"MLX", "quantization"};
   const auto quantization = config.object("quantization_config");
-  if (!quantization || declares_fp8(*quantization)) return std::nullopt;
+  if (!quantization || declares_fp8(*quantization) || quantization->text("quant_method") == "mxfp4")
+    return std::nullopt;
   const bool early_bitsandbytes = quantization->mentions("load_in_8bit");
   return Declaration{quantization->text("quant_method")
                          .value_or(early_bitsandbytes ? "bitsandbytes" : "an unnamed method"),

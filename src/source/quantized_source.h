@@ -1,6 +1,6 @@
 #pragma once
 
-// Of sources that are quantized already, those in FP8 are decoded and the others refused.
+// Of sources that are quantized already, those in FP8 or MXFP4 are decoded and the others refused.
 
 #include <optional>
 #include <span>
@@ -14,8 +14,8 @@ namespace bitwright {
 /// The size of an FP8 block, if the config gives one.
 std::optional<Shape> read_fp8_block(const Config& config);
 
-/// Refuses, by its method's name, a source that is quantized, unless to FP8. A config that says so
-/// of plain floats is stale, and gets a warning.
+/// Refuses, by its method's name, a source that is quantized, unless to those. A config that says
+/// so of plain floats is stale, and gets a warning.
 void check_source_quantization(std::span<const Config> configs, const Checkpoint& checkpoint);
 
 /// The multipliers of an FP8 tensor, under either of their names; null if there are none.

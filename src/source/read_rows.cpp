@@ -36,7 +36,7 @@ void read_transposed(const Location& location, std::int64_t piece, std::int64_t 
 }
 
 void read_upright(const Location& location, std::int64_t first_row, std::span<float> values) {
-  const std::int64_t cols = location.shape.cols;
+  const std::int64_t cols = location.matrix.shape.cols;
   std::int64_t low = location.rows(first_row);
   std::int64_t end = low;
   location.rows.for_each_run(first_row, std::ssize(values) / cols,
@@ -50,24 +50,28 @@ void read_upright(const Location& location, std::int64_t first_row, std::span<fl
   location.matrix.release(low * cols, (end - low) * cols);
 }
 
+// `values` have whole stored rows.
 void read_piece(const Location& location, std::int64_t piece, std::int64_t first_row,
-                std::span<float> values) {
-  const std::int64_t cols = location.shape.cols;
+                std::int64_t cols, std::span<float> values) {
   if (location.transposed) {
     read_transposed(location, piece, first_row, values);
   } else {
     read_upright(location, first_row, values);
   }
-  if (location.update.rank > 0) {
-    location.update_rows.for_each_run(first_row, std::ssize(values) / cols,
-                                      [&](std::int64_t row, std::int64_t own, std::int64_t rows) {
-                                        location.update.add_to(
-                                            values.subspan((row - first_row) * cols, rows * cols),
-                                            cols, own, piece);
-                                      });
-  }
-  for (; !location.columns.is_contiguous() && !values.empty(); values = values.subspan(cols)) {
-    const std::vector<float> stored(values.begin(), values.begin() + cols);
+  if (location.update.rank == 0) return;
+  location.update_rows.for_each_run(first_row, std::ssize(values) / cols,
+                                    [&](std::int64_t row, std::int64_t own, std::int64_t rows) {
+                                      location.update.add_to(
+                                          values.subspan((row - first_row) * cols, rows * cols),
+                                          cols, own, piece);
+                                    });
+}
+
+void read_columns(const Location& location, std::int64_t first_row, std::span<float> values) {
+  const std::int64_t cols = location.shape.cols;
+  std::vector<float> stored(location.matrix.shape.cols);
+  for (; !values.empty(); values = values.subspan(cols)) {
+    read_piece(location, 0, first_row++, std::ssize(stored), stored);
     for (std::int64_t col = 0; col < cols; ++col) values[col] = stored[location.columns(col)];
   }
 }
@@ -81,12 +85,13 @@ void read_rows(const Location& location, std::int64_t first_row, std::span<float
     fail("{} values from row {} are not whole rows of {}", count, first_row,
          location.matrix.tensor->name);
   }
+  if (!location.columns.is_contiguous()) return read_columns(location, first_row, values);
   const std::int64_t piece_rows = rows / location.pieces;
   for (std::int64_t row = first_row; !values.empty();) {
     const std::int64_t within = row % piece_rows;
     const std::int64_t taken =
         std::min<std::int64_t>(piece_rows - within, std::ssize(values) / cols);
-    read_piece(location, row / piece_rows, within, values.first(taken * cols));
+    read_piece(location, row / piece_rows, within, cols, values.first(taken * cols));
     values = values.subspan(taken * cols);
     row += taken;
   }

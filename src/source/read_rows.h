@@ -24,7 +24,7 @@ struct Location {
 
   LowRank update;      ///< an adapter's
   RowMap update_rows;  ///< its row for each of the role's, within a piece
-  RowMap columns;      ///< the stored column of each of the role's
+  RowMap columns;      ///< the stored column of each of the role's, which may leave some out
 };
 
 /// Fills `values` with whole rows from `first_row` on. Refuses a NaN or an infinity.

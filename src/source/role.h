@@ -16,7 +16,18 @@ enum class Kind : std::uint8_t {
   MtpEmbeddingNorm,
   MtpHiddenNorm,
   MtpProjection,  ///< from those two normed vectors to the layer's input
+  NgramTable,     ///< see NgramMemory; stored in parts
+  NgramKey,
+  NgramValue,
+  NgramKeyNorm,
+  NgramQueryNorm,
+  NgramOutputNorm,
+  NgramConvolution,
   AttentionNorm,
+  AttentionMixDown,  ///< with several streams; see StreamMix
+  AttentionMixUp,
+  AttentionInject,
+  MixerInput,  ///< of a recurrent mixer that has one such matrix
   DeltaInput,  ///< the delta rule: its query, key and value rows
   DeltaGate,
   DeltaBeta,
@@ -24,8 +35,10 @@ enum class Kind : std::uint8_t {
   Convolution,  ///< of a recurrent mixer: [channels, taps]
   Decay,        ///< the logarithm of each head's rate
   Step,         ///< added to each head's step before its softplus
+  Skip,         ///< each head's share of its own input
   MixerNorm,
   DeltaOutput,
+  MixerOutput,
   QueryDown,  ///< latent attention: to the query's low rank, which Query then reads
   QueryDownNorm,
   Query,
@@ -36,20 +49,26 @@ enum class Kind : std::uint8_t {
   ValueUp,     ///< LatentUp's value rows: [heads x value width, rank]
   IndexQuery,  ///< the sparse-attention indexer
   IndexKey,
-  IndexKeyNorm,  ///< a layer norm, with a bias
+  IndexQueryNorm,
+  IndexKeyNorm,
   IndexWeights,
   Key,
   Value,
+  AttentionGate,
+  Sinks,  ///< each head's score for attending to nothing
   QueryNorm,
   KeyNorm,
   Output,
   AttentionPostNorm,  ///< a post norm acts on an output, before that is added to the stream
   MlpNorm,
+  MlpMixDown,
+  MlpMixUp,
+  MlpInject,
   ExpertNorm,    ///< this and the next two are there if the experts run beside a dense MLP
   RouterNorm,    ///< the router reads the stream through it, over the root of the hidden size
   ExpertScales,  ///< multiply the chosen experts' weights
   SharedGate,    ///< one row, whose sigmoid multiplies the shared expert's output
-  Router,        ///< its bias shifts the choice of experts, but not their weights
+  Router,
   Gate,  ///< Gate, Up and Down are a dense MLP, the shared expert, or with Role::expert a routed
          ///< one
   Up,
@@ -64,6 +83,8 @@ enum class Kind : std::uint8_t {
   MtpHeadNorm,
   MtpHead,
   FinalNorm,
+  FinalMixDown,
+  FinalMixUp,
   ScoreHidden,  ///< the hidden layer of a reward model that has one
   Score,        ///< a classifier's head, with a row for each label
   Head,
@@ -75,6 +96,7 @@ struct Role {
   Kind kind = Kind::Embedding;
   bool bias = false;
   int expert = -1;  ///< -1 unless it belongs to a routed expert
+  int part = -1;    ///< -1 unless it is a stretch of the rows of a table that is stored in parts
 
   auto operator<=>(const Role&) const = default;
 };
@@ -101,7 +123,12 @@ bool is_vector(Role role);
 /// Whether rows of this matrix are looked up by token, so that it is not a linear layer.
 constexpr bool is_table(Role role) {
   return role.kind == Kind::Embedding || role.kind == Kind::LayerEmbedding ||
-         role.kind == Kind::MtpEmbedding;
+         role.kind == Kind::MtpEmbedding || role.kind == Kind::NgramTable;
+}
+
+/// Whether these are the taps of a convolution, [channels, taps], to which files give a third axis.
+constexpr bool is_convolution(Role role) {
+  return !role.bias && (role.kind == Kind::Convolution || role.kind == Kind::NgramConvolution);
 }
 
 /// Whether this vector is a parameter of its own, with no ".weight" in its name.

@@ -35,7 +35,8 @@ double yarn_gain(double factor, double weight) {
   return 1 + 0.1 * weight * std::log(std::max(factor, 1.0));
 }
 
-std::vector<double> rope_frequencies(const Rope& rope, std::int64_t head_dim) {
+std::vector<double> rope_frequencies(const Rope& rope, std::int64_t head_dim,
+                                     std::int64_t sequence_length) {
   const auto width = static_cast<double>(rope.width(head_dim));
   std::vector<double> frequencies(rope.width(head_dim) / 2);
   for (std::size_t i = 0; i < frequencies.size(); ++i) {
@@ -47,6 +48,11 @@ std::vector<double> rope_frequencies(const Rope& rope, std::int64_t head_dim) {
       case Rope::Scaling::Proportional:
         if (pair + 1 > rope.share * width / 2) return frequencies;
         break;
+      case Rope::Scaling::Long:
+        frequencies[i] = plain / (sequence_length > rope.original_context ? rope.long_factors
+                                                                          : rope.short_factors)
+                                     .at(i);
+        continue;
       case Rope::Scaling::Linear: slowed = 1; break;
       case Rope::Scaling::Llama3: slowed = llama3_slowed_share(rope, plain); break;
       case Rope::Scaling::Yarn: slowed = yarn_slowed_share(rope, pair, width); break;

@@ -7,7 +7,7 @@ namespace bitwright {
 
 /// Rotary position embedding, in the half-split layout of transformers.
 struct Rope {
-  enum class Scaling : std::uint8_t { None, Linear, Llama3, Yarn, Proportional };
+  enum class Scaling : std::uint8_t { None, Linear, Llama3, Yarn, Proportional, Long };
 
   double theta = 0;
   Scaling scaling = Scaling::None;
@@ -21,6 +21,10 @@ struct Rope {
   double mscale_all_dim = 0;         ///< Yarn: already in latent attention's `attention_scale`
   double attention_factor = 1;       ///< multiplies cosine and sine; resolved, also for Yarn
 
+  /// Long: what divides each pair's frequency within the original context, and in a longer
+  /// sequence.
+  std::vector<float> short_factors;
+  std::vector<float> long_factors;
   /// Of a dynamic rope, which is unscaled within the context and raises theta beyond it; else 0.
   double dynamic_factor = 0;
 
@@ -43,7 +47,8 @@ struct Rope {
 
 /// The angle that each of a head's `rope.width(head_dim) / 2` pairs turns by in one position,
 /// scaled.
-std::vector<double> rope_frequencies(const Rope& rope, std::int64_t head_dim);
+std::vector<double> rope_frequencies(const Rope& rope, std::int64_t head_dim,
+                                     std::int64_t sequence_length = 0);
 
 /// YaRN's magnitude correction, 1 + 0.1 x weight x ln(factor).
 double yarn_gain(double factor, double weight);

@@ -63,6 +63,7 @@ Description::Description(const fs::path& folder, Identify identify)
   decoder["model_type"] = identity.decoder->name;
   if (identity.outer != nullptr) wrapper = identity.outer->wrapper;
   if (wrapper != nullptr) {
+    decoder.erase("vision_config");
     constexpr const char* kTie = "tie_word_embeddings";
     const std::optional<bool> outer = whole.flag(kTie);
     decoder[kTie] = outer == true || own.flag(kTie).value_or(outer.value_or(wrapper->tied));
@@ -204,6 +205,19 @@ std::int64_t Source::parameters() const {
   std::int64_t total = 0;
   for (const auto& [role, tensor] : tensors()) total += tensor.shape.size();
   return total;
+}
+
+Mxfp4Rows Source::read_mxfp4(Role role, std::int64_t first_row, std::int64_t rows) const {
+  const Location& location = entry_of(state_->binding.locations, role);
+  Mxfp4Rows all;
+  location.rows.for_each_run(
+      first_row, rows, [&](std::int64_t, std::int64_t stored, std::int64_t run) {
+        location.matrix.append_mxfp4(stored * location.shape.cols, run * location.shape.cols, all);
+      });
+  location.matrix.release(
+      location.rows(first_row) * location.shape.cols,
+      (location.rows(first_row + rows - 1) + 1 - location.rows(first_row)) * location.shape.cols);
+  return all;
 }
 
 bool Source::has_any(Kind kind, bool bias) const {

@@ -9,6 +9,7 @@
 #include "base/files.h"
 #include "base/float_types.h"
 #include "source/family.h"
+#include "source/stored_matrix.h"
 
 namespace bitwright {
 
@@ -18,8 +19,9 @@ struct SourceTensor {
   std::string name;  ///< as in the checkpoint; the parts of a fused tensor share it
   std::string part;  ///< empty unless fused: "gate", "expert.17.gate", "key_up"
   Shape shape;
-  FloatType type = FloatType::BF16;  ///< with `fp8`, that of the model's other matrices
+  FloatType type = FloatType::BF16;  ///< with `fp8` or `mxfp4`, that of the model's other matrices
   bool fp8 = false;
+  bool mxfp4 = false;
 
   RowMap rows;      ///< among those of its fused tensor, or of its expert in a stack
   ValueMap values;  ///< `read` undoes it
@@ -88,6 +90,9 @@ class Source : public Weights {
   [[nodiscard]] const std::vector<std::string>& warnings() const;
 
   [[nodiscard]] bool tiles_value_heads() const override { return options().tile_value_heads; }
+  /// Rows of a matrix that is `mxfp4`, as they are stored.
+  [[nodiscard]] Mxfp4Rows read_mxfp4(Role role, std::int64_t first_row, std::int64_t rows) const;
+
   /// Whether some layer has this kind of tensor, or with `bias` its bias.
   [[nodiscard]] bool has_any(Kind kind, bool bias = false) const;
 

@@ -63,6 +63,20 @@ void decode_fp8(const StoredMatrix& matrix, std::int64_t first, std::span<float>
   }
 }
 
+std::uint8_t code_at(const StoredMatrix& matrix, std::int64_t index) {
+  return std::to_integer<std::uint8_t>(matrix.tensor->bytes[index / 2]) >> (index % 2 * 4) & 15;
+}
+
+void decode_mxfp4(const StoredMatrix& matrix, std::int64_t first, std::span<float> values) {
+  constexpr std::array<float, 16> kLevels{0,     0.5,  1,  1.5,  2,  3,  4,  6,
+                                          -0.0F, -0.5, -1, -1.5, -2, -3, -4, -6};
+  for (std::int64_t i = 0; i < std::ssize(values); ++i) {
+    const auto exponent =
+        std::to_integer<std::uint8_t>(matrix.scales->bytes[(first + i) / kMxBlock]);
+    values[i] = from_e8m0(exponent) * kLevels[code_at(matrix, first + i)];
+  }
+}
+
 // No early exit, so that the loop vectorises.
 bool all_finite(std::span<const float> values) {
   int bad = 0;
@@ -90,7 +104,9 @@ void StoredMatrix::decode(std::int64_t first, std::span<float> values) const {
   while (!values.empty()) {
     const std::int64_t most = scales != nullptr ? shape.cols - first % shape.cols : kChunk;
     const auto chunk = values.first(std::min<std::int64_t>(most, std::ssize(values)));
-    if (scales != nullptr) {
+    if (mxfp4) {
+      decode_mxfp4(*this, first, chunk);
+    } else if (scales != nullptr) {
       decode_fp8(*this, first, chunk);
     } else {
       load(*tensor, first, chunk);
@@ -101,9 +117,17 @@ void StoredMatrix::decode(std::int64_t first, std::span<float> values) const {
   }
 }
 
+void StoredMatrix::append_mxfp4(std::int64_t first, std::int64_t count, Mxfp4Rows& rows) const {
+  for (std::int64_t index = first; index < first + count; ++index)
+    rows.codes.push_back(code_at(*this, index));
+  for (const std::byte exponent : scales->bytes.subspan(first / kMxBlock, count / kMxBlock))
+    rows.exponents.push_back(std::to_integer<std::uint8_t>(exponent));
+}
+
 void StoredMatrix::release(std::int64_t first, std::int64_t count) const {
   const std::int64_t width = byte_width(tensor->dtype);
-  release_pages(tensor->bytes.subspan(first * width, count * width));
+  const std::int64_t shared = mxfp4 ? 2 : 1;
+  release_pages(tensor->bytes.subspan(first * width / shared, count * width / shared));
   if (scales != nullptr) release_pages(scales->bytes);
 }
 

@@ -2,11 +2,18 @@
 
 #include <cstdint>
 #include <span>
+#include <vector>
 
 #include "checkpoint/safetensors.h"
 #include "source/weights.h"
 
 namespace bitwright {
+
+/// MXFP4 has an E2M1 code for each weight, and a power of two for each block of 32.
+struct Mxfp4Rows {
+  std::vector<std::uint8_t> codes;
+  std::vector<std::uint8_t> exponents;
+};
 
 /// A stored tensor of floats, seen as one matrix or as a stack whose rows are numbered through.
 struct StoredMatrix {
@@ -16,6 +23,10 @@ struct StoredMatrix {
   /// FP8 alone: one multiplier for each `block` of each matrix. Edge blocks may be partial.
   const StoredTensor* scales = nullptr;
   Shape block;
+  bool mxfp4 = false;  ///< `tensor` has two codes a byte, the first one low, and `scales` exponents
+
+  /// For whole blocks of such a tensor.
+  void append_mxfp4(std::int64_t first, std::int64_t count, Mxfp4Rows& rows) const;
 
   /// Decodes the values from `first` on, in storage order. Refuses a NaN or an infinity.
   void decode(std::int64_t first, std::span<float> values) const;

@@ -3,7 +3,8 @@
 namespace bitwright {
 
 std::string_view base_name(std::string_view name) {
-  for (const std::string_view prefix : {"model.", "language_model.", "model.", "text_model."}) {
+  for (const std::string_view prefix :
+       {"model.", "language_model.", "model.", "text_model.", "backbone."}) {
     if (name.starts_with(prefix)) name.remove_prefix(prefix.size());
   }
   return name;

@@ -53,6 +53,7 @@ struct Wrapper {
   /// not.
   std::string_view inner;
   TowerSizes (*tower_defaults)() = nullptr;
+  bool may_be_flat = false;  ///< the decoder's keys may lie beside vision_config
 };
 
 /// Whether a stored tensor of this name is part of the tower.

@@ -121,9 +121,14 @@ class FolderModel final : public StoredModel {
       fail("{} values from row {} are not rows of {}", count, first_row, tensor->name);
     }
     const std::int64_t cols = part.place.shape.cols;
-    part.place.rows.for_each_run(
-        first_row, count / cols, [&](std::int64_t row, std::int64_t stored, std::int64_t rows) {
-          tensor->read(stored * cols, values.subspan((row - first_row) * cols, rows * cols));
+    std::vector<float> apart;
+    part.place.for_each_stretch(
+        first_row, count / cols,
+        [&](std::int64_t stored, std::int64_t length, std::int64_t first, std::int64_t step) {
+          if (step == 1) return tensor->read(stored, values.subspan(first, length));
+          apart.resize(length);
+          tensor->read(stored, apart);
+          for (std::int64_t i = 0; i < length; ++i) values[first + i * step] = apart[i];
         });
     part.place.values.from_stored(values);
     if (!std::ranges::all_of(values, [](float value) { return std::isfinite(value); })) {
@@ -146,24 +151,27 @@ class FolderModel final : public StoredModel {
     Place place;
   };
 
-  // Each tensor may be where mlx-lm, transformers or the source itself has it.
+  // Each tensor may be where mlx-lm, transformers or the source itself has it. One name can mean a
+  // centred norm to transformers and a plain one to mlx-lm, so the folder's format comes first.
   void claim_all(const Source& source) {
-    const Places stacked = mlx_places(source);
-    for (const auto& [role, own] : source_places(source)) {
-      const Shape shape = source.shape(role);
-      if (role.layer >= source.architecture().layers) {
-        claim(role, shape, own);  // a multi-token-prediction layer may have been left out
+    std::vector<Places> candidates{source_places(source, written_layout(source))};
+    for (const ExpertLayout& layout : source.blueprint().expert_layouts)
+      candidates.push_back(source_places(source, layout));
+    Places as_saved = candidates.front();
+    for (auto& [role, place] : as_saved) place.name = source.tensors().at(role).name;
+    candidates.insert(folder_.format == "mlx" ? candidates.begin() : candidates.end(),
+                      mlx_places(source));
+    candidates.push_back(std::move(as_saved));
+    for (const auto& entry : source.tensors()) {
+      const Role role = entry.first;
+      const auto claims = [&](const Places& places) {
+        return places.contains(role) && claim(role, entry.second.shape, places.at(role));
+      };
+      // A multi-token-prediction layer may have been left out.
+      if (std::ranges::any_of(candidates, claims) || role.layer >= source.architecture().layers)
         continue;
-      }
-      Place as_saved = own;
-      as_saved.name = source.tensors().at(role).name;
-      // One name can mean a centred norm to transformers and a plain one to mlx-lm.
-      const bool mlx = folder_.format == "mlx";
-      if (!claim(role, shape, mlx ? stacked.at(role) : own) &&
-          !claim(role, shape, mlx ? own : stacked.at(role)) && !claim(role, shape, as_saved)) {
-        refuse("{} has no tensor {}, so it was not made from this source", origin_,
-               mlx ? stacked.at(role).name : own.name);
-      }
+      refuse("{} has no tensor {}, so it was not made from this source", origin_,
+             candidates.front().at(role).name);
     }
     if (source.architecture().tied && !folder_.tied) {
       const Shape shape = source.shape(kEmbedding);
@@ -172,10 +180,11 @@ class FolderModel final : public StoredModel {
   }
 
   // Takes the tensor at `place` for `role`, if there is one.
-  bool claim(Role role, Shape shape, const Place& place) {
+  bool claim(Role role, Shape shape, Place place) {
     const auto found = by_base_name_.find(base_name(place.name));
     if (found == by_base_name_.end()) return false;
     const FolderTensor& tensor = *found->second;
+    if (place.transposed && !same_axes(tensor.shape, place.axes())) place.transposed = false;
     const std::vector<std::int64_t> expected = place.axes();
     if (tensor.shape.empty() || !same_axes(tensor.shape, expected)) {
       refuse("{} in {} has the shape {}, but the source's is {}", tensor.name, origin_,

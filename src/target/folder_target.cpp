@@ -71,7 +71,10 @@ Codec FolderTarget::codec(std::string_view name) const {
 FloatType FolderTarget::float_type(Role role) const {
   const bool wide_decay =
       role.kind == Kind::Decay && source_.tensors().at(role).type == FloatType::F32;
-  return wide_decay || (role.kind == Kind::Router && role.bias) ? FloatType::F32 : type_;
+  return wide_decay || (role.kind == Kind::Router && role.bias &&
+                        !source_.architecture().experts.biased_logits)
+             ? FloatType::F32
+             : type_;
 }
 
 std::vector<TensorLayout> FolderTarget::matrix_layouts(const Place& place, Shape shape,
@@ -126,13 +129,24 @@ std::vector<TensorLayout> FolderTarget::layouts(const Assignment& assignment) co
       for (TensorLayout& tensor : matrix_layouts(place, place.shape, assignment.at(role))) {
         if (place.slices > 0) {
           tensor.shape = {place.slices, tensor.shape[0] / place.slices, tensor.shape[1]};
+          if (place.transposed) std::swap(tensor.shape[1], tensor.shape[2]);
         }
         tensors.push_back(std::move(tensor));
       }
     }
   }
+  for (const auto& [name, values] : integers())
+    tensors.push_back({name, Dtype::I64, {std::ssize(values)}});
   std::ranges::move(tower_layouts(), std::back_inserter(tensors));
   return tensors;
+}
+
+std::vector<Integers> FolderTarget::integers() const {
+  const std::string& table = places_.at(kEmbedding).name;
+  std::vector<Integers> all = source_.blueprint().integers;
+  for (Integers& each : all)
+    each.name.insert(0, table, 0, table.rfind(source_.blueprint().embedding));
+  return all;
 }
 
 std::int64_t FolderTarget::file_bytes(const Assignment& assignment) const {
@@ -167,34 +181,36 @@ void FolderWriter::write_rows(Role role, std::int64_t first_row, const Quantized
          place(role).name);
   }
   const Place& own = place(role);
-  own.rows.for_each_run(
-      first_row, rows.rows, [&](std::int64_t row, std::int64_t stored, std::int64_t count) {
-        const Quantized part =
-            count < rows.rows ? some_rows(rows, row - first_row, count) : Quantized();
-        const Quantized& run = count < rows.rows ? part : rows;
-        write_matrix(own, stored, run);
-        if (!own.twin.empty()) write_matrix(twin_of(own), stored, run);
-      });
+  write_matrix(own, first_row, rows);
+  if (!own.twin.empty()) write_matrix(twin_of(own), first_row, rows);
 }
 
 void FolderWriter::write_matrix(const Place& place, std::int64_t first_row, const Quantized& rows) {
-  if (rows.codec.plain) {
-    write_values(place.name, target_.type(), first_row * rows.cols, rows.values);
-  } else {
-    write_packed(place, first_row, rows);
-  }
+  if (rows.codec.plain) return write_plain(place, target_.type(), first_row, rows.values);
+  if (place.rows.is_contiguous()) return write_packed(place, place.rows(first_row), rows);
+  place.rows.for_each_run(first_row, rows.rows,
+                          [&](std::int64_t row, std::int64_t stored, std::int64_t run) {
+                            write_packed(place, stored, some_rows(rows, row - first_row, run));
+                          });
+}
+
+void FolderWriter::write_plain(const Place& place, FloatType type, std::int64_t first_row,
+                               std::span<const float> values) {
+  std::vector<float> gathered;
+  place.for_each_stretch(
+      first_row, std::ssize(values) / place.shape.cols,
+      [&](std::int64_t stored, std::int64_t length, std::int64_t first, std::int64_t step) {
+        if (step == 1) return write_values(place.name, type, stored, values.subspan(first, length));
+        gathered.resize(length);
+        for (std::int64_t i = 0; i < length; ++i) gathered[i] = values[first + i * step];
+        write_values(place.name, type, stored, gathered);
+      });
 }
 
 void FolderWriter::write_floats(Role role, std::span<const float> values) {
   std::vector<float> stored(values.begin(), values.end());
-  const Place& own = place(role);
-  own.values.to_stored(stored);
-  const std::int64_t cols = own.shape.cols;
-  own.rows.for_each_run(0, std::ssize(stored) / cols,
-                        [&](std::int64_t row, std::int64_t first, std::int64_t count) {
-                          write_values(own.name, target_.float_type(role), first * cols,
-                                       std::span(stored).subspan(row * cols, count * cols));
-                        });
+  place(role).values.to_stored(stored);
+  write_plain(place(role), target_.float_type(role), 0, stored);
 }
 
 void FolderWriter::write_tower() {
@@ -222,6 +238,8 @@ void FolderWriter::write_values(const std::string& name, FloatType type, std::in
 }
 
 void FolderWriter::finish() {
+  for (const auto& [name, values] : target_.integers())
+    write_bytes(name, 0, std::as_bytes(std::span(values)));
   write_tower();
   shards_.finish();
   copy_side_files(target_.source().folder(), folder_);

@@ -14,7 +14,8 @@ namespace bitwright {
 
 /// What the formats that are a folder of safetensors share. All that is not quantized is stored in
 /// one 16-bit type, because a wider tensor would widen the runtime's arithmetic. The exceptions
-/// are used in float32: a router's bias, and a recurrent mixer's decay if the source has it so.
+/// are used in float32: a bias on the choice of experts, and a recurrent mixer's decay if the
+/// source has it so.
 class FolderTarget : public Target {
  public:
   [[nodiscard]] Codec codec(std::string_view name) const final;
@@ -36,6 +37,9 @@ class FolderTarget : public Target {
   [[nodiscard]] std::vector<TensorLayout> matrix_layouts(const Place& place, Shape shape,
                                                          const Codec& codec) const;
   [[nodiscard]] virtual nlohmann::json config(const Assignment& assignment) const = 0;
+
+  /// The blueprint's, under their whole names.
+  [[nodiscard]] std::vector<Integers> integers() const;
 
   [[nodiscard]] const Source& source() const { return source_; }
   [[nodiscard]] const Places& places() const { return places_; }
@@ -95,6 +99,8 @@ class FolderWriter : public Writer {
 
  private:
   void write_matrix(const Place& place, std::int64_t first_row, const Quantized& rows);
+  void write_plain(const Place& place, FloatType type, std::int64_t first_row,
+                   std::span<const float> values);
   void write_tower();
 
   const FolderTarget& target_;

@@ -33,6 +33,8 @@ struct MlxClass {
   void (*place)(const Source& source, Role role, Place& place) = nullptr;
   std::string_view experts = "mlp.switch_mlp";  ///< the module of a layer's stacked experts
   bool always_wrapped = false;  ///< it has the names of its vision model, even without the tower
+  bool needs_vlm = false;       ///< mlx-lm lacks it
+  bool wrapped_latent_is_whole = false;  ///< beside a tower, it has LatentUp and not its halves
 };
 
 /// What a vision model adds.
@@ -52,6 +54,7 @@ struct Standalone {
   std::string_view class_name;
   std::string_view type;  ///< its model_type, if that has to be another family's
   void (*convert)(const Architecture& model, nlohmann::json& config) = nullptr;  ///< to that one's
+  std::size_t expert_layout = 0;  ///< the one that it takes, among the blueprint's
 };
 
 struct Formats {
@@ -64,6 +67,10 @@ struct Formats {
   /// Writes out, in any folder's config, the settings for which runtimes have defaults of their
   /// own.
   void (*spell_out)(const Architecture& model, nlohmann::json& config) = nullptr;
+  /// In compressed-tensors' patterns: part of a module's name, and a regex for all that runtimes
+  /// call it.
+  std::pair<std::string_view, std::string_view> module_alias;
+  std::string_view not_served;  ///< why there is no compressed-tensors, if there is not
   Standalone alone;
   TowerFormats tower;
 };

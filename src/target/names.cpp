@@ -16,25 +16,32 @@ std::string layer_prefix(int layer, const Source& source, const Placement& place
 }
 
 // A source may keep a tied table under the head's name, and its experts in any of several layouts.
-Place published_place(Role role, const Source& source, const Placement& placement) {
+Place published_place(Role role, const Source& source, const Placement& placement,
+                      const ExpertLayout& layout) {
+  const Blueprint& blueprint = source.blueprint();
   const SourceTensor& tensor = source.tensors().at(role);
-  Place place{.values = tensor.values, .unit_axis = role.kind == Kind::Convolution ? 1 : 0};
-  if (role.expert >= 0 || role.kind == Kind::Router) {
-    const Blueprint& blueprint = source.blueprint();
-    const ExpertLayout& layout = blueprint.expert_layouts.front();
-    std::string_view pattern = role.bias ? blueprint.selection_bias : layout.router;
-    if (role.expert >= 0) pattern = layout.pattern(role.kind);
-    if (role.expert >= 0 && layout.is_stacked()) place.slices = source.architecture().experts.count;
-    place.name = layer_prefix(role.layer, source, placement) +
-                 fmt::format(fmt::runtime(pattern), role.expert);
+  Place place{.values = tensor.values, .unit_axis = is_convolution(role) ? 1 : 0};
+  const auto name_by = [&](std::string_view pattern, std::string_view suffix = "") {
+    place.name = fmt::format("{}{}{}", layer_prefix(role.layer, source, placement),
+                             fmt::format(fmt::runtime(pattern), role.expert), suffix);
     return place;
+  };
+  if (role.kind == Kind::Router)
+    return name_by(role.bias ? blueprint.router_biases.front() : layout.router);
+  if (role.kind == Kind::NgramTable) return name_by(blueprint.ngram_table, ".weight");
+  if (role.expert >= 0) {
+    if (layout.is_stacked()) place.slices = source.architecture().experts.count;
+    place.transposed = layout.input_major && !role.bias;
+    place.interleaved = layout.interleaved;
+    if (place.interleaved) place.rows = tensor.rows;
+    return name_by(layout.pattern(role.kind), role.bias ? "_bias" : "");
   }
   place.interleaved = !tensor.rows.is_contiguous();
   if (place.interleaved) place.rows = tensor.rows;
   if (role == kHead) {
     place.name = placement.head;
   } else if (role == kEmbedding) {
-    place.name = fmt::format("{}embed_tokens.weight", placement.decoder);
+    place.name = fmt::format("{}{}.weight", placement.decoder, blueprint.embedding);
   } else if (is_under_mtp_root(tensor.name, source) || role.kind == Kind::Score ||
              role.kind == Kind::ScoreHidden) {
     place.name = tensor.name;
@@ -53,13 +60,13 @@ Place mlx_place(Role role, const Source& source, const Placement& placement) {
   const Architecture& model = source.architecture();
   const MlxClass& own = formats_of(source).mlx;
   if (role.layer >= model.layers) return {};
-  Place place = published_place(role, source, placement);
+  Place place = published_place(role, source, placement, written_layout(source));
   if (role == kHead || role.kind == Kind::Score || role.kind == Kind::ScoreHidden) return place;
   const std::string prefix =
       role.layer < 0 ? std::string(placement.decoder) : layer_prefix(role.layer, source, placement);
   place.name.erase(0, prefix.size());
   place.slices = head_slices(role, model);
-  if (role.kind == Kind::Convolution) place.unit_axis = 2;
+  if (is_convolution(role)) place.unit_axis = 2;
   if (role.kind == Kind::KeyUp) place.name = "self_attn.embed_q.weight";
   if (role.kind == Kind::ValueUp) place.name = "self_attn.unembed_out.weight";
   if (role.expert >= 0) {
@@ -76,23 +83,31 @@ std::string projection_name(std::string_view module, Role role) {
   return fmt::format("{}.{}.{}", module, mlp_projection(role.kind), role.bias ? "bias" : "weight");
 }
 
+Places mlx_places(const Source& source) { return mlx_places(source, {source.blueprint().root}); }
+
 Places mlx_places(const Source& source, const Placement& placement) {
   return place_roles(source, [&](Role role) { return mlx_place(role, source, placement); });
 }
 
-Places source_places(const Source& source) {
-  const Placement placement = source.tower().empty() ? Placement{} : source.wrapper()->placement;
+ExpertLayout written_layout(const Source& source) {
+  const std::vector<ExpertLayout>& layouts = source.blueprint().expert_layouts;
+  if (layouts.empty()) return {};
+  return layouts.at(source.tower().empty() ? formats_of(source).alone.expert_layout : 0);
+}
+
+Places source_places(const Source& source, const ExpertLayout& layout) {
+  const Placement placement =
+      source.tower().empty() ? Placement{source.blueprint().root} : source.wrapper()->placement;
   const bool bare = !source.architecture().has_head && !source.has(kScore);
   return place_roles(source, [&](Role role) {
-    Place place = published_place(role, source, placement);
+    Place place = published_place(role, source, placement, layout);
     if (bare) place.name = std::string(base_name(place.name));
     return place;
   });
 }
 
 bool has_stacked_experts(const Source& source) {
-  return source.architecture().experts.count > 0 &&
-         source.blueprint().expert_layouts.front().is_stacked();
+  return source.architecture().experts.count > 0 && written_layout(source).is_stacked();
 }
 
 bool is_under_mtp_root(std::string_view name, const Source& source) {

@@ -12,13 +12,17 @@ namespace bitwright {
 std::string projection_name(std::string_view module, Role role);
 
 /// The tensors as mlx-lm names and stacks them. It has no place for multi-token-prediction layers.
-Places mlx_places(const Source& source, const Placement& placement = {});
+Places mlx_places(const Source& source);
+Places mlx_places(const Source& source, const Placement& placement);
+
+/// The one that compressed-tensors has the experts in.
+ExpertLayout written_layout(const Source& source);
 
 /// The tensors as the family's published checkpoints name and fuse them: those of the vision model
 /// if the tower is kept, and otherwise those of its text-only form.
-Places source_places(const Source& source);
+Places source_places(const Source& source, const ExpertLayout& layout);
 
-/// Whether source_places holds each projection of a layer's experts in one tensor.
+/// Whether written_layout holds each projection of a layer's experts in one tensor.
 bool has_stacked_experts(const Source& source);
 
 /// Whether `name` lies in multi-token-prediction layers that are kept outside the decoder.

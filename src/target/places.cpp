@@ -8,8 +8,22 @@ std::vector<std::int64_t> Place::axes() const {
   std::vector axes{shape.rows};
   if (slices > 0) axes = {slices, shape.rows / slices};
   if (!vector) axes.push_back(shape.cols);
+  if (transposed) std::swap(axes[1], axes[2]);
   if (unit_axis > 0) axes.insert(axes.begin() + unit_axis, 1);
   return axes;
+}
+
+void Place::for_each_stretch(
+    std::int64_t first_row, std::int64_t count,
+    const std::function<void(std::int64_t, std::int64_t, std::int64_t, std::int64_t)>& body) const {
+  const std::int64_t cols = shape.cols;
+  rows.for_each_run(first_row, count, [&](std::int64_t row, std::int64_t stored, std::int64_t run) {
+    const std::int64_t first = (row - first_row) * cols;
+    if (!transposed) return body(stored * cols, run * cols, first, 1);
+    const std::int64_t height = shape.rows / slices;
+    for (std::int64_t col = 0; col < cols; ++col)
+      body((stored / height * cols + col) * height + stored % height, run, first + col, cols);
+  });
 }
 
 Shape stored_shape(Role role, Shape shape) {

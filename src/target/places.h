@@ -22,6 +22,7 @@ struct Place {
   ValueMap values;
   std::int64_t slices = 0;  ///< the length of an outer axis that cuts up the rows, if there is one
   int unit_axis = 0;        ///< where a convolution has an axis of length 1; 0 if there is none
+  bool transposed = false;  ///< each slice is stored as [columns, rows]; only floats can be
 
   Shape shape;  ///< of the whole tensor, with all but its last axis as rows; a vector is a column
   std::int64_t rows_before = 0;  ///< those of the roles that come first in it
@@ -29,6 +30,13 @@ struct Place {
 
   /// The whole tensor's axes, outermost first.
   [[nodiscard]] std::vector<std::int64_t> axes() const;
+
+  /// Calls `body` with each stretch of a matrix's whole rows that is stored in one piece. The
+  /// elements of the stretch lie `step` apart among those rows, from `first` on.
+  void for_each_stretch(
+      std::int64_t first_row, std::int64_t count,
+      const std::function<void(std::int64_t stored, std::int64_t length, std::int64_t first,
+                               std::int64_t step)>& body) const;
 
   /// The name without ".weight", under which a quantized matrix stores its tensors.
   [[nodiscard]] std::string module() const { return name.substr(0, name.rfind('.')); }

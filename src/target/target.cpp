@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "target/compressed/compressed.h"
+#include "target/formats.h"
 #include "target/gguf/gguf.h"
 #include "target/gguf/graph.h"
 #include "target/mlx/mlx.h"
@@ -32,6 +33,8 @@ Source view_for(const Source& source, const TargetOptions& options) {
     view.keep_mtp =
         options.format == Format::CompressedTensors && options.runtime != "transformers";
   }
+  if (options.format == Format::Mlx && formats_of(source).mlx.wrapped_latent_is_whole)
+    view.split_latent = source.wrapper() == nullptr || !view.keep_tower;
   view.keep_mtp = options.mtp.value_or(view.keep_mtp);
   return source.with(view);
 }

@@ -112,6 +112,9 @@ class Target {
   /// if the name is unknown or, as here, the format has no schemes.
   [[nodiscard]] virtual Codec codec_for_scheme(std::string_view name) const;
 
+  /// Nothing if the format has no such codec.
+  [[nodiscard]] virtual std::optional<Codec> mxfp4() const { return std::nullopt; }
+
   /// What the planner chooses from when the user gives no types. Ends with a float codec.
   [[nodiscard]] virtual std::vector<Codec> default_menu() const = 0;
 
@@ -150,6 +153,9 @@ class Target {
                                                              std::string_view /*asked*/) const {
     return std::nullopt;
   }
+
+  /// The oldest release known to load the files, for a format whose runtime changes that fast.
+  [[nodiscard]] virtual std::optional<std::string> oldest_runtime() const { return std::nullopt; }
 
   /// Whether the tower goes in a file of its own, at projector_path.
   [[nodiscard]] virtual bool writes_projector() const { return false; }

@@ -4,8 +4,9 @@ import json
 
 import pytest
 import transformers
+from family_cases import TEXT_MODELS
 from tiny_models import write_model
-from tiny_vision import write_vision_model
+from tiny_vision import family_of, write_vision_model
 from transformers.integrations.compressed_tensors import CompressedTensorsDequantize
 
 transformers.logging.disable_progress_bar()
@@ -17,7 +18,7 @@ def written_once(write, tmp_path_factory):
     folders = {}
 
     def get(family="llama", **options):
-        key = json.dumps([family, options], sort_keys=True)
+        key = json.dumps([family, options], sort_keys=True, default=str)
         if key not in folders:
             folders[key] = write(tmp_path_factory.mktemp(family), family, **options)
         return folders[key]
@@ -38,6 +39,18 @@ def tiny(tmp_path_factory):
 def tiny_vision(tmp_path_factory):
     """The same for a name in VISION_MODELS."""
     return written_once(write_vision_model, tmp_path_factory)
+
+
+@pytest.fixture(scope="session")
+def tiny_case(tiny, tiny_vision):
+    """The same for any name in CASES."""
+
+    def get(name, **options):
+        if name in TEXT_MODELS:
+            return tiny(family_of(name), **TEXT_MODELS[name] | options)
+        return tiny_vision(name, **options)
+
+    return get
 
 
 @pytest.fixture

@@ -10,7 +10,7 @@ import mlx_lm
 import numpy as np
 import torch
 from gguf import GGUFReader
-from programs import BUILD, llama_tool, run
+from programs import BUILD, ROOT, llama_tool, run
 from tokenizers import Tokenizer
 from transformers import (
     AutoModel,
@@ -18,6 +18,7 @@ from transformers import (
     AutoModelForImageTextToText,
     AutoModelForSequenceClassification,
     AutoModelForTokenClassification,
+    Mxfp4Config,
 )
 
 # By how the name of the class in config.json ends.
@@ -73,6 +74,21 @@ def newer_llama_logits(path, text):
     return ids, found["logits"].reshape(len(ids), -1)  # the file gives the shape transposed
 
 
+def needs_newer_llama(result):
+    """By what the run itself said, in its JSON."""
+    return "b9222" not in result["oldest_runtime"]
+
+
+def llama_text_logits(path, text, ids, newer):
+    """Of a text, which llama.cpp must split into `ids`."""
+    if not newer:
+        assert llama_tokens(path, text) == ids
+        return llama_logits(path, ids)
+    found, logits = newer_llama_logits(path, text)
+    assert found == ids
+    return logits
+
+
 def llama_picture(folder, picture, newer=False):
     """The embeddings, flat, of a square picture of bytes, [side, side, 3]."""
     (projector,) = folder.glob("mmproj-*.gguf")
@@ -89,8 +105,13 @@ def from_pretrained(folder, kind=None, **options):
 
     Fails if a tensor is missing or unused, which transformers only reports.
     """
-    (name,) = json.loads(Path(folder, "config.json").read_text())["architectures"]
+    config = json.loads(Path(folder, "config.json").read_text())
+    (name,) = config["architectures"]
     (own,) = [auto for ending, auto in AUTO_CLASSES.items() if name.endswith(ending)]
+    if name == "Mistral4ForCausalLM":  # which transformers lists only there
+        own = AutoModelForImageTextToText
+    if config.get("quantization_config", {}).get("quant_method") == "mxfp4":
+        options["quantization_config"] = Mxfp4Config(dequantize=True)
     model, report = (kind or own).from_pretrained(folder, output_loading_info=True, **options)
     assert not any(report.values()), report
     assert kind or type(model).__name__ == name
@@ -115,6 +136,12 @@ def mlx_logits(folder, ids):
     model, _ = mlx_lm.load(str(folder))
     model.set_dtype(mx.float32)
     return np.array(model(mx.array([ids]))[0])
+
+
+def passage(folder):
+    """Some prose, and its ids: more than a chunk of a scan, and than any tiny model's window."""
+    text = (ROOT / "corpus" / "prose.txt").read_text(encoding="utf-8")[600:780].replace("\n", " ")
+    return text, source_tokens(folder, text)
 
 
 def source_tokens(folder, text):

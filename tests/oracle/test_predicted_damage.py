@@ -10,10 +10,17 @@ import pytest
 from programs import bitwright
 from tiny_vision import VISION_MODELS
 
-MIXTURES = {
-    "mixtral": {"num_local_experts": 2},
-    "granitemoe": {"num_local_experts": 2},
+TWO_OF_TWO = {"num_local_experts": 2}
+# Together with the vision models, these have every mixer and every way to route.
+MODELS = {
     "deepseek_v3": {"n_routed_experts": 2, "n_group": 1},
+    "gpt_oss": TWO_OF_TWO,
+    "granitemoe": TWO_OF_TWO,
+    "laguna": {"num_experts": 2},
+    "lfm2": {},
+    "minimax_m2": TWO_OF_TWO,
+    "mixtral": TWO_OF_TWO,
+    "nemotron_h": {},
 }
 OPTIONS = ("--format", "mlx", "--bpw", 12, "--types", "q5g32,bf16", "--rounding", "nearest")
 
@@ -32,12 +39,15 @@ def assert_predicted(source, folder):
     assert sum(predicted.values()) == pytest.approx(sum(measured.values()), rel=0.15)
 
 
-@pytest.mark.parametrize("family", MIXTURES)
-def test_in_a_mixture_of_experts(tiny, family, tmp_path):
-    assert_predicted(tiny(family, **MIXTURES[family]), tmp_path)
+@pytest.mark.parametrize("name", MODELS)
+def test_in_a_text_model(tiny_case, name, tmp_path):
+    assert_predicted(tiny_case(name, **MODELS[name]), tmp_path)
 
 
-@pytest.mark.parametrize("name", VISION_MODELS)
+@pytest.mark.parametrize(
+    "name",
+    ["gemma3", "gemma4-experts", "gemma4-sharing", "muse_glimmer", "qwen3_5_moe", "qwen4_exp"],
+)
 def test_in_a_vision_model(tiny_vision, name, tmp_path):
     routes = {"num_experts_per_tok", "top_k_experts"} & set(VISION_MODELS[name][0])
     assert_predicted(tiny_vision(name, **dict.fromkeys(routes, 4)), tmp_path)

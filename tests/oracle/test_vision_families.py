@@ -5,16 +5,19 @@ import json
 import numpy as np
 import pytest
 import torch
+from family_cases import NEWER_LLAMA, WITHOUT_MLX_LM, with_format
 from mlx_vlm_runtime import mlx_vlm_logits
-from programs import ROOT, bitwright, bitwright_json, llama_tool, quantize
+from programs import ROOT, bitwright, bitwright_json, quantize
 from runtimes import (
     assert_close,
-    llama_logits,
     llama_picture,
+    llama_text_logits,
     llama_tokens,
     load_transformers,
     mlx_logits,
+    needs_newer_llama,
     our_logits,
+    passage,
     relative_error,
     source_tokens,
     transformers_logits,
@@ -26,7 +29,10 @@ from tiny_vision import IMAGE_TOKEN, PICTURE, VISION_MODELS, family_of, picture_
 pytestmark = pytest.mark.usefixtures("experts_in_float32")
 
 IDS = [token % 500 for token in token_ids(96)]  # none of which stands for a picture
+LOSSLESS = ("--bits", 8, "--pin", "*=f32")
 FOLDED = ("--rounding", "gptq", "--tokens", 512, "--seq-len", 64, "--no-keep-basis")
+WITH_GGUF = pytest.mark.parametrize("name", with_format("gguf", VISION_MODELS), indirect=True)
+FLOAT_TOWERS = {"gemma3", "gemma4_unified", "muse_glimmer"}  # in compressed-tensors
 TOWERS = {"keep": 0.003, "int8": 0.03}  # the error that each may leave in a picture's features
 
 
@@ -48,7 +54,7 @@ def original(source):
 @torch.no_grad()
 def logits_of(model, ids, **picture):
     is_picture = (torch.tensor([ids]) == IMAGE_TOKEN).int()
-    if "image_grid_thw" in picture:
+    if picture and model.config.model_type.startswith("qwen"):
         picture["mm_token_type_ids"] = is_picture
     if picture and model.config.model_type == "gemma3":  # whose picture's tokens all see each other
         picture["token_type_ids"] = is_picture
@@ -71,26 +77,14 @@ def features_of(model, name):
     return torch.cat([output.pooler_output[0], *deeper], -1).numpy()
 
 
-def test_logits_match_transformers(source, truth):
-    assert_close(our_logits(source, IDS), truth, 2e-4)
-
-
-def test_folds_leave_the_logits_in_llama_cpp(source, truth, tmp_path):
-    lossless = ("--format", "gguf", "--bits", 8, "--pin", "*=f32")
-    out = quantize(source, tmp_path / "out", *lossless, *FOLDED)
-    assert_close(our_logits(source, IDS, out), truth, 1e-3)
-    assert relative_error(llama_logits(out, IDS), truth) < 2e-3  # its GELU is a table of float16
-
-
-@pytest.mark.parametrize("vision", ["int8", "strip"])
-def test_llama_cpp_runs_the_decoder_as_we_decode_it(source, truth, vision, tmp_path):
-    out = quantize(source, tmp_path / "out.gguf", "--bits", 6, "--vision", vision)
-    assert (tmp_path / "mmproj-out.gguf").exists() == (vision != "strip")
-    assert relative_error(llama_logits(out, IDS), truth) < 0.3
-    # llama.cpp rounds the inputs of experts and of matrices with few rows, unless they are float.
-    llama_tool("quantize", "--allow-requantize", out, tmp_path / "decoded.gguf", "F32")
-    logits = llama_logits(tmp_path / "decoded.gguf", IDS)
-    assert relative_error(logits, our_logits(source, IDS, out)) < 2e-3
+@WITH_GGUF
+def test_llama_cpp_runs_the_stripped_model(source, tmp_path):
+    out = tmp_path / "out.gguf"
+    result = bitwright_json("quantize", source, "-o", out, *LOSSLESS, "--vision", "strip")
+    assert not list(tmp_path.glob("mmproj*"))
+    text, ids = passage(source)
+    logits = llama_text_logits(out, text, ids, needs_newer_llama(result))
+    assert relative_error(logits, our_logits(source, ids)) < 3e-3
 
 
 @pytest.mark.parametrize("name", ["gemma3", "gemma4-sharing"])
@@ -105,10 +99,13 @@ def test_llama_cpp_tokenizes_as_gemma(name, tiny_vision, tmp_path):
 
 
 @pytest.mark.parametrize("vision", TOWERS)
+@WITH_GGUF
 def test_llama_cpp_sees_the_picture_as_transformers(name, source, original, vision, tmp_path):
     out = quantize(source, tmp_path / "out", "--format", "gguf", "--bits", 8, "--vision", vision)
     expected = features_of(original, name)
-    found = llama_picture(out, PICTURE).reshape(-1, expected.shape[1])
+    found = llama_picture(out, PICTURE, name in NEWER_LLAMA).reshape(-1, expected.shape[1])
+    if name == "muse_glimmer":  # whose decoder norms every input
+        found /= np.sqrt(np.square(found).mean(1, keepdims=True))
     if family_of(name) == "mistral3":  # each row of the picture but the last ends in [IMG_BREAK]
         row_break = original.get_input_embeddings().weight[IMAGE_TOKEN - 1].detach().numpy()
         expected = np.insert(expected, [3, 6], row_break, axis=0)
@@ -118,10 +115,10 @@ def test_llama_cpp_sees_the_picture_as_transformers(name, source, original, visi
     assert relative_error(found, expected) < TOWERS[vision]
 
 
-def test_mlx_lm_runs_the_stripped_model(source, truth, tmp_path):
+def test_mlx_runs_the_stripped_model(name, source, truth, tmp_path):
     options = ("--format", "mlx", "--bits", 6, "--pin", "*.o_proj=q8g32", "--vision", "strip")
     out = quantize(source, tmp_path / "out", *options, *FOLDED)
-    logits = mlx_logits(out, IDS)
+    logits = (mlx_vlm_logits if name.startswith("qwen4") else mlx_logits)(out, IDS)
     assert_close(logits, our_logits(source, IDS, out), 2e-3)
     assert relative_error(logits, truth) < 0.2
     assert not list(out.glob("*processor*"))
@@ -133,7 +130,7 @@ def test_mlx_vlm_runs_text_and_pictures(name, source, original, vision, tmp_path
     out = quantize(source, tmp_path / "out", *options)
     ours = our_logits(source, IDS, out)
     assert_close(mlx_vlm_logits(out, IDS), ours, 2e-3)
-    if name != "idefics3":
+    if name not in WITHOUT_MLX_LM:
         assert_close(mlx_logits(out, IDS), ours, 2e-3)
 
     picture, count = picture_inputs(name)
@@ -154,11 +151,15 @@ def test_transformers_runs_the_compressed_model(name, source, original, truth, v
     assert relative_error(logits, truth) < 0.3
     error = relative_error(features_of(model, name), features_of(original, name))
     assert error < TOWERS[vision]
-    assert (error > 0) == (vision == "int8" and name != "gemma3")
+    assert (error > 0) == (vision == "int8" and name not in FLOAT_TOWERS)
 
 
-def test_transformers_runs_the_stripped_model_and_so_do_we(source, truth, tmp_path):
+def test_transformers_runs_the_stripped_model_and_so_do_we(name, source, truth, tmp_path):
     options = ("--format", "compressed-tensors", "--vision", "strip")
+    if name == "muse_glimmer":
+        done = bitwright("quantize", source, "-o", tmp_path, *options, "--bits", 16, status=2)
+        assert "transformers has no class" in done.stderr
+        return
     done = bitwright("quantize", source, "-o", tmp_path / "text", *options, "--bits", 16)
     config = json.loads((tmp_path / "text" / "config.json").read_text())
     assert "text_config" not in config

@@ -40,3 +40,16 @@ def store_as_fp8(tensors, block):
         "activation_scheme": "dynamic",
         "weight_block_size": [rows, cols],
     }
+
+
+def store_as_mxfp4(tensors):
+    """Replaces gpt-oss's experts by random blocks. Returns the quantization_config."""
+    generator = torch.Generator().manual_seed(0)
+    for name in [name for name in tensors if re.search(r"experts\.\w+_proj$", name)]:
+        experts, inputs, outputs = tensors.pop(name).shape
+        blocks = (experts, outputs, inputs // 32)
+        draw = {"generator": generator, "dtype": torch.uint8}
+        tensors[f"{name}_blocks"] = torch.randint(256, (*blocks, 16), **draw)
+        tensors[f"{name}_scales"] = torch.randint(119, 123, blocks, **draw)
+    floats = ["model.layers.*.self_attn", "model.layers.*.mlp.router", "model.embed_tokens"]
+    return {"quant_method": "mxfp4", "modules_to_not_convert": [*floats, "lm_head"]}

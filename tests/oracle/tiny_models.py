@@ -6,7 +6,7 @@ import json
 import numpy as np
 import torch
 from safetensors.torch import load_file, save_file
-from tiny_layouts import add_mtp_layer, store_as_fp8
+from tiny_layouts import add_mtp_layer, store_as_fp8, store_as_mxfp4
 from tiny_tokenizers import VOCABULARY, write_tokenizer
 from transformers import AutoConfig, AutoModelForCausalLM
 
@@ -85,6 +85,11 @@ def token_ids(count=96, seed=0):
     return np.random.default_rng(seed).integers(VOCABULARY, size=count).tolist()
 
 
+def is_centred(model, name):
+    """Whether this is the weight of a norm that adds 1 to it, and so starts from zeros."""
+    return "norm" in name and not model.get_parameter(name).any()
+
+
 @torch.no_grad()
 def randomize(model, seed):
     """Uneven norms and real biases, which the default initialization leaves at one and zero."""
@@ -93,12 +98,14 @@ def randomize(model, seed):
         noise = torch.randn(parameter.shape, generator=generator)
         if name.endswith("bias"):
             parameter.copy_(0.2 * noise)
+        elif name.endswith("A_log"):  # slow enough for the state to last beyond a chunk
+            parameter.copy_(noise - 3)
         elif parameter.ndim == 1:
-            parameter.copy_((0.3 * noise).exp())
+            parameter.copy_((0.3 * noise).exp() - 0.75 * is_centred(model, name))
         else:
             parameter.copy_(0.8 * noise / parameter.shape[-1] ** 0.5)
     for name, buffer in model.named_buffers():
-        if name.endswith("e_score_correction_bias"):
+        if name.endswith(("e_score_correction_bias", "expert_bias")):
             buffer.data = 0.1 * torch.randn(buffer.shape, generator=generator)
 
 
@@ -109,7 +116,7 @@ def edit_config(folder, **changes):
     path.write_text(json.dumps({key: value for key, value in config.items() if value is not ...}))
 
 
-def rewrite_weights(folder, layers, mtp, fp8):
+def rewrite_weights(folder, layers, mtp, fp8, mxfp4):
     file = folder / "model.safetensors"
     tensors = {name: tensor.clone() for name, tensor in load_file(file).items()}
     if mtp:
@@ -117,6 +124,8 @@ def rewrite_weights(folder, layers, mtp, fp8):
         edit_config(folder, num_nextn_predict_layers=1)
     if fp8:
         edit_config(folder, quantization_config=store_as_fp8(tensors, fp8))
+    if mxfp4:
+        edit_config(folder, quantization_config=store_as_mxfp4(tensors))
     save_file(tensors, file, {"format": "pt"})
 
 
@@ -131,6 +140,7 @@ def write_model(
     stacked=False,
     mtp=False,
     fp8=None,
+    mxfp4=False,
     seed=0,
     **overrides,
 ):
@@ -140,12 +150,13 @@ def write_model(
     top-level rope_theta. Without, it is as transformers saves it, which mlx-lm can misread.
     `stacked` saves experts as transformers holds them in memory. `mtp` adds a layer for multi-token
     prediction, and `fp8` is the [rows, columns] of a block of FP8 weights; both need one shard.
+    `mxfp4` stores gpt-oss's experts as they are published. An override of `...` removes a key.
     """
     folder.mkdir(parents=True, exist_ok=True)
-    settings = (
-        COMMON | (FAMILIES | MOE_FAMILIES)[family] | write_tokenizer(folder, tokenizer) | overrides
-    )
-    config = AutoConfig.for_model(family, **copy.deepcopy(settings))
+    usual = COMMON | (FAMILIES | MOE_FAMILIES).get(family, {})
+    settings = usual | write_tokenizer(folder, tokenizer) | overrides
+    given = {key: copy.deepcopy(value) for key, value in settings.items() if value is not ...}
+    config = AutoConfig.for_model(family, **given)
     model = AutoModelForCausalLM.from_config(config)
     model.to(getattr(torch, dtype))
     randomize(model, seed)
@@ -154,8 +165,8 @@ def write_model(
     )
     if published:
         edit_config(folder, **settings)
-    if published and family != "glm_moe_dsa":  # which is newer than rope_parameters
+    if published and family != "glm_moe_dsa" and "rope_parameters" not in settings:  # newer ones
         edit_config(folder, rope_parameters=...)
-    if mtp or fp8:
-        rewrite_weights(folder, config.num_hidden_layers, mtp, fp8)
+    if mtp or fp8 or mxfp4:
+        rewrite_weights(folder, config.num_hidden_layers, mtp, fp8, mxfp4)
     return folder

@@ -5,7 +5,7 @@ import json
 
 import numpy as np
 import torch
-from tiny_models import COMMON, randomize
+from tiny_models import COMMON, LATENT, randomize
 from tiny_tokenizers import VOCABULARY, write_tokenizer
 from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForImageTextToText
 
@@ -64,20 +64,53 @@ GROWING_YARN = {
     "mscale_all_dim": 1.0,
     "llama_4_scaling_beta": 0.1,
 }
+EXPERTS = {"num_experts": 4, "num_experts_per_tok": 2}
+QWEN4 = DELTA | {
+    "hc_count": 3,
+    "hc_lowrank": 64,
+    "output_gate_type": "sigmoid",
+    "indexer_n_heads": 8,
+    "indexer_kv_heads": 1,
+    "indexer_head_dim": 32,
+    "indexer_budget": 256,
+    "indexer_compress_ratio": 4,
+}
+QWEN4_EXPERTS = EXPERTS | {"moe_intermediate_size": 256, "shared_expert_intermediate_size": 256}
+NGRAMS = {
+    "num_hidden_layers": 3,
+    "layer_types": ["linear_attention", "linear_attention", "full_attention"],
+    "ple_layer_ids": [2],
+    "heads_per_ngram": 2,
+    "ngram_vocab_size_base": 1000,
+    "split_ngram_parts": 16,
+}
+QWEN_WRAPPER = QWEN_TOKENS | {"vision_config": QWEN_TOWER}
 
 # By model_type, a dash and what is special: the decoder's settings and the wrapper's.
 VISION_MODELS = {
-    "qwen3_5": (DELTA, QWEN_TOKENS | {"vision_config": QWEN_TOWER}),
+    "qwen2_5_vl": (
+        {"rope_parameters": ROPE | {"mrope_section": [8, 12, 12]}, "rms_norm_eps": 1e-9},
+        QWEN_TOKENS | {"vision_config": QWEN_TOWER | {"fullatt_block_indexes": [1]}},
+    ),
+    "qwen3_5": (DELTA, QWEN_WRAPPER),
     "qwen3_5_moe": (
         DELTA
         | {"num_experts": 4, "num_experts_per_tok": 2, "tie_word_embeddings": True}
         | {"moe_intermediate_size": 256, "shared_expert_intermediate_size": 256},
-        QWEN_TOKENS | {"vision_config": QWEN_TOWER},
+        QWEN_WRAPPER,
     ),
     "qwen3_vl": (
         {"rope_parameters": ROPE | {"mrope_section": [11, 11, 10]}, "tie_word_embeddings": True},
         QWEN_TOKENS | {"vision_config": QWEN_TOWER | {"deepstack_visual_indexes": [1]}},
     ),
+    "qwen3_vl_moe": (
+        EXPERTS
+        | {"rope_parameters": ROPE | {"mrope_section": [11, 11, 10]}, "moe_intermediate_size": 512},
+        QWEN_TOKENS | {"vision_config": QWEN_TOWER | {"deepstack_visual_indexes": [1]}},
+    ),
+    "qwen4": (QWEN4 | {"output_gate_type": None}, QWEN_WRAPPER),
+    "qwen4_exp": (QWEN4 | QWEN4_EXPERTS | NGRAMS, QWEN_WRAPPER),
+    "qwen4_moe": (QWEN4 | QWEN4_EXPERTS | {"tie_word_embeddings": True}, QWEN_WRAPPER),
     "gemma3": (
         WINDOWS
         | {"layer_types": ["sliding_attention", "full_attention"], "query_pre_attn_scalar": 64}
@@ -102,12 +135,30 @@ VISION_MODELS = {
         | {"moe_intermediate_size": 256, "hidden_size_per_layer_input": 0},
         GEMMA4_WRAPPER,
     ),
+    "gemma4_unified": (
+        WINDOWS
+        | {"layer_types": ["sliding_attention", "full_attention"], "global_head_dim": 128}
+        | {"attention_k_eq_v": True, "num_global_key_value_heads": 1},
+        {"vision_config": {"mm_embed_dim": 256, "output_proj_dims": 256, "mm_posemb_size": 64}}
+        | {"audio_config": {"audio_embed_dim": 640}, "image_token_id": IMAGE_TOKEN},
+    ),
+    "muse_glimmer": (
+        {"sliding_window": 24, "rope_parameters": ROPE, "qk_scale_factor": 1.5},
+        {"vision_config": TOWER | {"pos_emb_height": GRID, "pos_emb_width": GRID}}
+        | {"out_hidden_size": 512, "projector_hidden_size": 256}
+        | {"image_token_id": IMAGE_TOKEN, "video_token_id": 510},
+    ),
     "mistral3": (
         {"model_type": "mistral", "sliding_window": None, "rope_parameters": ROPE},
         PIXTRAL,
     ),
     "mistral3-ministral": (
         {"model_type": "ministral3", "rope_parameters": GROWING_YARN, "tie_word_embeddings": True},
+        PIXTRAL,
+    ),
+    "mistral3-mistral4": (
+        {key: LATENT[key] for key in LATENT.keys() - {"scoring_func", "topk_method"}}
+        | {"model_type": "mistral4", "head_dim": 160, "rope_parameters": GROWING_YARN},
         PIXTRAL,
     ),
     "idefics3": (
@@ -124,7 +175,7 @@ def family_of(name):
 
 def write_processor(folder, family):
     settings = {"image_mean": MEAN, "image_std": DEVIATION, "size": {"longest_edge": SIDE}}
-    if family == "gemma4":  # whose tower shifts the pixels itself
+    if family.startswith("gemma4"):  # whose tower shifts the pixels itself
         whole = {"image_processor": {"do_normalize": False}}
         (folder / "processor_config.json").write_text(json.dumps(whole))
     else:
@@ -181,14 +232,12 @@ def write_vision_model(folder, name, *, decoder_alone=False, **overrides):
             tensor.fill_(2 if key.endswith("max") else -2)
         elif key.endswith("std_bias"):
             tensor.copy_(0.2 * noise)
-        elif key.endswith("A_log"):  # slow enough for the state to last beyond a chunk
-            tensor.copy_(noise - 3)
         elif tensor.ndim > 3:
             tensor.copy_(noise / tensor[0].numel() ** 0.5)
-        elif family == "gemma4" and key.endswith("q_norm.weight"):  # which scales the scores
+        elif family.startswith("gemma4") and key.endswith(
+            "q_norm.weight"
+        ):  # which scales the scores
             tensor.mul_(0.125)
-        elif family in ("gemma3", "qwen3_5", "qwen3_5_moe") and key.endswith("norm.weight"):
-            tensor.sub_(0.75)
     model.save_pretrained(folder)
     if not decoder_alone:
         write_processor(folder, family)
@@ -203,10 +252,18 @@ def picture_inputs(name):
         patches = pixels.view(GRID, PATCH, GRID, PATCH, 3).transpose(1, 2).reshape(1, GRID**2, -1)
         places = torch.tensor([[(x, y) for y in range(GRID) for x in range(GRID)]])
         return {"pixel_values": patches, "image_position_ids": places}, 4
+    if family == "gemma4_unified":
+        patches = pixels.view(2, SIDE // 2, 2, SIDE // 2, 3).transpose(1, 2).reshape(1, 4, -1)
+        places = torch.tensor([[(0, 0), (1, 0), (0, 1), (1, 1)]])
+        return {"pixel_values": patches, "image_position_ids": places}, 4
     image = ((pixels - torch.tensor(MEAN)) / torch.tensor(DEVIATION)).permute(2, 0, 1)[None]
     if family.startswith("qwen"):
         blocks = image.expand(2, -1, -1, -1).reshape(2, 3, *[GRID // 2, 2, PATCH] * 2)
         patches = blocks.permute(2, 5, 3, 6, 1, 0, 4, 7).reshape(GRID**2, -1)
+        return {"pixel_values": patches, "image_grid_thw": torch.tensor([[1, GRID, GRID]])}, 9
+    if family == "muse_glimmer":
+        cells = image.expand(2, -1, -1, -1).reshape(2, 3, GRID, PATCH, GRID, PATCH)
+        patches = cells.permute(2, 4, 0, 1, 3, 5).reshape(GRID**2, -1)
         return {"pixel_values": patches, "image_grid_thw": torch.tensor([[1, GRID, GRID]])}, 9
     if family == "mistral3":
         return {"pixel_values": image, "image_sizes": torch.tensor([[SIDE, SIDE]])}, 9

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "base/json.h"
 #include "family/parts/rope.h"
 
 namespace bitwright {
@@ -47,8 +48,8 @@ Architecture read_sizes(const Config& config, const DecoderDefaults& defaults) {
   model.hidden = config.count("hidden_size").value_or(defaults.hidden);
   model.mlp.width = config.count("intermediate_size").value_or(defaults.intermediate);
   model.context = config.count("max_position_embeddings").value_or(defaults.context);
-  model.norm_epsilon = config.positive("rms_norm_eps").value_or(defaults.norm_epsilon);
-  model.tied = config.flag("tie_word_embeddings").value_or(false);
+  model.norm_epsilon = config.positive(defaults.epsilon_key).value_or(defaults.norm_epsilon);
+  model.tied = config.flag("tie_word_embeddings").value_or(defaults.tied);
   read_heads(config, defaults, model);
   return model;
 }
@@ -142,6 +143,13 @@ void expect_text(const Config& config, std::string_view key, std::string_view wa
 void expect_flag(const Config& config, std::string_view key, bool wanted) {
   if (config.flag(key).value_or(wanted) != wanted)
     config.reject(fmt::format("{} = {} is not supported", key, !wanted));
+}
+
+void expect_absent(const Config& config, std::initializer_list<std::string_view> keys) {
+  for (const std::string_view key : keys) {
+    if (!config.json().value(key, Json()).is_null())
+      config.reject(fmt::format("{} is not supported", key));
+  }
 }
 
 bool has_attention_bias(const Config& config) {

@@ -21,6 +21,8 @@ struct DecoderDefaults {
   std::int64_t heads = 32;
   double norm_epsilon = 1e-6;
   double rope_theta = 10000;
+  bool tied = false;
+  std::string_view epsilon_key = "rms_norm_eps";
   std::optional<double> rope_share;  ///< set in the families that read partial_rotary_factor
 };
 
@@ -51,6 +53,9 @@ std::vector<bool> marked_layers(const Config& config, std::string_view key,
 /// Refuses any other value of `key` than `wanted`, which is also what its absence means.
 void expect_text(const Config& config, std::string_view key, std::string_view wanted);
 void expect_flag(const Config& config, std::string_view key, bool wanted);
+
+/// Refuses a config that gives any of these keys a value.
+void expect_absent(const Config& config, std::initializer_list<std::string_view> keys);
 
 /// `attention_bias`.
 bool has_attention_bias(const Config& config);

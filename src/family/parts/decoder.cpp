@@ -29,7 +29,8 @@ Sublayer mixer_sublayer(const Mixer& mixer, Modules modules) {
 }
 
 Sublayer attention_sublayer(const Attention& attention, Biases biases) {
-  const bool normed = attention.norms != Attention::Norms::None;
+  const bool normed =
+      attention.norms != Attention::Norms::None && attention.norms != Attention::Norms::Unweighted;
   Modules modules{{"self_attn.q_proj", {Kind::Query}, biases.query_key_value}};
   if (!attention.cache_owner) {
     modules.push_back({"self_attn.k_proj", {Kind::Key}, biases.query_key_value});
@@ -38,18 +39,23 @@ Sublayer attention_sublayer(const Attention& attention, Biases biases) {
     if (normed) modules.push_back({"self_attn.k_norm", {Kind::KeyNorm}});
   }
   if (normed) modules.push_back({"self_attn.q_norm", {Kind::QueryNorm}});
+  if (attention.gate == Attention::Gate::Sigmoid || attention.gate == Attention::Gate::Softplus)
+    modules.push_back({"self_attn.gate_proj", {Kind::AttentionGate}});
+  if (attention.sinks) modules.push_back({"self_attn.sinks", {Kind::Sinks}});
   modules.push_back({"self_attn.o_proj", {Kind::Output}, biases.output});
   return mixer_sublayer(attention, modules);
 }
 
-Modules mlp_modules(std::string_view parent, bool biases) {
-  return {{fmt::format("{}.gate_proj", parent), {Kind::Gate}, biases},
-          {fmt::format("{}.up_proj", parent), {Kind::Up}, biases},
-          {fmt::format("{}.down_proj", parent), {Kind::Down}, biases}};
+Modules mlp_modules(const Mlp& mlp, std::string_view parent, bool biases) {
+  Modules modules{{fmt::format("{}.gate_proj", parent), {Kind::Gate}, biases},
+                  {fmt::format("{}.up_proj", parent), {Kind::Up}, biases},
+                  {fmt::format("{}.down_proj", parent), {Kind::Down}, biases}};
+  if (!mlp.is_gated()) modules.erase(modules.begin());
+  return modules;
 }
 
 Sublayer mlp_sublayer(const Mlp& mlp, bool biases) {
-  Modules modules = mlp_modules("mlp", biases);
+  Modules modules = mlp_modules(mlp, "mlp", biases);
   modules.insert(modules.begin(), {"post_attention_layernorm", {Kind::MlpNorm}});
   return {{.paths = {{.norm = Role{.kind = Kind::MlpNorm}, .mixer = mlp}}}, modules};
 }

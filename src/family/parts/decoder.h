@@ -36,8 +36,8 @@ Sublayer mixer_sublayer(const Mixer& mixer, Modules modules);
 
 Sublayer attention_sublayer(const Attention& attention, Biases biases = {});
 
-/// The three projections, inside the module `parent`.
-Modules mlp_modules(std::string_view parent, bool biases = false);
+/// The projections, inside the module `parent`.
+Modules mlp_modules(const Mlp& mlp, std::string_view parent, bool biases = false);
 
 /// The second half: `post_attention_layernorm`, and an MLP.
 Sublayer mlp_sublayer(const Mlp& mlp, bool biases = false);

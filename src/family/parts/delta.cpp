@@ -15,7 +15,7 @@ Architecture read_delta_decoder(const Config& config, DecoderDefaults defaults) 
   defaults.context = 32768;
   defaults.head_dim = 256;
   defaults.heads = 16;
-  defaults.rope_share = 0.25;
+  defaults.rope_share = defaults.rope_share.value_or(0.25);
   Architecture model = read_decoder(config, defaults);
   model.attention.rope.sections = read_rope_sections(config, {11, 11, 10});
   model.attention.norms = Attention::Norms::ByHead;
@@ -111,14 +111,10 @@ void describe_delta(gguf::Keys& keys) {
   add_rope(keys);
 }
 
-void place_delta(const Architecture& /*model*/, Role role, Place& place) {
-  if (role.kind == Kind::MlpNorm) place.name = "post_attention_norm.weight";
-}
-
 gguf::Graph delta_graph(std::string_view name, const Architecture& model) {
   gguf::Graph graph{.name = name,
                     .describe = describe_delta,
-                    .place = place_delta,
+                    .place = place_post_attention_norm,
                     .tiles_value_heads = true,
                     .mtp_layers = 1};
   const auto* delta = model.find<DeltaRule>();

@@ -9,7 +9,8 @@ namespace bitwright {
 
 inline constexpr TokenizerRule kQwen35Tokenizer{"Qwen3_5Tokenizer", /*overrides=*/true};
 
-/// Qwen3.5's sizes, but for the MLP's, the key heads, the hidden size and the layers.
+/// Qwen3.5's sizes, but for the MLP's, the key heads, the hidden size, the layers and, if it is
+/// given, the rope's share.
 Architecture read_delta_decoder(const Config& config, DecoderDefaults defaults);
 
 DeltaRule read_delta_rule(const Config& config);
@@ -24,7 +25,6 @@ Blueprint delta_decoder(const Config& config, const Architecture& model, const S
                         const std::function<Sublayer(int layer)>& mlp_of);
 
 void describe_delta(gguf::Keys& keys);
-void place_delta(const Architecture& model, Role role, Place& place);
 
 /// As Qwen3.5's.
 gguf::Graph delta_graph(std::string_view name, const Architecture& model);

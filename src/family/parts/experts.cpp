@@ -79,7 +79,7 @@ Sublayer expert_sublayer(const Experts& experts, std::string_view shared) {
   Modules modules;
   if (experts.shared_width > 0) {
     path.mixer = Mlp{experts.shared_width, experts.each.activation};
-    modules = mlp_modules(shared);
+    modules = mlp_modules(experts.each, shared);
   }
   modules.insert(modules.begin(), {"post_attention_layernorm", {Kind::MlpNorm}});
   return {{.paths = {path}}, modules};
@@ -98,7 +98,7 @@ void add_deepseek_extras(Blueprint& blueprint, const Sublayer& attention) {
                                    {"hnorm", {Kind::MtpHiddenNorm}},
                                    {"shared_head.norm", {Kind::MtpHeadNorm}}});
   blueprint.expert_layouts = {kListedExperts, kStackedExperts};
-  blueprint.selection_bias = "mlp.gate.e_score_correction_bias";
+  blueprint.router_biases = {"mlp.gate.e_score_correction_bias"};
   blueprint.mtp = {.blocks = blocks,
                    .modules = modules,
                    .optional = {Modules{{"embed_tokens", {Kind::MtpEmbedding}}},

@@ -7,17 +7,6 @@
 namespace bitwright {
 namespace {
 
-/// The rope of one type of layer, from `rope_parameters` or else from the older keys in `settings`.
-Rope read_rope_of(const Config& config, std::string_view layer_type, Json settings,
-                  std::int64_t context) {
-  const auto all = config.object("rope_parameters");
-  if (const auto own = all ? all->object(layer_type) : std::nullopt) settings.update(own->json());
-  const auto scaling = config.object("rope_scaling");
-  if (scaling && layer_type == "full_attention") settings.update(scaling->json());
-  const Json alone{{"rope_parameters", settings}};
-  return read_rope(config.view(alone), context, 0);
-}
-
 void read_ropes(const Config& config, const GemmaDefaults& defaults, Gemma& gemma) {
   Architecture& model = gemma.model;
   Json full{{"rope_theta", config.positive("rope_theta").value_or(1e6)}};
@@ -42,6 +31,16 @@ void check_behaviour(const Config& config) {
 }
 
 }  // namespace
+
+Rope read_rope_of(const Config& config, std::string_view layer_type, Json settings,
+                  std::int64_t context, std::optional<double> default_share) {
+  const auto all = config.object("rope_parameters");
+  if (const auto own = all ? all->object(layer_type) : std::nullopt) settings.update(own->json());
+  const auto scaling = config.object("rope_scaling");
+  if (scaling && layer_type == "full_attention") settings.update(scaling->json());
+  const Json alone{{"rope_parameters", settings}};
+  return read_rope(config.view(alone), context, 0, default_share);
+}
 
 Gemma read_gemma(const Config& config, const GemmaDefaults& defaults) {
   check_behaviour(config);

@@ -31,6 +31,11 @@ struct Gemma {
 
 Gemma read_gemma(const Config& config, const GemmaDefaults& defaults);
 
+/// The rope of one type of layer, from `rope_parameters` or else from `settings`. Without a
+/// `default_share`, only a proportional one may leave channels unturned.
+Rope read_rope_of(const Config& config, std::string_view layer_type, Json settings,
+                  std::int64_t context, std::optional<double> default_share = {});
+
 /// Attention and an MLP, each with a norm after it.
 Sublayers with_post_norms(Sublayer attention, Sublayer mlp);
 

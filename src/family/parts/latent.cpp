@@ -1,5 +1,6 @@
 #include "family/parts/latent.h"
 
+#include <bit>
 #include <cmath>
 
 namespace bitwright {
@@ -106,6 +107,13 @@ float yarn_log_multiplier(const Architecture& model) {
   return static_cast<float>((gain / whole.rope.attention_factor - 1) / std::log(whole.rope.factor));
 }
 
+void add_later_rope(gguf::Keys& keys) {
+  const Rope& rope = keys.model.attention.rope;
+  add_rope_base(keys);
+  add_rope_scaling(keys, yarn_log_multiplier(keys.model),
+                   yarn_gain(rope.factor, rope.mscale_all_dim) / yarn_gain(rope.factor, 1));
+}
+
 void add_indexer(gguf::Keys& keys) {
   const Indexer indexer = keys.model.indexer();
   keys.count("attention.indexer.head_count", indexer.heads);
@@ -125,6 +133,13 @@ gguf::Graph latent_graph(std::string_view name, const Architecture& model) {
   graph.require(latent_of(model).interleaved, kHalvedRope);
   graph.require(dense_layers_lead(model), kLateDenseLayer);
   return graph;
+}
+
+void require_running_indexer(gguf::Graph& graph, const Architecture& model) {
+  const std::int64_t width = model.indexer().width;
+  graph.require(std::has_single_bit(static_cast<std::uint64_t>(width)) &&
+                    width >= std::max<std::int64_t>(64, latent_of(model).rope_width),
+                fmt::format("an index_head_dim of {}", width));
 }
 
 gguf::Graph deepseek2_graph(const Architecture& model) {

@@ -38,12 +38,18 @@ Blueprint latent_decoder(const Config& config, const Architecture& model,
 /// The K for which a graph multiplies scores by (the rope's magnitude x (1 + K ln(factor)))^2.
 float yarn_log_multiplier(const Architecture& model);
 
+/// For the graphs after deepseek2, which take the rope's magnitude from that gain.
+void add_later_rope(gguf::Keys& keys);
+
 void add_indexer(gguf::Keys& keys);
 
 /// With the limits that all these graphs have.
 gguf::Graph latent_graph(std::string_view name, const Architecture& model);
 
-/// That, for a graph that knows the models with no low-rank query by their sizes.
+/// The newer llama.cpp runs the indexer, and puts its queries and keys through a Hadamard matrix.
+void require_running_indexer(gguf::Graph& graph, const Architecture& model);
+
+/// latent_graph, for a graph that knows the models with no low-rank query by their sizes.
 gguf::Graph deepseek2_graph(const Architecture& model);
 std::vector<gguf::Graph> deepseek2_graphs(const Source& source);
 

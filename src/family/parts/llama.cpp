@@ -32,6 +32,14 @@ void require_usual_heads(gguf::Graph& graph, const Architecture& model) {
                 fmt::format("a head_dim of {}", model.attention.width));
 }
 
+void place_post_attention_norm(const Source& /*source*/, Role role, Place& place) {
+  if (role.kind == Kind::MlpNorm) place.name = "post_attention_norm.weight";
+}
+
+void require_own_head(gguf::Graph& graph, const Architecture& model) {
+  graph.require(model.has_head && !model.tied, "a model without a head of its own");
+}
+
 int period_for_mlx(const Architecture& model) {
   const int period = full_attention_period(model).value_or(model.layers + 1);
   mlx::require(period <= model.layers, "it needs full attention in every n-th layer");

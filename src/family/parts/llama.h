@@ -24,6 +24,12 @@ void configure_llama(mlx::Draft& draft);
 /// For a graph that takes a head's width to be the hidden size over the heads.
 void require_usual_heads(gguf::Graph& graph, const Architecture& model);
 
+/// For a graph that calls the norm before the MLP post_attention_norm.
+void place_post_attention_norm(const Source& source, Role role, Place& place);
+
+/// For a graph that requires output.weight.
+void require_own_head(gguf::Graph& graph, const Architecture& model);
+
 /// full_attention_period, for a class that finds its first full layer by it and so needs one.
 int period_for_mlx(const Architecture& model);
 

@@ -2,6 +2,9 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
+#include <cmath>
+
 namespace bitwright {
 namespace {
 
@@ -121,6 +124,29 @@ std::vector<std::int32_t> read_rope_sections(const Config& config,
       rope_settings(config).value_or(config).counts("mrope_section").value_or(absent);
   if (sections.size() != 3) config.reject("mrope_section must have three entries");
   return {sections.begin(), sections.end()};
+}
+
+double long_rope_gain(double factor, std::int64_t original_context) {
+  return factor <= 1 ? 1 : std::sqrt(1 + std::log(factor) / std::log(original_context));
+}
+
+void read_long_rope(const Config& scaling, std::int64_t context, std::int64_t original_context,
+                    std::int64_t head_dim, Rope& rope) {
+  const auto factors = [&](std::string_view key) {
+    const auto values = scaling.numbers(key).value_or(std::vector<double>{});
+    const std::int64_t pairs = rope.width(head_dim) / 2;
+    if (std::ssize(values) != pairs || std::ranges::min(values) <= 0)
+      scaling.reject(fmt::format("{} must be {} numbers above 0", key, pairs));
+    return std::vector<float>(values.begin(), values.end());
+  };
+  rope.scaling = Rope::Scaling::Long;
+  rope.original_context = original_context;
+  rope.short_factors = factors("short_factor");
+  rope.long_factors = factors("long_factor");
+  rope.factor = scaling.positive("factor").value_or(static_cast<double>(context) /
+                                                    static_cast<double>(original_context));
+  rope.attention_factor =
+      scaling.positive("attention_factor").value_or(long_rope_gain(rope.factor, original_context));
 }
 
 void read_query_growth(const Config& config, Rope& rope) {

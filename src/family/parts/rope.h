@@ -18,6 +18,13 @@ std::optional<Config> rope_settings(const Config& config);
 std::vector<std::int32_t> read_rope_sections(const Config& config,
                                              const std::vector<std::int64_t>& absent);
 
+/// LongRoPE, from the object that holds its factors. `rope` has the base and the share that turns.
+void read_long_rope(const Config& scaling, std::int64_t context, std::int64_t original_context,
+                    std::int64_t head_dim, Rope& rope);
+
+/// LongRoPE's magnitude, where the config gives none.
+double long_rope_gain(double factor, std::int64_t original_context);
+
 /// Reads `llama_4_scaling_beta` and the span that goes with it, both of which must be there.
 void read_query_growth(const Config& config, Rope& rope);
 

@@ -6,8 +6,24 @@ namespace bitwright {
 namespace {
 
 Tensor positioned(const Attention& sizes, const Pass& pass, const Tensor& heads, Kind norm) {
-  const bool normed = sizes.norms == Attention::Norms::ByHead;
-  return rotate(normed ? pass.model().normalize(heads, pass.get(norm)) : heads, sizes.rope);
+  const Model& model = pass.model();
+  const auto turned = [&](const Tensor& y) { return sizes.turns ? rotate(y, sizes.rope) : y; };
+  switch (sizes.norms) {
+    case Attention::Norms::None: break;
+    case Attention::Norms::ByHead: return turned(model.normalize(heads, pass.get(norm)));
+    case Attention::Norms::Unweighted:
+      return turned(model.normalize(heads, at::ones(1, on_device(model.context))));
+    case Attention::Norms::AfterRope: return model.normalize(turned(heads), pass.get(norm));
+    case Attention::Norms::Whole:
+      return turned(model.normalize(heads.flatten(2), pass.get(norm)).view(heads.sizes()));
+  }
+  return turned(heads);
+}
+
+std::vector<double> sinks_of(const Pass& pass) {
+  if (!pass.has(Kind::Sinks)) return {};
+  const Tensor sinks = to_host(pass.get(Kind::Sinks));
+  return {elements(sinks).begin(), elements(sinks).end()};
 }
 
 // As a side, a token's keys and values lie in one row, keys first.
@@ -36,9 +52,23 @@ Tensor Attention::forward(const Pass& pass, std::size_t /*stage*/) const {
   const Tensor queries =
       grow_queries(positioned(*this, pass, halves.front(), Kind::QueryNorm), rope);
   const auto [keys, values] = keys_and_values(*this, pass);
-  Tensor out = attend(queries, keys, values, scale, window);
+  Tensor out = attend(queries, keys, values, scale, window, sinks_of(pass));
   if (gate == Gate::InQuery) out = out * halves.back().sigmoid();
+  if (gate == Gate::Sigmoid || gate == Gate::Softplus) {
+    const Tensor raw = pass.by_head(pass.project(Kind::AttentionGate), heads);
+    out = out * (gate == Gate::Sigmoid ? raw.sigmoid() : at::softplus(raw));
+  }
   return out.reshape({pass.x.size(0), -1});
+}
+
+WorkingSet Attention::work(std::int64_t hidden) const {
+  const std::int64_t queries = heads * width;
+  const std::int64_t keys = kv_heads * width;
+  const bool normed = norms != Norms::None;
+  return {.values = (gate == Gate::None ? 8 : 12) * queries + 8 * keys + 3 * hidden,
+          .floats = 2 * keys + (normed ? 3 * (queries + keys) : 0) + (normed_values ? 3 * keys : 0),
+          .heads = heads,
+          .key_heads = kv_heads};
 }
 
 }  // namespace bitwright

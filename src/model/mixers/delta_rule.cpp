@@ -32,9 +32,17 @@ Tensor DeltaRule::forward(const Pass& pass, std::size_t /*stage*/) const {
                        by_head(project(Kind::DeltaBeta).sigmoid()), by_head(log_decay));
   const Tensor normed =
       model.normalize(out.unflatten(0, {sequences, -1}).transpose(1, 2), pass.get(Kind::MixerNorm));
-  return (normed.flatten(2) * at::silu(project(Kind::DeltaGate)))
+  const Tensor gate = project(Kind::DeltaGate);
+  return (normed.flatten(2) * (sigmoid_gate ? gate.sigmoid() : at::silu(gate)))
       .to(model.type)
       .reshape({pass.x.size(0), -1});
+}
+
+WorkingSet DeltaRule::work(std::int64_t hidden) const {
+  // A state for each chunk, and a chunk's square for each token.
+  const std::int64_t each_head = 12 * key_width + 12 * value_width + 10 * kScanChunk +
+                                 2 * key_width * value_width / kScanChunk;
+  return {.values = 3 * hidden, .floats = value_heads * each_head + 5 * convolved()};
 }
 
 }  // namespace bitwright

@@ -64,4 +64,11 @@ Tensor LatentAttention::forward(const Pass& pass, std::size_t stage) const {
   return attend(grow_queries(queries, rope), keys, values, scale, 0).reshape({pass.x.size(0), -1});
 }
 
+WorkingSet LatentAttention::work(std::int64_t hidden) const {
+  return {.values = heads * (9 * (key_width + rope_width) + 7 * value_width) + 3 * hidden,
+          .floats = heads * (key_width + rope_width + value_width) + 5 * (rank + query_rank),
+          .heads = heads,
+          .key_heads = heads};
+}
+
 }  // namespace bitwright

@@ -2,15 +2,32 @@
 #include "model/matmul.h"
 
 namespace bitwright {
+namespace {
+
+Tensor activated(const Pass& pass, Activation activation) {
+  if (activation == Activation::SquaredRelu) return pass.project(Kind::Up).relu().square();
+  const Tensor raw = pass.project(Kind::Gate);
+  if (activation == Activation::ClampedSwiglu) {
+    constexpr double kLimit = 7;
+    const Tensor gate = raw.clamp_max(kLimit);
+    return gate * (1.702 * gate).sigmoid() * (pass.project(Kind::Up).clamp(-kLimit, kLimit) + 1);
+  }
+  const Tensor gate = activation == Activation::Silu ? at::silu(raw) : at::gelu(raw, "tanh");
+  return gate * pass.project(Kind::Up);
+}
+
+}  // namespace
 
 // The shared expert's gate scales its output, which comes to the same as scaling Down's input.
 Tensor Mlp::forward(const Pass& pass, std::size_t /*stage*/) const {
-  const Tensor raw = pass.project(Kind::Gate);
-  const Tensor gate = activation == Activation::Silu ? at::silu(raw) : at::gelu(raw, "tanh");
-  Tensor y = gate * pass.project(Kind::Up);
+  Tensor y = activated(pass, activation);
   if (!pass.has(Kind::SharedGate)) return y;
   return y *
          apply_matrix(pass.x.to(at::kFloat), pass.get(Kind::SharedGate)).sigmoid().to(y.dtype());
+}
+
+WorkingSet Mlp::work(std::int64_t hidden) const {
+  return {.values = (activation == Activation::ClampedSwiglu ? 13 : 7) * width + 3 * hidden};
 }
 
 }  // namespace bitwright

@@ -58,6 +58,11 @@ bool Catalog::accepts(std::size_t unit, const Codec& codec) const {
   return std::ranges::all_of(roles_[unit], [&](Role role) { return target_.accepts(role, codec); });
 }
 
+std::optional<Codec> Catalog::source_codec(std::size_t unit) const {
+  if (!source_.tensors().at(roles_[unit].front()).mxfp4) return std::nullopt;
+  return target_.mxfp4();
+}
+
 std::vector<Codec> Catalog::default_menu(std::size_t unit) const {
   std::vector<Codec> legal = menu_;
   std::erase_if(legal, [&](const Codec& codec) {
@@ -67,6 +72,13 @@ std::vector<Codec> Catalog::default_menu(std::size_t unit) const {
   std::erase_if(menu, [&](const Codec& codec) {
     return std::ranges::count(legal, target_.outclassed_by(codec), &Codec::name) > 0;
   });
+  if (const std::optional<Codec> stored = source_codec(unit)) {
+    const auto bytes = [&](const Codec& codec) {
+      return target_.matrix_bytes(roles_[unit].back(), codec);
+    };
+    std::erase_if(menu, [&](const Codec& codec) { return bytes(codec) >= bytes(*stored); });
+    menu.push_back(*stored);
+  }
   return menu;
 }
 

@@ -26,7 +26,12 @@ class Catalog {
   }
   [[nodiscard]] bool accepts(std::size_t unit, const Codec& codec) const;
 
-  /// The legal codecs of the default menu, less those that a sibling makes pointless.
+  /// The type that the source has the unit in, if it is quantized already and the format has that
+  /// too.
+  [[nodiscard]] std::optional<Codec> source_codec(std::size_t unit) const;
+
+  /// The legal codecs of the default menu, less those that a sibling, or the source's own type,
+  /// makes pointless.
   [[nodiscard]] std::vector<Codec> default_menu(std::size_t unit) const;
 
   /// Adds an option if the runtime loads the unit in that codec, and says whether it does.

@@ -54,6 +54,17 @@ std::vector<Codec> codecs_for_scheme(const Catalog& catalog, const Target& targe
   return codecs;
 }
 
+/// As in llama.cpp's preset, MXFP4 is for routed experts alone.
+std::vector<Codec> codecs_for_type(const Catalog& catalog, const Target& target,
+                                   const Codec& type) {
+  std::vector<Codec> codecs(catalog.size(), type);
+  for (std::size_t unit = 0; type.is_mxfp4() && unit < catalog.size(); ++unit) {
+    if (catalog.roles(unit).front().expert < 0)
+      codecs[unit] = target.codec_for_bits(8, std::nullopt);
+  }
+  return codecs;
+}
+
 /// Unlike a recipe's types, those of a plan have no fallback.
 std::vector<Codec> codecs_for_plan(Catalog& catalog, const Target& target, const PlanFile& plan) {
   std::vector<Codec> codecs;
@@ -67,7 +78,7 @@ std::vector<Codec> codecs_for_plan(Catalog& catalog, const Target& target, const
 
 std::vector<Codec> wanted_codecs(Catalog& catalog, const Target& target, const Request& request,
                                  const Rung& rung, Progress& progress) {
-  if (!rung.type.empty()) return {catalog.size(), target.codec(rung.type)};
+  if (!rung.type.empty()) return codecs_for_type(catalog, target, target.codec(rung.type));
   if (request.plan) return codecs_for_plan(catalog, target, *request.plan);
   if (request.mix) return codecs_for_mix(catalog, target, *request.mix, progress);
   if (rung.bits) return codecs_for_bits(catalog, target, request, *rung.bits);
@@ -96,6 +107,7 @@ Duty duty_of(const Architecture& architecture, Role role) {
   switch (role.kind) {
     case Kind::Embedding:
     case Kind::LayerEmbedding:
+    case Kind::NgramTable:
     case Kind::MtpEmbedding: return Duty::Embedding;
     case Kind::Head:
     case Kind::MtpHead: return Duty::Head;
@@ -115,6 +127,10 @@ Choice choose_fixed(Catalog& catalog, const Target& target, const Request& reque
                     const Rung& rung, Progress& progress) {
   for (CostUnit& unit : catalog.table.units) unit.options.clear();  // those of another rung
   std::vector<Codec> wanted = wanted_codecs(catalog, target, request, rung, progress);
+  for (std::size_t unit = 0; !request.plan && !request.mix && unit < catalog.size(); ++unit) {
+    const std::optional<Codec> stored = catalog.source_codec(unit);
+    if (stored && wanted[unit].bits >= stored->bits) wanted[unit] = *stored;
+  }
   apply_pins(catalog, request);
   std::vector<Wish> wishes;
   for (std::size_t unit = 0; unit < catalog.size(); ++unit) {

@@ -41,7 +41,9 @@ void cost_lossless_options(Catalog& catalog) {
     for (TypeOption& option : catalog.table.units[unit].options) {
       const std::optional<FloatType> type = catalog.codec(option).plain;
       const auto kept = [&](Role role) {
-        return type == FloatType::F32 || type == catalog.source().tensors().at(role).type;
+        const SourceTensor& tensor = catalog.source().tensors().at(role);
+        return type == FloatType::F32 || type == tensor.type ||
+               (tensor.mxfp4 && catalog.codec(option).is_mxfp4());
       };
       if (std::ranges::all_of(catalog.roles(unit), kept)) option.cost = 0;
     }

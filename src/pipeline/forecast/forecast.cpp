@@ -138,12 +138,13 @@ std::int64_t work_bytes(const Source& source, const Workload& workload) {
   const Architecture& model = source.architecture();
   const std::int64_t tokens = workload.statistics + workload.scoring;
   // A replay keeps each block's input and the logits in float32.
-  double bytes = 4 * static_cast<double>(workload.replay *
-                                         (2 * model.layers * model.hidden + model.vocabulary));
+  double bytes =
+      4 * static_cast<double>(workload.replay *
+                              (2 * model.layers * model.stream_width() + model.vocabulary));
   bytes += 4 * static_cast<double>(workload.rounded_copies);
   if (!workload.measures) return std::llround(bytes);
   // Each block's input, and two savepoints.
-  bytes += static_cast<double>(tokens * model.hidden) * (4.0 * model.layers + 12);
+  bytes += static_cast<double>(tokens * model.stream_width()) * (4.0 * model.layers + 12);
   for (const BranchSize& branch : branch_sizes(source)) {
     const auto block = static_cast<double>(branch.routed ? 128 : workload.method.row_block);
     for (const StageSize& stage : branch.stages) {
@@ -157,7 +158,7 @@ std::int64_t work_bytes(const Source& source, const Workload& workload) {
 std::int64_t savepoint_bytes(const Source& source, const Workload& workload) {
   constexpr std::int64_t kTwoPairsOfStreams = 16;
   return workload.calibrates
-             ? kTwoPairsOfStreams * workload.statistics * source.architecture().hidden
+             ? kTwoPairsOfStreams * workload.statistics * source.architecture().stream_width()
              : 0;
 }
 

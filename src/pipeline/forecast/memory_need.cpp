@@ -35,7 +35,7 @@ constexpr double kMargin = 1.06;
 double most_sums(const Architecture& model) {
   std::size_t most = 0;
   for (const Block& block : model.blocks())
-    most = std::max(most, block.post_norm ? block.paths.size() : 0);
+    most = std::max(most, model.sums_apart(block) ? block.paths.size() : 0);
   return static_cast<double>(most);
 }
 
@@ -56,7 +56,8 @@ class Footprint {
     if (load_.distilled > 0) most = std::max(most, distilling() + resident * distilled_tokens());
     const auto checked = static_cast<double>(std::max(load_.check, load_.replay));
     if (checked > 0) most = std::max(most, checking(checked));
-    return kMargin * (fixed() + most);
+    return kMargin *
+           (fixed() + most + (load_.statistics > 0 || checked > 0 ? mixing_streams() : 0));
   }
 
   [[nodiscard]] double spilled() const {
@@ -99,17 +100,35 @@ class Footprint {
     return branch.weights() * (fast_ == 4 ? 4 : 6);
   }
 
+  [[nodiscard]] double batch_tokens() const {
+    return std::max(1024.0, static_cast<double>(load_.window));
+  }
+
+  // What the mixer states for a pass with a gradient; one without holds under half of that.
+  [[nodiscard]] double mixing(const BranchSize& branch, double value_bytes) const {
+    return batch_tokens() * (value_bytes * static_cast<double>(branch.work.values) +
+                             4 * static_cast<double>(branch.work.floats));
+  }
+
+  // The mixes of several streams, and an n-gram memory, in float32.
+  [[nodiscard]] double mixing_streams() const {
+    if (model_.streams == 1) return 0;
+    return 4 * stream_ *
+           (24 * batch_tokens() + 2 * hidden_ + 4 * static_cast<double>(model_.mix_rank));
+  }
+
   // One copy of a batch's inputs and outputs in every stage.
   [[nodiscard]] double batch(const BranchSize& branch, double value_bytes) const {
     double width = 0;
     for (const StageSize& stage : branch.stages) width += stage.rows + stage.cols;
-    return std::max(1024.0, static_cast<double>(load_.window)) * width * value_bytes;
+    return batch_tokens() * width * value_bytes;
   }
 
   // Each thread's strip of attention scores, for all the query heads of one key head. Products pack
   // a copy, and the heap keeps the holes that shorter strips left.
   [[nodiscard]] double scores(const BranchSize& branch, double score_bytes) const {
-    const auto [heads, key_heads] = branch.work;
+    const std::int64_t heads = branch.work.heads;
+    const std::int64_t key_heads = branch.work.key_heads;
     if (heads == 0) return 0;
     const std::int64_t group = heads / key_heads;
     const auto window = static_cast<double>(load_.window);
@@ -139,7 +158,7 @@ class Footprint {
             std::max(factoring, 8 * stage.cols * stage.cols + 4 * stage.most_rows * stage.cols);
       }
       most = std::max(most, loaded(branch) + sums +
-                                std::max(factoring, 3 * batch(branch, fast_) + scores(branch, 20)));
+                                std::max(factoring, mixing(branch, fast_) + scores(branch, 20)));
     }
     return most;
   }
@@ -158,9 +177,11 @@ class Footprint {
         const double encoding =
             4 * stage.weights() + 9 * matrix +
             4 * threads_ * stage.cols * static_cast<double>(load_.method.row_block);
-        most = std::max(most, held + factors * stage.cols * stage.cols + cross +
-                                  std::max({encoding, 2 * cross,
-                                            2 * batch(branch, fast_) + scores(branch, 10)}));
+        most = std::max(
+            most, held + factors * stage.cols * stage.cols + cross +
+                      std::max({encoding, 2 * cross,
+                                std::max(2 * batch(branch, fast_), mixing(branch, fast_) / 2) +
+                                    scores(branch, 10)}));
         held += fast_ * stage.weights();
       }
     }
@@ -175,7 +196,7 @@ class Footprint {
     double most = 20 * tokens * listed + 8 * kSlab;
     for (const BranchSize& branch : branches_)
       most = std::max(most, 4 * tokens * listed + loaded(branch) + 4 * branch.weights() +
-                                4 * batch(branch, fast_) + scores(branch, 20));
+                                batch(branch, fast_) + mixing(branch, fast_) + scores(branch, 20));
     return most + 8 * listed * hidden_ + 32 * tokens * (hidden_ + layer_inputs_) +
            kForEachToken * static_cast<double>(load_.distilled);
   }
@@ -190,16 +211,18 @@ class Footprint {
         std::min(tokens, static_cast<double>(logit_tokens_at_once(model_.vocabulary, frugal_)));
     double most = 8 * at_once * vocabulary_ + 8 * kSlab;
     for (const BranchSize& branch : branches_)
-      most = std::max(most, 4 * branch.weights() + 2 * batch(branch, 4) + scores(branch, 8));
+      most = std::max(most, 4 * branch.weights() +
+                                std::max(2 * batch(branch, 4), mixing(branch, 4) / 2) +
+                                scores(branch, 8));
     const double streams = load_.checked_models + 1;
     return most +
-           4 * tokens * ((streams + 2 + post_norm_sums_) * hidden_ + (streams + 1) * layer_inputs_);
+           4 * tokens * ((streams + 2 + post_norm_sums_) * stream_ + (streams + 1) * layer_inputs_);
   }
 
   // The stream, its gradient, and the normed stream with its gradient, at the head or in a block.
   [[nodiscard]] double measured_tokens() const {
     const double each =
-        (12 + fast_ + 4 * post_norm_sums_) * hidden_ + (4 + 2 * fast_) * layer_inputs_;
+        (12 + fast_ + 4 * post_norm_sums_) * stream_ + (4 + 2 * fast_) * layer_inputs_;
     return each * static_cast<double>(load_.statistics + load_.scoring);
   }
 
@@ -208,7 +231,7 @@ class Footprint {
     double mixed = 0;
     for (const BranchSize& branch : branches_)
       mixed = std::max(mixed, branch.share * branch.stages.back().cols);
-    const double each = (8 + 2 * fast_ + 8 * post_norm_sums_) * hidden_ + fast_ * mixed +
+    const double each = (8 + 2 * fast_ + 8 * post_norm_sums_) * stream_ + fast_ * mixed +
                         (4 + 2 * fast_) * layer_inputs_;
     return each * static_cast<double>(load_.statistics + (model_.experts.count > 0 ? 2048 : 0));
   }
@@ -222,6 +245,7 @@ class Footprint {
   double fast_ = fast_type_bytes(context_.device);
   double threads_ = context_.threads;
   double hidden_ = static_cast<double>(model_.hidden);
+  double stream_ = static_cast<double>(model_.stream_width());
   double vocabulary_ = static_cast<double>(model_.vocabulary);
   double layer_inputs_ = static_cast<double>(model_.layers * model_.layer_input);
   double post_norm_sums_ = most_sums(model_);

@@ -6,7 +6,9 @@ namespace bitwright {
 namespace {
 
 BranchSize size_of(const Branch& branch, const Source& source) {
-  BranchSize size{.work = std::visit([](const auto& mixer) { return mixer.work(); }, branch.mixer),
+  BranchSize size{.work = std::visit(
+                      [&](const auto& mixer) { return mixer.work(source.architecture().hidden); },
+                      branch.mixer),
                   .routed = branch.expert >= 0};
   for (const Stage& stage : branch.stages) {
     StageSize& sum = size.stages.emplace_back();

@@ -62,6 +62,7 @@ Opened open_model(const Setting& setting, const ModelFolder& model) {
   run.target = make_target(source, credited(run.request.target, run.origin), run.journal);
   run.work = options.dry_run ? run.scratch.path()
                              : work_parent(options.resources.work, run.scratch.path());
+  run.record.oldest_runtime = run.target->oldest_runtime();
   run.record.settings = run.request.settings;
   for (const std::string& warning : source.warnings()) run.journal.warn(warning);
   check_fit(run);

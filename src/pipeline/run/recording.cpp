@@ -38,7 +38,7 @@ std::vector<ExpertLayer> expert_layers(const RoundingReport& report,
 void tell_edits(const Source& source, const Json& after, Progress& progress) {
   Json before = source.whole_config();
   before.erase("text_config");
-  before.update(source.whole_config()["text_config"]);
+  before.update(source.whole_config().value("text_config", Json::object()));
   before["model_type"] = source.wrapper()->name;
   progress.note("config.json: moved the keys of text_config to the top");
   for (const Json& edit : Json::diff(before, after)) {

@@ -12,7 +12,8 @@ struct DeltaRule {
   std::int64_t value_heads = 0;
   std::int64_t key_width = 0;
   std::int64_t value_width = 0;
-  std::int64_t taps = 0;  ///< of the causal convolution
+  std::int64_t taps = 0;      ///< of the causal convolution
+  bool sigmoid_gate = false;  ///< on the output, in place of SiLU
 
   [[nodiscard]] std::int64_t key_channels() const { return key_heads * key_width; }
   [[nodiscard]] std::int64_t value_channels() const { return value_heads * value_width; }
@@ -45,7 +46,7 @@ struct DeltaRule {
     return {.state_floats = value_channels() * key_width + (taps - 1) * convolved()};
   }
 
-  [[nodiscard]] WorkingSet work() const { return {}; }
+  [[nodiscard]] WorkingSet work(std::int64_t hidden) const;
 
   [[nodiscard]] at::Tensor forward(const Pass& pass, std::size_t stage) const;
 };

@@ -61,7 +61,7 @@ struct LatentAttention {
     return {.values_a_token = rank + rope_width + (indexer.heads > 0 ? indexer.width : 0)};
   }
 
-  [[nodiscard]] WorkingSet work() const { return {.heads = heads, .key_heads = heads}; }
+  [[nodiscard]] WorkingSet work(std::int64_t hidden) const;
 
   [[nodiscard]] at::Tensor forward(const Pass& pass, std::size_t stage) const;
 };

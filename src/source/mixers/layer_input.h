@@ -21,7 +21,7 @@ struct LayerInput {
   }
 
   [[nodiscard]] static CacheUse cache() { return {}; }
-  [[nodiscard]] WorkingSet work() const { return {}; }
+  [[nodiscard]] WorkingSet work(std::int64_t hidden) const;
 
   [[nodiscard]] static at::Tensor forward(const Pass& pass, std::size_t stage);
 };

@@ -7,8 +7,10 @@
 //   shape     of each of its tensors; nothing for a kind that is not its own
 //   wiring    which of those read one input
 //   cache     what a runtime holds for it while it generates
-//   work      what `forward` holds
-//   forward   the input of a stage after the first. It needs LibTorch, so model/mixers/ defines it.
+//   forward   the input of a stage after the first
+//   work      what that holds
+//
+// The last two belong with LibTorch, so the file of the same name in model/mixers/ defines them.
 
 #include <cstddef>
 #include <optional>
@@ -63,6 +65,7 @@ struct Indexer {
   std::int64_t top_k = 0;  ///< 0 in a model without one
   std::int64_t heads = 0;
   std::int64_t width = 0;
+  std::int64_t block = 1;  ///< positions that are chosen together
 };
 
 /// What a runtime holds to remember one sequence.
@@ -72,7 +75,11 @@ struct CacheUse {
   std::int64_t state_floats = 0;  ///< whatever the length
 };
 
+/// The most that is alive, for each token of a batch, while `forward` runs and its gradient is
+/// taken.
 struct WorkingSet {
+  std::int64_t values = 0;  ///< in the type of products
+  std::int64_t floats = 0;  ///< in float32
   /// Of attention, whose scores each thread holds for all the query heads of one key head.
   std::int64_t heads = 0;
   std::int64_t key_heads = 0;

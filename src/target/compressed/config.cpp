@@ -8,6 +8,7 @@
 #include "base/json.h"
 #include "codec/compressed.h"
 #include "codec/compressed_pack.h"
+#include "target/formats.h"
 
 namespace bitwright {
 namespace {
@@ -32,10 +33,15 @@ std::string outside_tower(const Source& source) {
 // differs between a causal model, an encoder and vLLM's wrappers.
 class ModulePatterns {
  public:
-  void add(Role role, std::string_view name) {
+  void add(Role role, std::string_view name,
+           std::pair<std::string_view, std::string_view> alias = {}) {
     name = base_name(name);
     if (role.layer >= 0) name.remove_prefix(name.find('.', name.find("layers.") + 7) + 1);
-    layers_[escaped(name)].insert(role.layer);
+    std::string pattern = escaped(name);
+    const std::string part = escaped(alias.first);
+    if (const std::size_t at = pattern.find(part); at != std::string::npos)
+      pattern.replace(at, part.size(), alias.second);
+    layers_[pattern].insert(role.layer);
   }
 
   // Runtimes differ in the middle of a tower's names, up to a layer's number.
@@ -163,16 +169,16 @@ void add_decoder(const FolderTarget& target, const Assignment& assignment, Schem
   if (model.has_head && model.tied) schemes.ignored.add(kHead, "lm_head");
   for (const auto& [role, place] : target.places()) {
     if (is_vector(role) || (is_table(role) && role.layer < 0) || place.unit_axis > 0 ||
-        role.expert > 0)
+        role.expert > 0 || role.part > 0)
       continue;
     ModulePatterns& modules =
         schemes.modules_of(role, is_matrix(role) ? &assignment.at(role) : nullptr);
     if (is_under_mtp_root(place.name, target.source())) {
       modules.add_all_under(target.source().blueprint().mtp->root);
     } else if (role.expert == 0) {
-      modules.add_experts(role.layer, target.source().blueprint().expert_layouts.front());
+      modules.add_experts(role.layer, written_layout(target.source()));
     } else {
-      modules.add(role, place.module());
+      modules.add(role, place.module(), formats_of(target.source()).module_alias);
     }
     if (role.kind == Kind::Query && model.find<Attention>(role.layer) != nullptr) {
       add_absent_parts(target.source(), role, place.module(), modules);

@@ -1,6 +1,7 @@
 #include "target/compressed/runtime_limits.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "base/error.h"
 #include "codec/compressed.h"
@@ -12,7 +13,8 @@ namespace bitwright {
 namespace {
 
 bool is_split_by_columns(Kind kind) {
-  return kind == Kind::Output || kind == Kind::DeltaOutput || kind == Kind::Down;
+  return kind == Kind::Output || kind == Kind::DeltaOutput || kind == Kind::MixerOutput ||
+         kind == Kind::Down;
 }
 
 bool is_on_every_rank(Kind kind) {
@@ -53,6 +55,8 @@ void check_ranks(const Architecture& model, std::int64_t ranks) {
     refuse("--tensor-parallel {} does not split {} heads of linear attention", ranks,
            delta->key_heads);
   }
+  if (const auto* mamba = model.find<Mamba>(); mamba != nullptr && mamba->heads % ranks != 0)
+    refuse("--tensor-parallel {} does not split {} heads of Mamba", ranks, mamba->heads);
   if (model.experts.each.width % ranks != 0) {
     refuse("--tensor-parallel {} does not split an expert width of {}", ranks,
            model.experts.each.width);
@@ -65,6 +69,13 @@ void Serving::require_of_vllm(bool holds, std::string_view feature) const {
   if (vllm && !holds) refuse("vLLM does not support {}; use --runtime transformers", feature);
 }
 
+void Serving::leave_to_transformers() {
+  require_of_vllm(!named, source.family().name);
+  if (!std::exchange(vllm, false)) return;
+  progress.warn(fmt::format("vLLM 0.35 has no {} class, so this is written for transformers",
+                            source.family().name));
+}
+
 RuntimeLimits::RuntimeLimits(const Source& source, const TargetOptions& options, Progress& progress)
     : source_(source), vllm_(options.runtime != "transformers"), ranks_(options.tensor_parallel) {
   if (vllm_ && !options.runtime.empty() && options.runtime != "vllm") {
@@ -73,8 +84,12 @@ RuntimeLimits::RuntimeLimits(const Source& source, const TargetOptions& options,
   }
   const Architecture& model = source.architecture();
   check_ranks(model, ranks_);
-  Serving serving{source, vllm_};
+  if (const std::string_view reason = formats_of(source).not_served; !reason.empty())
+    refuse("compressed-tensors cannot hold this model: {}; use --format gguf or mlx", reason);
+  Serving serving{source, progress, vllm_, !options.runtime.empty()};
   if (const auto serve = formats_of(source).serve) serve(serving);
+  vllm_ = serving.vllm;
+  floats_ = serving.floats;
   if (source.has(kScoreHidden) && !vllm_) {
     refuse(
         "transformers has no class of its own for a reward head of two layers; use --runtime vllm");
@@ -102,6 +117,8 @@ Role RuntimeLimits::first_fused_part(Role role) const {
   if (role.kind == Kind::Key || role.kind == Kind::Value) role.kind = Kind::Query;
   if (role.kind == Kind::Up) role.kind = Kind::Gate;
   if (role.kind == Kind::DeltaGate) role.kind = Kind::DeltaInput;
+  if (role.kind == Kind::DeltaAlpha && !source_.tensors().at(role).part.empty())
+    role.kind = Kind::DeltaBeta;
   if (role.kind == Kind::LatentDown && source_.has({role.layer, Kind::QueryDown})) {
     role.kind = Kind::QueryDown;
   }
@@ -143,6 +160,7 @@ Shape RuntimeLimits::shape_on_rank(Role role) const {
 
 bool RuntimeLimits::accepts(Role role, const Codec& codec) const {
   if (is_table(role) || role.layer >= source_.architecture().layers) return false;
+  if (floats_.contains(role.kind)) return false;
   if (role.expert >= 0 && !experts_accept(codec)) return false;
   // We apply a shared expert's gate before its Down, so the range that we see is not the runtime's.
   if (codec.needs_input_range() && role.kind == Kind::Down && role.expert < 0 &&
@@ -156,7 +174,14 @@ bool RuntimeLimits::accepts(Role role, const Codec& codec) const {
       !can_break_at(source_.architecture().find<DeltaRule>()->key_channels() / ranks_, codec)) {
     return false;
   }
-  if (role.expert < 0 && !can_break_at(source_.tensors().at(role).rows(0), codec)) return false;
+  bool breaks = true;
+  if (role.expert < 0) {
+    source_.tensors().at(role).rows.for_each_run(
+        0, source_.shape(role).rows, [&](std::int64_t, std::int64_t stored, std::int64_t) {
+          breaks &= can_break_at(stored, codec);
+        });
+  }
+  if (!breaks) return false;
   return !vllm_ || vllm_accepts(role, codec);
 }
 
@@ -182,6 +207,7 @@ bool RuntimeLimits::vllm_accepts(Role role, const Codec& codec) const {
   const Shape shape = shape_on_rank(role);
   if (usual_packing(codec) == Packing::Words && shape.cols * codec.bits % 32 != 0) return false;
   if (role == kHead) return can_break_at(1, codec);  // the vocabulary is padded, and cut anywhere
+  if (role.kind == Kind::MixerInput) return can_break_at(1, codec);  // it is cut into uneven parts
   // vLLM recovers this matrix by multiplying the identity, which a static input scale would round.
   if (role.kind == Kind::LatentUp && codec.needs_input_range()) return false;
   const bool rows_are_cut = has_fused_part_below(role) || shape.rows < source_.shape(role).rows;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <set>
 #include <vector>
 
 #include "target/target.h"
@@ -9,10 +10,16 @@ namespace bitwright {
 /// What a family adds to the limits below, in Formats::serve.
 struct Serving {
   const Source& source;
-  bool vllm = true;  ///< otherwise the runtime is transformers
+  Progress& progress;
+  bool vllm = true;       ///< otherwise the runtime is transformers
+  bool named = false;     ///< by the user
+  std::set<Kind> floats;  ///< what the runtime cannot load quantized
 
   /// Refuses the model for vLLM unless `holds`.
   void require_of_vllm(bool holds, std::string_view feature) const;
+
+  /// For a family that vLLM has no class for.
+  void leave_to_transformers();
 };
 
 /// What a runtime can load of one source: vLLM 0.35 on its default CUDA kernels, or transformers.
@@ -39,6 +46,7 @@ class RuntimeLimits {
 
   const Source& source_;
   bool vllm_;
+  std::set<Kind> floats_;
   std::int64_t ranks_;
 };
 

@@ -41,7 +41,7 @@ constexpr std::array<std::pair<std::string_view, std::string_view>, 8> kSchemes{
 class CompressedTarget final : public FolderTarget {
  public:
   CompressedTarget(const Source& source, const TargetOptions& options, Progress& progress)
-      : FolderTarget(source, options, source_places(source)),
+      : FolderTarget(source, options, source_places(source, written_layout(source))),
         limits_(source, options, progress),
         fp8_cache_(options.fp8_cache) {
     std::vector<Codec> for_tower;

@@ -7,8 +7,6 @@
 namespace bitwright::gguf {
 namespace {
 
-constexpr int kMaxExperts = 512;
-
 void check_classifier(Graph& graph, const Source& source) {
   if (!source.has(kScore)) return;
   const Classifier& classifier = source.architecture().classifier;
@@ -23,8 +21,8 @@ void check_classifier(Graph& graph, const Source& source) {
 void complete(Graph& graph, const Source& source) {
   const Architecture& model = source.architecture();
   check_classifier(graph, source);
-  graph.require(model.experts.count <= kMaxExperts,
-                fmt::format("more than {} experts", kMaxExperts));
+  if (model.experts.count > 512) graph.since = Release::Newer;
+  graph.require(model.experts.count <= 1024, "more than 1024 experts");
   for (const auto& [role, tensor] : source.tensors()) {
     if (role.bias && !graph.biases.contains(role.kind))
       graph.require(false, "the tensor " + tensor.name);
@@ -37,6 +35,10 @@ void complete(Graph& graph, const Source& source) {
 }
 
 }  // namespace
+
+std::string_view release_name(Release release) {
+  return release == Release::B9222 ? "llama.cpp b9222" : "llama.cpp f5e6915c2 (2026-11-23)";
+}
 
 std::vector<Graph> graphs_of(const Source& source) {
   const auto describe = formats_of(source).gguf;
@@ -51,8 +53,8 @@ Graph choose_graph(const Source& source, Progress& progress) {
   std::vector<Graph> graphs = graphs_of(source);
   const Graph& own = graphs.front();
   if (source.architecture().mtp_layers > own.mtp_layers) {
-    refuse("llama.cpp b9222's {} loads {} multi-token-prediction layer; use --mtp strip", own.name,
-           own.mtp_layers > 0 ? "only one" : "no");
+    refuse("{}'s {} loads {} multi-token-prediction layer; use --mtp strip",
+           release_name(own.since), own.name, own.mtp_layers > 0 ? "only one" : "no");
   }
   std::string reason;
   for (Graph& graph : graphs) {

@@ -19,6 +19,9 @@ struct Constant {
   std::vector<float> values;
 };
 
+/// The two builds of llama.cpp that files are tested in.
+enum class Release : std::uint8_t { B9222, Newer };
+
 /// Whether a graph reads rope_freqs.weight.
 enum class Divisors : std::uint8_t { Never, IfPresent, Always };
 
@@ -27,13 +30,19 @@ enum class Divisors : std::uint8_t { Never, IfPresent, Always };
 struct Graph {
   std::string_view name;
   std::vector<std::string_view> aliases;  ///< under which other tools write the same tensors
+  Release since = Release::B9222;
   /// Adds the keys that follow the common sizes, and those of rope.
   void (*describe)(Keys& keys) = nullptr;
   /// Changes the usual place of a tensor, whose name is relative to its block.
-  void (*place)(const Architecture& model, Role role, Place& place) = nullptr;
+  void (*place)(const Source& source, Role role, Place& place) = nullptr;
+  /// A layer's feed_forward_length, where that is not the width of its dense MLP or the config's.
+  std::int64_t (*feed_forward)(const Architecture& model, int layer) = nullptr;
+  bool marks_attention = false;  ///< it knows the other layers by a head_count_kv of 0
 
   bool adjacent_pairs = false;  ///< rope turns rows 2j and 2j + 1 of a head, not j and j + half
   Divisors divisors = Divisors::Never;
+  bool yarn_betas = false;   ///< it reads their keys
+  bool rounds_ramp = false;  ///< published models have truncate = false, so that is only warned of
   std::set<Kind> biases;
   bool windows = false;
   bool tiles_value_heads = false;  ///< see Weights::tiles_value_heads
@@ -48,6 +57,9 @@ struct Graph {
     if (!holds && obstacle.empty()) obstacle = otherwise;
   }
 };
+
+/// "llama.cpp b9222"
+std::string_view release_name(Release release);
 
 /// The family's graphs, its own first. Refuses a family that has none.
 std::vector<Graph> graphs_of(const Source& source);

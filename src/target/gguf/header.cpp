@@ -84,6 +84,11 @@ void Metadata::add_list(std::string_view key, std::span<const float> values) {
   for (const float value : values) put<float>(encoded_, value);
 }
 
+void Metadata::add_wide_list(std::string_view key, std::span<const std::int64_t> values) {
+  start_list(key, ValueType::U64, values.size());
+  for (const std::int64_t value : values) put<std::uint64_t>(encoded_, value);
+}
+
 void Metadata::add_flags(std::string_view key, const std::vector<bool>& values) {
   start_list(key, ValueType::Bool, values.size());
   for (const bool value : values) put<std::uint8_t>(encoded_, value);

@@ -60,6 +60,7 @@ class Metadata {
   void add_list(std::string_view key, std::span<const std::string> values);
   void add_list(std::string_view key, std::span<const std::int32_t> values);
   void add_list(std::string_view key, std::span<const float> values);
+  void add_wide_list(std::string_view key, std::span<const std::int64_t> values);  ///< as u64
   void add_flags(std::string_view key, const std::vector<bool>& values);
 
   /// The keys of one part of a split model.

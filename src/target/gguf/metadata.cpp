@@ -40,8 +40,10 @@ void add_heads(Keys& keys) {
   const Architecture& model = keys.model;
   if (const auto* latent = model.find<LatentAttention>()) return add_latent_heads(keys, *latent);
   keys.by_layer("attention.head_count", [&](int layer) { return model.attention_in(layer).heads; });
-  keys.by_layer("attention.head_count_kv",
-                [&](int layer) { return model.attention_in(layer).kv_heads; });
+  keys.by_layer("attention.head_count_kv", [&](int layer) {
+    const bool marked = keys.graph.marks_attention && model.find<Attention>(layer) == nullptr;
+    return marked ? 0 : model.attention_in(layer).kv_heads;
+  });
   keys.count("attention.key_length", model.attention.width);
   keys.count("attention.value_length", model.attention.width);
 }
@@ -55,6 +57,7 @@ void add_sizes(Keys& keys) {
   keys.count("vocab_size", model.vocabulary);
   keys.count("embedding_length", model.hidden);
   keys.by_layer("feed_forward_length", [&](int layer) {
+    if (keys.graph.feed_forward != nullptr) return keys.graph.feed_forward(model, layer);
     const Mlp* dense = model.find<Mlp>(layer);
     return (dense != nullptr ? *dense : model.mlp).width;
   });

@@ -23,7 +23,18 @@ constexpr auto kNames = std::to_array<Name>({
     {Kind::MtpEmbeddingNorm, "nextn.enorm"},
     {Kind::MtpHiddenNorm, "nextn.hnorm"},
     {Kind::MtpProjection, "nextn.eh_proj"},
+    {Kind::NgramTable, "per_layer_token_embd"},
+    {Kind::NgramKey, "ple_key"},
+    {Kind::NgramValue, "ple_value"},
+    {Kind::NgramKeyNorm, "ple_norm_key"},
+    {Kind::NgramQueryNorm, "ple_norm_query"},
+    {Kind::NgramOutputNorm, "ple_norm_conv"},
+    {Kind::NgramConvolution, "ple_conv1d"},
     {Kind::AttentionNorm, "attn_norm"},
+    {Kind::AttentionMixDown, "hc_attn_down"},
+    {Kind::AttentionMixUp, "hc_attn_up"},
+    {Kind::AttentionInject, "hc_attn_inject"},
+    {Kind::MixerInput, "ssm_in"},
     {Kind::DeltaInput, "attn_qkv"},
     {Kind::DeltaGate, "attn_gate"},
     {Kind::DeltaBeta, "ssm_beta"},
@@ -31,8 +42,10 @@ constexpr auto kNames = std::to_array<Name>({
     {Kind::Convolution, "ssm_conv1d"},
     {Kind::Decay, "ssm_a", ""},
     {Kind::Step, "ssm_dt", ".bias"},
+    {Kind::Skip, "ssm_d", ""},
     {Kind::MixerNorm, "ssm_norm"},
     {Kind::DeltaOutput, "ssm_out"},
+    {Kind::MixerOutput, "ssm_out"},
     {Kind::QueryDown, "attn_q_a"},
     {Kind::QueryDownNorm, "attn_q_a_norm"},
     {Kind::Query, "attn_q"},
@@ -43,15 +56,21 @@ constexpr auto kNames = std::to_array<Name>({
     {Kind::ValueUp, "attn_v_b"},
     {Kind::IndexQuery, "indexer.attn_q_b"},
     {Kind::IndexKey, "indexer.attn_k"},
+    {Kind::IndexQueryNorm, "indexer.q_norm"},
     {Kind::IndexKeyNorm, "indexer.k_norm"},
     {Kind::IndexWeights, "indexer.proj"},
     {Kind::Key, "attn_k"},
     {Kind::Value, "attn_v"},
+    {Kind::AttentionGate, "attn_gate"},
+    {Kind::Sinks, "attn_sinks"},
     {Kind::QueryNorm, "attn_q_norm"},
     {Kind::KeyNorm, "attn_k_norm"},
     {Kind::Output, "attn_output"},
     {Kind::AttentionPostNorm, "post_attention_norm"},
     {Kind::MlpNorm, "ffn_norm"},
+    {Kind::MlpMixDown, "hc_ffn_down"},
+    {Kind::MlpMixUp, "hc_ffn_up"},
+    {Kind::MlpInject, "hc_ffn_inject"},
     {Kind::ExpertNorm, "pre_ffw_norm_2"},
     {Kind::RouterNorm, "ffn_gate_inp", ".scale"},
     {Kind::ExpertScales, "ffn_down_exps", ".scale"},
@@ -70,6 +89,8 @@ constexpr auto kNames = std::to_array<Name>({
     {Kind::MtpHeadNorm, "nextn.shared_head_norm"},
     {Kind::MtpHead, "nextn.shared_head_head"},
     {Kind::FinalNorm, "output_norm"},
+    {Kind::FinalMixDown, "output_hc_down"},
+    {Kind::FinalMixUp, "output_hc_up"},
     {Kind::ScoreHidden, "cls"},
     {Kind::Score, "cls.output"},
     {Kind::Head, "output"},
@@ -106,8 +127,9 @@ Places places_in(const Graph& graph, const Source& source) {
       place.rows = adjacent_pairs(stored_shape(role, source.shape(role)).rows,
                                   model.attention_in(role.layer).width);
     }
-    if (graph.place != nullptr) graph.place(model, role, place);
-    if (role.layer >= 0) place.name.insert(0, fmt::format("blk.{}.", role.layer));
+    if (graph.place != nullptr) graph.place(source, role, place);
+    if (role.layer >= 0 && role.kind != Kind::NgramTable)
+      place.name.insert(0, fmt::format("blk.{}.", role.layer));
     return place;
   });
 }

@@ -15,16 +15,35 @@ namespace bitwright::gguf {
 namespace {
 
 constexpr auto kPresets = std::to_array<Preset>({
-    {"IQ2_XXS", 19, "IQ2_XXS"}, {"IQ2_XS", 20, "IQ2_XS"},   {"IQ2_S", 28, "IQ2_XS"},
-    {"IQ2_M", 29, "IQ2_S"},     {"Q2_K_S", 21, "Q2_K"},     {"Q2_K", 10, "Q2_K"},
-    {"IQ3_XXS", 23, "IQ3_XXS"}, {"IQ3_XS", 22, "IQ3_S"},    {"IQ3_S", 26, "IQ3_S"},
-    {"IQ3_M", 27, "IQ3_S"},     {"Q3_K_S", 11, "Q3_K"},     {"Q3_K_M", 12, "Q3_K"},
-    {"Q3_K_L", 13, "Q3_K"},     {"IQ4_XS", 30, "IQ4_XS"},   {"Q4_K_S", 14, "Q4_K"},
-    {"Q4_K_M", 15, "Q4_K"},     {"Q5_K_S", 16, "Q5_K"},     {"Q5_K_M", 17, "Q5_K"},
-    {"Q6_K", 18, "Q6_K"},       {"Q8_0", 7, "Q8_0", false}, {"IQ4_NL", 25, "IQ4_NL", false},
-    {"Q4_0", 2, "Q4_0", false}, {"Q4_1", 3, "Q4_1", false}, {"Q5_0", 8, "Q5_0", false},
-    {"Q5_1", 9, "Q5_1", false}, {"F16", 1, "f16", false},   {"BF16", 32, "bf16", false},
+    {"IQ2_XXS", 19, "IQ2_XXS"},
+    {"IQ2_XS", 20, "IQ2_XS"},
+    {"IQ2_S", 28, "IQ2_XS"},
+    {"IQ2_M", 29, "IQ2_S"},
+    {"Q2_K_S", 21, "Q2_K"},
+    {"Q2_K", 10, "Q2_K"},
+    {"IQ3_XXS", 23, "IQ3_XXS"},
+    {"IQ3_XS", 22, "IQ3_S"},
+    {"IQ3_S", 26, "IQ3_S"},
+    {"IQ3_M", 27, "IQ3_S"},
+    {"Q3_K_S", 11, "Q3_K"},
+    {"Q3_K_M", 12, "Q3_K"},
+    {"Q3_K_L", 13, "Q3_K"},
+    {"IQ4_XS", 30, "IQ4_XS"},
+    {"Q4_K_S", 14, "Q4_K"},
+    {"Q4_K_M", 15, "Q4_K"},
+    {"Q5_K_S", 16, "Q5_K"},
+    {"Q5_K_M", 17, "Q5_K"},
+    {"Q6_K", 18, "Q6_K"},
+    {"Q8_0", 7, "Q8_0", false},
+    {"IQ4_NL", 25, "IQ4_NL", false},
+    {"Q4_0", 2, "Q4_0", false},
+    {"Q4_1", 3, "Q4_1", false},
+    {"Q5_0", 8, "Q5_0", false},
+    {"Q5_1", 9, "Q5_1", false},
+    {"F16", 1, "f16", false},
+    {"BF16", 32, "bf16", false},
     {"F32", 0, "f32", false},
+    {"MXFP4_MOE", 38, "MXFP4", false},
 });
 
 /// The matrices that presets tell apart.
@@ -38,6 +57,7 @@ struct Spot {
   int count = 0;
   int nth = 0;  ///< among the tensors of its part
   int experts = 0;
+  bool routed = false;
   bool grouped = false;  ///< four or more heads share their keys and values
 };
 
@@ -156,6 +176,7 @@ std::vector<Spot> places_of(const Source& source) {
          .count = model.layers + model.mtp_layers,
          .nth = seen[part]++,
          .experts = model.experts.count,
+         .routed = role.expert == 0,
          .grouped = model.attention_in(0).heads >= 4 * model.attention_in(0).kv_heads});
   }
   for (Spot& place : places) {
@@ -169,6 +190,7 @@ std::vector<Spot> places_of(const Source& source) {
 const Codec& codec_at(const Spot& place, const Preset& preset) {
   const auto fits = [&](const Codec* codec) { return place.shape.cols % codec->block == 0; };
   const Codec* codec = find_ggml_codec(preset.type);
+  if (codec->is_mxfp4() && !place.routed) codec = find_ggml_codec("Q8_0");
   if (!preset.mixed) return *(fits(codec) ? codec : find_ggml_codec("f16"));
   const auto* rule = std::ranges::find_if(kRules, [&](const Rule& each) {
     return each.part == place.part && covers(each, preset) && each.applies(place);
@@ -242,6 +264,7 @@ std::int64_t preset_bytes(const Source& source, const Preset& preset) {
 const Preset* tag_of(const Source& source, const Assignment& assignment, const Preset* asked) {
   constexpr double kNearlyAll = 0.9;
   auto shares = shares_of(source, assignment);
+  if (shares["MXFP4"] > 0.5) return &find_preset("MXFP4_MOE");
   double bits = 0;
   for (const auto& [type, share] : shares) bits += share * find_ggml_codec(type)->bits;
   const auto excess = [&](const Preset& preset) {

@@ -117,6 +117,7 @@ Projector::Projector(const Source& source, const Tokenizer& tokenizer, const Tar
     progress.warn("the mmproj file holds the vision tower alone, so the model takes no sound");
   }
   tower_formats_of(source).gguf(draft);
+  since_ = draft.since;
   for (ProjectorTensor& tensor : draft.tensors) {
     if (tensor.shape.size() > 4)
       refuse("GGUF has no place for {}; use --vision strip", tensor.origin->name);

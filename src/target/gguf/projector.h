@@ -17,9 +17,11 @@ class Projector {
             Progress& progress);
 
   [[nodiscard]] const StoredTower& stored() const { return stored_; }
+  [[nodiscard]] Release since() const { return since_; }
   void write(const fs::path& path) const;
 
  private:
+  Release since_ = Release::B9222;
   std::string header_;
   Layout layout_;
   std::vector<std::function<std::vector<float>()>> values_;  // of each tensor in the layout

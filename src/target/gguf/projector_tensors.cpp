@@ -16,8 +16,8 @@ constexpr auto kRenames = std::to_array<std::pair<const char*, const char*>>({
     {R"(\.linear\.weight$)", ".weight"},
     {R"(embeddings\.patch_embedding|patch_conv|patch_embed\.proj|patch_embedder\.input_proj)",
      "patch_embd"},
-    {R"(embeddings\.position_embedding|pos_embed)", "position_embd"},
-    {R"(patch_embedder\.position_embedding_table)", "position_embd.weight"},
+    {R"(embeddings\.position_embedding|pos_embed\b)", "position_embd"},
+    {R"(patch_embedder\.position_embedding_table(\.weight)?)", "position_embd.weight"},
     {R"(^v\.ln_pre)", "v.pre_ln"},
     {R"(^v\.(post_layernorm|merger\.norm))", "v.post_ln"},
     {R"(\.(layer_norm1|norm1|attention_norm|input_layernorm))", ".ln1"},
@@ -70,6 +70,13 @@ ProjectorTensor gathered(const ProjectorTensor& tensor, std::vector<std::int64_t
     return moved;
   };
   return {tensor.name, std::move(shape), values, tensor.origin};
+}
+
+void ProjectorDraft::rename(std::string_view part, std::string_view stand_in) {
+  for (ProjectorTensor& tensor : tensors) {
+    if (const std::size_t at = tensor.name.find(part); at != std::string::npos)
+      tensor.name.replace(at, part.size(), stand_in);
+  }
 }
 
 void ProjectorDraft::replace(

@@ -6,6 +6,7 @@
 
 #include "base/progress.h"
 #include "source/tower.h"
+#include "target/gguf/graph.h"
 #include "target/gguf/header.h"
 #include "text/tokenizer.h"
 
@@ -26,8 +27,12 @@ struct ProjectorDraft {
   TowerSizes sizes;
   std::vector<ProjectorTensor> tensors;  ///< under llama.cpp's usual names, and as stored
   std::string_view type;                 ///< clip.projector_type
+  Release since = Release::B9222;
   /// Adds keys after the usual ones, given the image processor's settings.
   std::function<void(Metadata& metadata, const Config& processor)> describe;
+
+  /// Replaces `part` in each name that has it.
+  void rename(std::string_view part, std::string_view stand_in);
 
   /// Puts what `arrange` makes of it in the place of each tensor whose name has this ending.
   void replace(std::string_view ending,

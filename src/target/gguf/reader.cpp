@@ -22,13 +22,24 @@ struct Entry {
   Place place;
 };
 
+// Of the graphs with the file's name, the first whose tensors are all there.
 Graph graph_of(const File& file, const std::string& path, const Source& source) {
-  for (const Graph& graph : graphs_of(source)) {
-    if (graph.name == file.architecture || std::ranges::count(graph.aliases, file.architecture) > 0)
-      return graph;
+  std::vector<Graph> graphs = graphs_of(source);
+  std::erase_if(graphs, [&](const Graph& graph) {
+    return graph.name != file.architecture &&
+           std::ranges::count(graph.aliases, file.architecture) == 0;
+  });
+  if (graphs.empty()) {
+    refuse("{} has the architecture {:?}, so it was not made from this {} model", path,
+           file.architecture, source.family().name);
   }
-  refuse("{} has the architecture {:?}, so it was not made from this {} model", path,
-         file.architecture, source.family().name);
+  std::set<std::string_view> names;
+  for (const StoredTensor& tensor : file.tensors) names.insert(tensor.record.name);
+  const auto is_there = [&](const auto& entry) { return names.contains(entry.second.name); };
+  for (const Graph& graph : graphs) {
+    if (graphs.size() == 1 || std::ranges::all_of(places_in(graph, source), is_there)) return graph;
+  }
+  return graphs.front();
 }
 
 class GgufModel : public StoredModel {
@@ -127,15 +138,19 @@ class GgufModel : public StoredModel {
       for (std::int64_t i = 0; i < std::ssize(values); ++i) values[i] = stored[place.rows(i)];
     } else {
       const std::int64_t width = record.type.bytes(place.shape.cols);
+      std::int64_t low = place.rows(first_row);
+      std::int64_t end = low;
       std::vector<std::byte> ordered(record.type.bytes(std::ssize(values)));
       place.rows.for_each_run(first_row, std::ssize(values) / place.shape.cols,
                               [&](std::int64_t row, std::int64_t stored, std::int64_t rows) {
                                 std::ranges::copy(bytes.subspan(stored * width, rows * width),
                                                   ordered.begin() + (row - first_row) * width);
+                                low = std::min(low, stored);
+                                end = std::max(end, stored + rows);
                               });
       decode_ggml(record.type, ordered, values);
+      release_pages(bytes.subspan(low * width, (end - low) * width));
     }
-    release_pages(bytes);
   }
 
   std::string path_;

@@ -20,9 +20,11 @@ bool needs_divisors(const Graph& graph, const Architecture& model) {
   if (rope.scaling == Scaling::Proportional || graph.divisors == Divisors::Always) return true;
   if (rope.scaling != Scaling::Yarn) return rope.scaling == Scaling::Llama3;
   Rope stock = rope;
-  stock.beta_fast = 32;
-  stock.beta_slow = 1;
-  stock.truncate = true;
+  if (!graph.yarn_betas) {
+    stock.beta_fast = 32;
+    stock.beta_slow = 1;
+  }
+  if (!graph.rounds_ramp) stock.truncate = true;
   return rope_frequencies(stock, head_width(model)) != rope_frequencies(rope, head_width(model));
 }
 
@@ -47,13 +49,14 @@ void add_rope_base(Keys& keys) {
   keys.real("rope.freq_base", rope.theta);
 }
 
-void add_rope_scaling(Keys& keys, float log_multiplier) {
+void add_rope_scaling(Keys& keys, float log_multiplier, std::optional<double> gain) {
   const Rope& rope = keys.model.attention.rope;
   if (std::vector sections = rope.sections; !sections.empty()) {
     sections.push_back(0);
     keys.metadata.add_list(keys.name("rope.dimension_sections"), sections);
   }
-  const bool by_keys = rope.scaling != Scaling::None && !needs_divisors(keys.graph, keys.model);
+  const bool by_keys = rope.scaling != Scaling::None && rope.scaling != Scaling::Long &&
+                       !needs_divisors(keys.graph, keys.model);
   const bool yarn = by_keys && rope.scaling == Scaling::Yarn;
   double magnitude = rope.attention_factor;
   if (by_keys) {
@@ -61,12 +64,22 @@ void add_rope_scaling(Keys& keys, float log_multiplier) {
     keys.real("rope.scaling.factor", rope.factor);
     if (log_multiplier != 0) {
       keys.real("rope.scaling.yarn_log_multiplier", log_multiplier);
+      magnitude = gain.value_or(magnitude);
     } else if (yarn) {
       // Without that key, llama.cpp applies YaRN's usual factor by itself, on top of attn_factor.
       magnitude /= yarn_gain(rope.factor, 1);
     }
   }
-  if (yarn || rope.query_growth != 0)
+  if (yarn && keys.graph.yarn_betas) {
+    keys.real("rope.scaling.yarn_beta_fast", rope.beta_fast);
+    keys.real("rope.scaling.yarn_beta_slow", rope.beta_slow);
+  }
+  if (yarn && keys.graph.rounds_ramp && !rope.truncate) {
+    keys.progress.warn(
+        "llama.cpp rounds the ends of this model's YaRN ramp, as in any GGUF of it, so a few of "
+        "its slow pairs turn faster than the source's");
+  }
+  if (yarn || rope.scaling == Scaling::Long || rope.query_growth != 0)
     keys.count("rope.scaling.original_context_length", rope.original_context);
   if (static_cast<float>(magnitude) != 1) keys.real("rope.scaling.attn_factor", magnitude);
 }

@@ -18,7 +18,8 @@ void add_rope_base(Keys& keys);
 
 /// The keys that go with rope_divisors. A `log_multiplier` is for a graph that multiplies scores by
 /// the square of (the rope's magnitude) x (1 + this x ln(factor)).
-void add_rope_scaling(Keys& keys, float log_multiplier = 0);
+/// Some of those take the magnitude from a `gain` of their own.
+void add_rope_scaling(Keys& keys, float log_multiplier = 0, std::optional<double> gain = {});
 
 /// Both.
 void add_rope(Keys& keys);

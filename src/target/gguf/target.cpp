@@ -44,10 +44,11 @@ class GgufTarget : public Target {
         graph_(choose_graph(source, progress)),
         places_(places_in(graph_, source)),
         file_name_(options.file_name.empty() ? "model.gguf" : options.file_name),
-        shard_bytes_(options.shard_bytes.value_or(kUsualShardBytes)),
-        metadata_(model_metadata(graph_, source, options.model_name, progress)) {
-    add_general(metadata_, source, options);
+        shard_bytes_(options.shard_bytes.value_or(kUsualShardBytes)) {
     const Tokenizer tokenizer = tokenizer_of(source);
+    metadata_ = model_metadata(
+        graph_, source, name_to_tokenize_by(options.model_name, tokenizer.vocabulary()), progress);
+    add_general(metadata_, source, options);
     add_vocabulary(metadata_, graph_, tokenizer.vocabulary(), source.shape(kEmbedding).rows,
                    progress);
     if (!source.tower().empty()) projector_.emplace(source, tokenizer, options, progress);
@@ -126,6 +127,13 @@ class GgufTarget : public Target {
     return tag != nullptr ? std::optional<std::string>(tag->name) : std::nullopt;
   }
 
+  [[nodiscard]] std::optional<Codec> mxfp4() const final { return codec("MXFP4"); }
+
+  [[nodiscard]] std::optional<std::string> oldest_runtime() const final {
+    return std::string(
+        release_name(projector_ ? std::max(graph_.since, projector_->since()) : graph_.since));
+  }
+
   [[nodiscard]] bool writes_projector() const final { return projector_.has_value(); }
 
   [[nodiscard]] Json plain_config() const final { return nullptr; }
@@ -136,9 +144,12 @@ class GgufTarget : public Target {
 
   // Few floats are large enough to be worth narrowing.
   [[nodiscard]] FloatType float_type(Role role) const final {
-    const bool large = role.kind == Kind::IndexQuery || role.kind == Kind::IndexKey ||
-                       role.kind == Kind::LayerInputProjection;
-    return large ? source_.tensors().at(role).type : FloatType::F32;
+    using enum Kind;
+    constexpr std::array kLarge{IndexQuery,     IndexKey,   LayerInputProjection,
+                                NgramKey,       NgramValue, AttentionMixDown,
+                                AttentionMixUp, MlpMixDown, MlpMixUp};
+    return std::ranges::count(kLarge, role.kind) > 0 ? source_.tensors().at(role).type
+                                                     : FloatType::F32;
   }
 
   [[nodiscard]] std::unique_ptr<Writer> create(const Destination& to,

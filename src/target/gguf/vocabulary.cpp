@@ -9,6 +9,7 @@
 #include <unordered_set>
 
 #include "base/error.h"
+#include "base/letters.h"
 #include "target/gguf/leading_space.h"
 #include "target/gguf/pre_tokenizer.h"
 #include "target/gguf/special_ids.h"
@@ -172,7 +173,17 @@ void add_sentence_piece(Metadata& metadata, Vocabulary& vocabulary, std::int64_t
   metadata.add_flag("tokenizer.ggml.add_space_prefix", choose_leading_space(vocabulary, progress));
 }
 
+bool strips_as_phi3(const Vocabulary& vocabulary) {
+  const auto has = [&](std::string_view text) {
+    return std::ranges::count(vocabulary.tokens, text, &Token::text) > 0;
+  };
+  const auto ends_turn = [&](TokenId id) { return vocabulary.tokens[id].text == "<|end|>"; };
+  return std::ranges::any_of(vocabulary.stripping_ids, ends_turn) && has("</s>") && has("<unk>") &&
+         has("<s>") && has("<|endoftext|>");
+}
+
 void report_stripping(const Vocabulary& vocabulary, Progress& progress) {
+  if (strips_as_phi3(vocabulary)) return;
   for (const TokenId id : vocabulary.stripping_ids) {
     const std::string& text = vocabulary.tokens[id].text;
     const auto writes_it = [&](const auto& named) {
@@ -204,6 +215,17 @@ void add_chat_templates(Metadata& metadata, const Vocabulary& vocabulary) {
 }
 
 }  // namespace
+
+std::string name_to_tokenize_by(std::string name, const Vocabulary& vocabulary) {
+  const auto find = [&] {
+    const std::string lower = lowercase(name);
+    return std::min(lower.find("phi3"), lower.find("phi-3"));
+  };
+  if (strips_as_phi3(vocabulary)) return find() == std::string::npos ? name + " (Phi-3)" : name;
+  for (std::size_t at = find(); at != std::string::npos; at = find())
+    name.replace(at + 3, name[at + 3] == '-' ? 1 : 0, " ");
+  return name;
+}
 
 void add_vocabulary(Metadata& metadata, const Graph& graph, Vocabulary vocabulary,
                     std::int64_t rows, Progress& progress) {

@@ -14,4 +14,9 @@ namespace bitwright::gguf {
 void add_vocabulary(Metadata& metadata, const Graph& graph, Vocabulary vocabulary,
                     std::int64_t rows, Progress& progress);
 
+/// llama.cpp has no key for markers that swallow the space after them. It makes them all do so if
+/// general.name holds "phi3" or "phi-3", and then fails without Phi-3's tokens. This is `name`,
+/// with that word exactly where the vocabulary needs it.
+std::string name_to_tokenize_by(std::string name, const Vocabulary& vocabulary);
+
 }  // namespace bitwright::gguf

@@ -28,7 +28,7 @@ void set_sizes(Draft& draft, const Abilities& abilities) {
 void set_biases(Draft& draft, const Abilities& abilities) {
   const Source& source = draft.source;
   std::set<Kind> biased = abilities.biases;
-  if (!source.blueprint().selection_bias.empty()) biased.insert(Kind::Router);
+  if (!source.blueprint().router_biases.empty()) biased.insert(Kind::Router);
   if (const std::set<Kind>& flagged = abilities.attention_biases; !flagged.empty()) {
     const bool attention = source.has_any(*flagged.rbegin(), /*bias=*/true);
     const bool mlp = source.has_any(Kind::Gate, /*bias=*/true);
@@ -38,7 +38,7 @@ void set_biases(Draft& draft, const Abilities& abilities) {
   }
   for (const auto& [role, tensor] : source.tensors()) {
     const bool expected = biased.contains(role.kind);
-    if (role.bias || source.has(bias_of(role)) == expected) continue;
+    if (role.bias || is_convolution(role) || source.has(bias_of(role)) == expected) continue;
     require(false, fmt::format("its {} class has {} bias beside {}", source.family().name,
                                expected ? "a" : "no", tensor.name));
   }
@@ -46,7 +46,13 @@ void set_biases(Draft& draft, const Abilities& abilities) {
 
 // Within the context, a dynamic rope is the plain one.
 void set_rope(Draft& draft, const Abilities& abilities) {
-  const Rope& rope = draft.model.attention.rope;
+  Rope rope = draft.model.attention.rope;
+  if (!rope.truncate && abilities.rounds_ramp) {
+    rope.truncate = true;
+    draft.progress.warn(
+        "mlx-lm rounds the ends of this model's YaRN ramp, as with any copy of it, so a few of its "
+        "slow pairs turn faster than the source's");
+  }
   require(abilities.scaled_rope || rope.scaling == Rope::Scaling::None,
           fmt::format("its {} class ignores rope scaling", draft.source.family().name));
   draft.config.erase("rope_parameters");
@@ -111,7 +117,8 @@ Json decoder_config(const Source& source, FloatType type, Runtime runtime, Progr
   // Every class needs a head. A tied one adds no tensor, and an embedder's caller never runs it.
   if (!model.has_head) draft.config["tie_word_embeddings"] = true;
   formats_of(source).mlx.configure(draft);
-  if (runtime == Runtime::Vlm && !draft.vlm_runs_alone && source.tower().empty()) {
+  if (runtime == Runtime::Vlm && !draft.vlm_runs_alone && !formats_of(source).mlx.needs_vlm &&
+      source.tower().empty()) {
     refuse(
         "--runtime mlx-vlm is for models with a vision tower or a sparse-attention indexer; use "
         "mlx-lm for {}",

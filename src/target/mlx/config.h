@@ -37,6 +37,7 @@ struct Abilities {
   bool head_dim = true;             ///< other than hidden / heads
   bool scaled_rope = true;
   bool dynamic_rope = false;
+  bool rounds_ramp = false;  ///< published models have truncate = false, so that is only warned of
   enum class Windows : std::uint8_t {
     None,
     AmongFull,  ///< one size, for the layers that layer_types marks, if some other layer sees all

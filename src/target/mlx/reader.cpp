@@ -20,10 +20,10 @@ int setting_or(const Json& settings, const char* key, int fallback) {
   return value.is_null() ? fallback : value.get<int>();
 }
 
-FolderTensor affine_module(const Checkpoint& checkpoint, const std::string& module,
-                           const StoredTensor& scales, const Json& settings) {
-  const int bits = setting_or(settings, "bits", 4);
-  const int group = setting_or(settings, "group_size", 64);
+FolderTensor packed_module(const Checkpoint& checkpoint, const std::string& module,
+                           const StoredTensor& scales, const Json& settings, bool mxfp4) {
+  const int bits = mxfp4 ? 4 : setting_or(settings, "bits", 4);
+  const int group = mxfp4 ? kMxBlock : setting_or(settings, "group_size", 64);
   if (std::ranges::count(kMlxWidths, bits) == 0 || std::ranges::count(kMlxGroups, group) == 0) {
     refuse("config.json gives {} {} bits in groups of {}, which MLX lacks", module, bits, group);
   }
@@ -32,12 +32,13 @@ FolderTensor affine_module(const Checkpoint& checkpoint, const std::string& modu
   std::vector<std::int64_t> shape = scales.shape;
   shape.back() = cols * bits / 32;
   const StoredTensor& weight = checkpoint.at(module + ".weight");
-  const StoredTensor& biases = checkpoint.at(module + ".biases");
+  const StoredTensor& biases = mxfp4 ? scales : checkpoint.at(module + ".biases");
   expect_layout(weight, Dtype::U32, shape);
-  expect_layout(biases, scales.dtype, scales.shape);
+  expect_layout(biases, mxfp4 ? Dtype::U8 : scales.dtype, scales.shape);
   shape.back() = cols;
 
-  const Codec codec = mlx_affine_codec(bits, group, float_type_of(scales));
+  const Codec codec =
+      mxfp4 ? mlx_mxfp4_codec() : mlx_affine_codec(bits, group, float_type_of(scales));
   const auto read = [&weight, &scales, &biases, codec, cols](std::int64_t first,
                                                              std::span<float> values) {
     const auto rows_of = [&](const StoredTensor& tensor) {
@@ -48,7 +49,9 @@ FolderTensor affine_module(const Checkpoint& checkpoint, const std::string& modu
            values);
     for (const StoredTensor* tensor : {&weight, &scales, &biases}) release_pages(rows_of(*tensor));
   };
-  return {weight.name, codec.name, shape, {&weight, &scales, &biases}, read};
+  std::vector parts{&weight, &scales};
+  if (!mxfp4) parts.push_back(&biases);
+  return {weight.name, codec.name, shape, parts, read};
 }
 
 }  // namespace
@@ -61,10 +64,11 @@ PackedModules read_mlx_modules(const Checkpoint& checkpoint, const Json& setting
     const std::string module = tensor.name.substr(0, tensor.name.size() - kScales.size());
     const Json& own = settings_for(settings, module);
     const std::string mode = own.value("mode", "affine");
-    if (mode == "affine") {
-      modules.tensors.push_back(affine_module(checkpoint, module, tensor, own));
+    if (mode == "affine" || mode == "mxfp4") {
+      modules.tensors.push_back(packed_module(checkpoint, module, tensor, own, mode == "mxfp4"));
     } else {
-      modules.obstacle = fmt::format("{} is in {} mode, and only affine is decoded", module, mode);
+      modules.obstacle =
+          fmt::format("{} is in {} mode, and only affine and mxfp4 are decoded", module, mode);
     }
   }
   return modules;

@@ -41,6 +41,11 @@ Json rope_scaling(const Rope& rope) {
               {"low_freq_factor", rope.low_frequency_factor},
               {"high_freq_factor", rope.high_frequency_factor}};
     case Rope::Scaling::Yarn: return yarn_scaling(rope);
+    case Rope::Scaling::Long:  // mlx-lm always takes the long factors, so it is given the short
+                               // ones
+      return {{"type", "longrope"},
+              {"short_factor", rope.short_factors},
+              {"long_factor", rope.short_factors}};
     case Rope::Scaling::Proportional:
       return {{"rope_type", "proportional"}, {"partial_rotary_factor", rope.share}};
   }

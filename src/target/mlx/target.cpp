@@ -7,6 +7,7 @@
 #include "codec/mlx_affine.h"
 #include "target/folder_config.h"
 #include "target/folder_target.h"
+#include "target/formats.h"
 #include "target/mlx/config.h"
 #include "target/mlx/mlx.h"
 #include "target/mlx/vision.h"
@@ -16,7 +17,12 @@ namespace {
 
 constexpr int kDefaultGroup = 64;
 
-Json settings_of(const Codec& codec) { return {{"group_size", codec.group}, {"bits", codec.bits}}; }
+// A module's entry with no mode is affine, whatever the default is.
+Json settings_of(const Codec& codec) {
+  Json settings{{"group_size", codec.group}, {"bits", codec.bits}};
+  if (codec.is_mxfp4()) settings["mode"] = "mxfp4";
+  return settings;
+}
 
 // The commonest codec is the default. A float module needs no entry, since it has no scales.
 Json quantization_settings(const FolderTarget& target, const Assignment& assignment) {
@@ -40,7 +46,7 @@ Json quantization_settings(const FolderTarget& target, const Assignment& assignm
   if (commonest == nullptr) return nullptr;
 
   Json settings = settings_of(*commonest);
-  settings["mode"] = "affine";
+  settings.emplace("mode", "affine");
   for (const auto& [place, codec] : modules) {
     if (codec->name != commonest->name) settings[place.module()] = settings_of(*codec);
   }
@@ -59,7 +65,7 @@ class MlxWriter final : public FolderWriter {
     const auto tensors = pack_mlx_affine(rows);
     write(".weight", tensors.weight);
     write(".scales", tensors.scales);
-    write(".biases", tensors.biases);
+    if (rows.codec.has_offsets()) write(".biases", tensors.biases);
   }
 };
 
@@ -87,8 +93,10 @@ class MlxTarget final : public FolderTarget {
            fmt::join(kMlxGroups, ", "));
   }
 
+  [[nodiscard]] std::optional<Codec> mxfp4() const override { return mlx_mxfp4_codec(); }
+
   [[nodiscard]] std::vector<Codec> default_menu() const override {
-    std::vector<Codec> menu = codecs();
+    std::vector<Codec> menu = mlx_codecs(type());
     menu.push_back(float_codec(type()));
     return menu;
   }
@@ -97,6 +105,7 @@ class MlxTarget final : public FolderTarget {
 
   [[nodiscard]] bool accepts(Role role, const Codec& codec) const override {
     if (codec.plain) return codec.plain == type();
+    if (role.kind == Kind::LatentUp) return false;  // mlx-lm would split it and round it again
     return source().shape(role).cols % codec.group == 0 && is_wide_enough(role, codec);
   }
 
@@ -117,16 +126,23 @@ class MlxTarget final : public FolderTarget {
   }
 
  private:
-  [[nodiscard]] std::vector<Codec> codecs() const override { return mlx_codecs(type()); }
+  [[nodiscard]] std::vector<Codec> codecs() const override {
+    std::vector<Codec> all = mlx_codecs(type());
+    all.push_back(mlx_mxfp4_codec());
+    return all;
+  }
 
   [[nodiscard]] std::string_view codec_names() const override {
-    return "q2, q3, q4, q5, q6 or q8 followed by g32, g64 or g128 (such as q4g64)";
+    return "q2, q3, q4, q5, q6 or q8 followed by g32, g64 or g128 (such as q4g64), mxfp4";
   }
 
   [[nodiscard]] std::vector<TensorLayout> packed_layouts(const std::string& module, Shape shape,
                                                          const Codec& codec) const override {
     const std::vector<std::int64_t> grid{shape.rows, shape.cols / codec.group};
-    return {{module + ".weight", Dtype::U32, {shape.rows, shape.cols * codec.bits / 32}},
+    const TensorLayout codes{
+        module + ".weight", Dtype::U32, {shape.rows, shape.cols * codec.bits / 32}};
+    if (codec.is_mxfp4()) return {codes, {module + ".scales", Dtype::U8, grid}};
+    return {codes,
             {module + ".scales", to_dtype(type()), grid},
             {module + ".biases", to_dtype(type()), grid}};
   }
@@ -138,8 +154,11 @@ class MlxTarget final : public FolderTarget {
 
 std::unique_ptr<Target> make_mlx_target(const Source& source, const TargetOptions& options,
                                         Progress& progress) {
-  mlx::Runtime runtime = source.tower().empty() ? mlx::Runtime::Lm : mlx::Runtime::Vlm;
+  const bool needs_vlm = formats_of(source).mlx.needs_vlm;
+  mlx::Runtime runtime =
+      source.tower().empty() && !needs_vlm ? mlx::Runtime::Lm : mlx::Runtime::Vlm;
   if (options.runtime == "mlx-lm") {
+    if (needs_vlm) refuse("mlx-lm has no {} class; use --runtime mlx-vlm", source.family().name);
     runtime = mlx::Runtime::Lm;
   } else if (options.runtime == "mlx-vlm") {
     runtime = mlx::Runtime::Vlm;

@@ -25,7 +25,7 @@ Json with_tower(const Source& source, Runtime runtime, const Json& decoder, Prog
   Json& tower = draft.config["vision_config"];
   if (!tower.is_object()) tower = Json::object();
   tower["model_type"] = read_tower_sizes(source).name;
-  tower_formats_of(source).mlx(draft);
+  if (const auto configure = tower_formats_of(source).mlx) configure(draft);
   return std::move(draft.config);
 }
 

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <vector>
 
 #include "base/random.h"
@@ -32,7 +33,9 @@ Quantized random_quantized(const Codec& codec) {
   }
   const bool nested = codec.scale == ScaleKind::Nested;
   for (std::int64_t block = 0; block < kRows * kCols / codec.block; ++block) {
-    const float scale = draw(1, block, codec.negative_scales ? -9 : 0, 9) * 0x1.4p-9F;
+    const float scale = codec.is_mxfp4()
+                            ? std::exp2(draw(1, block, -20, 9))
+                            : draw(1, block, codec.negative_scales ? -9 : 0, 9) * 0x1.4p-9F;
     const float offset = codec.offset == OffsetKind::None ? 0 : draw(2, block, -9, 9) * 0x1.8p-7F;
     for (int group = 0; group < codec.block / codec.group; ++group) {
       const std::size_t at = out.scales.size();
@@ -64,7 +67,7 @@ TEST(GgmlLayouts, UseEveryBitOfABlockOnce) {
   for (const GgmlLayout& layout : ggml_layouts()) {
     const int size = ggml_type(layout.codec).block_bytes;
     std::vector<int> uses(std::size_t{8} * size);
-    for (int bit = 0; bit < 16; ++bit) {
+    for (int bit = 0; bit < (layout.codec.is_mxfp4() ? 8 : 16); ++bit) {
       ++uses.at(8 * layout.scale_at + bit);
       if (layout.codec.offset != OffsetKind::None) ++uses.at(8 * layout.offset_at + bit);
     }

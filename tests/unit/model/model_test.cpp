@@ -47,8 +47,12 @@ TEST(Attention, MatchesAPlainSoftmaxForwardAndBackward) {
     const Tensor behind = at::arange(kLength).unsqueeze(1) - at::arange(kLength);
     const Tensor hidden = behind.lt(0).logical_or(behind.ge(window == 0 ? kLength : window));
     const Tensor scores = (heads(0).matmul(heads(1).mT()) * 0.3).masked_fill(hidden, -1e30);
-    const Tensor expected = scores.softmax(-1).matmul(heads(2)).transpose(1, 2);
-    const Tensor ours = attend(inputs[0], inputs[1], inputs[2], 0.3, window);
+    const std::vector<double> sinks =
+        window == 70 ? std::vector{-2.0, 0.0, 1.0, 2.0, 4.0, 9.0} : std::vector<double>{};
+    Tensor total = scores.exp().sum(-1, true);
+    if (!sinks.empty()) total = total + at::tensor(sinks).exp().view({-1, 1, 1});
+    const Tensor expected = (scores.exp() / total).matmul(heads(2)).transpose(1, 2);
+    const Tensor ours = attend(inputs[0], inputs[1], inputs[2], 0.3, window, sinks);
     EXPECT_LT(gap(ours, expected), 1e-5);
 
     const Tensor seed = at::randn(ours.sizes());

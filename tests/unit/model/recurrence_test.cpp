@@ -1,6 +1,6 @@
-#include <gtest/gtest.h>
-
 #include "model/recurrence.h"
+
+#include <gtest/gtest.h>
 
 namespace bitwright {
 namespace {
@@ -47,6 +47,37 @@ TEST(DeltaRule, EqualsTheRecurrenceAndItsGradientAcrossChunks) {
         EXPECT_LT(relative_error(gradients[i], references[i]), 1e-3) << "input " << i;
       }
     }
+  }
+}
+
+TEST(DecayingAttention, EqualsTheRecurrenceAcrossChunks) {
+  at::manual_seed(2);
+  for (const std::int64_t length : {1, 64, 65, 150}) {
+    for (const double rate : {0.01, 8.0}) {
+      const Tensor q = at::randn({2, 1, length, 8});
+      const Tensor k = at::randn({2, 1, length, 8});
+      const Tensor v = at::randn({2, 3, length, 12});
+      const Tensor log_decay = -rate * at::rand({2, 3, length, 1});
+      Tensor state = at::zeros({2, 3, 8, 12}, at::kDouble);
+      std::vector<Tensor> outputs;
+      for (std::int64_t t = 0; t < length; ++t) {
+        state =
+            state * log_decay.narrow(2, t, 1).exp() + k.narrow(2, t, 1).mT() * v.narrow(2, t, 1);
+        outputs.push_back((state * q.narrow(2, t, 1).mT()).sum(2));
+      }
+      EXPECT_LT(relative_error(decaying_attention(q, k, v, log_decay), at::stack(outputs, 2)), 1e-4)
+          << length << " positions, decay rate " << rate;
+    }
+  }
+}
+
+TEST(Convolution, EqualsLibTorchsAtAnySpacing) {
+  at::manual_seed(3);
+  for (const std::int64_t spacing : {1, 3}) {
+    const Tensor x = at::randn({2, 7, 5});
+    const Tensor taps = at::randn({5, 4});
+    const Tensor expected = at::conv1d(x.mT(), taps.unsqueeze(1), {}, 1, 3 * spacing, spacing, 5);
+    EXPECT_LT(relative_error(convolve(x, taps, spacing), expected.narrow(2, 0, 7).mT()), 1e-6);
   }
 }
 
