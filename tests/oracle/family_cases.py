@@ -102,6 +102,7 @@ TEXT_MODELS = {name: {} for name in FAMILIES | MOE_FAMILIES} | {
     | SIGMOID_EXPERTS
     | {"hybrid_override_pattern": "ME*E", "moe_shared_expert_intermediate_size": 512},
     "qwen3_next": QWEN_NEXT,
+    "smollm3": {"num_hidden_layers": 4, "pad_token_id": None},
 }
 CASES = [*TEXT_MODELS, *VISION_MODELS]
 
