@@ -101,6 +101,7 @@ TEXT_MODELS = {name: {} for name in FAMILIES | MOE_FAMILIES} | {
     "nemotron_h-experts": NEMOTRON
     | SIGMOID_EXPERTS
     | {"hybrid_override_pattern": "ME*E", "moe_shared_expert_intermediate_size": 512},
+    "phi3": LONG_ROPE | {"pad_token_id": None},
     "qwen3_next": QWEN_NEXT,
     "smollm3": {"num_hidden_layers": 4, "pad_token_id": None},
 }
