@@ -95,6 +95,11 @@ void release_pages(std::span<const std::byte> mapped) {
   madvise(const_cast<std::byte*>(first), end - first, MADV_DONTNEED);
 }
 
+void fetch_pages(std::span<const std::byte> mapped) {
+  const auto past = reinterpret_cast<std::intptr_t>(mapped.data()) % sysconf(_SC_PAGESIZE);
+  madvise(const_cast<std::byte*>(mapped.data() - past), mapped.size() + past, MADV_WILLNEED);
+}
+
 void sync_file(const fs::path& path) {
   const auto size = static_cast<std::int64_t>(fs::file_size(path));
   RandomAccessFile(path, size, RandomAccessFile::Old::Keep).sync();

@@ -34,6 +34,9 @@ class MappedFile {
 /// Drops the pages behind part of a MappedFile from resident memory. They stay readable.
 void release_pages(std::span<const std::byte> mapped);
 
+/// Starts to read the pages behind part of a MappedFile. A fault would read far around them too.
+void fetch_pages(std::span<const std::byte> mapped);
+
 /// Flushes a file that was written before to the disk.
 void sync_file(const fs::path& path);
 

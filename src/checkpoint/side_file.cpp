@@ -26,7 +26,8 @@ std::optional<SideFile> side_file_kind(const std::string& name) {
           R"((tokenizer|tekken|special_tokens_map|added_tokens|vocab|modules|chat_template)\.json)"
           R"(|((generation|tokenizer|sentence_\w{1,20})_config|config_sentence_transformers)\.json)"
           R"(|merges\.txt|tokenizer\.model|chat_template\.jinja)"
-          R"(|additional_chat_templates/[^/]{1,200}\.jinja|1_Pooling/config\.json)"),
+          R"(|additional_chat_templates/[^/]{1,200}\.jinja|1_Pooling/config\.json)"
+          R"(|tokenizer-compat/chat_template\.jinja)"),
       row(SideFile::Processor, R"((processor|(video_)?preprocessor)_config\.json)"),
       row(SideFile::Adapter, R"(adapter_config\.json)")};
   for (const auto& [kind, pattern] : kKinds) {

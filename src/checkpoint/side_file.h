@@ -16,8 +16,8 @@ namespace bitwright {
 enum class SideFile : std::uint8_t { Description, Legal, Text, Processor, Adapter };
 
 /// The folders that hold some of them.
-inline constexpr std::array<std::string_view, 2> kSideFolders{"additional_chat_templates",
-                                                              "1_Pooling"};
+inline constexpr std::array<std::string_view, 3> kSideFolders{"additional_chat_templates",
+                                                              "tokenizer-compat", "1_Pooling"};
 
 /// Absent for a name that is none of them.
 std::optional<SideFile> side_file_kind(const std::string& name);

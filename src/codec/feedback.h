@@ -6,7 +6,7 @@
 
 namespace bitwright {
 
-/// How a row's columns make up for each other's errors under the input statistics H. With H's axes
+/// GPTQ: how a row's columns make up for each other's errors under the Hessian H. With H's axes
 /// in `order`, H = (I + F)^T D (I + F) for a diagonal D and a strictly lower triangular F.
 struct ColumnFeedback {
   std::span<const std::int32_t> order;  ///< the column that each step rounds
@@ -21,7 +21,7 @@ struct GroupFeedback {
   std::span<const float> pivots;  ///< D, in the matrix's own order
 };
 
-/// The same between tiles of rows, under the output statistics G. Blocks are independent.
+/// The same between tiles of rows, under the outputs' Fisher matrix G. Blocks are independent.
 struct RowFeedback {
   struct Block {
     std::vector<std::int32_t> order;  ///< rows of the matrix; each 16 in turn make a tile

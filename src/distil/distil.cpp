@@ -43,13 +43,17 @@ HeldOutKl train(const Context& context, TunedModel& tuned, const HeldModel& held
 
 }  // namespace
 
+std::string_view obstacle_to_distilling(const Architecture& architecture) {
+  if (!architecture.has_head) return "this model has no head";
+  return architecture.streams > 1 ? "this model has several residual streams" : "";
+}
+
 std::string_view obstacle_to_distilling(const Architecture& architecture, const RoundingPlan& plan,
                                         const Windows& text) {
   const auto rounds_inputs = [](const auto& entry) {
     return entry.second.inputs != InputKind::Float;
   };
-  if (!architecture.has_head) return "this model has no head";
-  if (architecture.streams > 1) return "this model has several residual streams";
+  if (const std::string_view own = obstacle_to_distilling(architecture); !own.empty()) return own;
   if (std::ranges::any_of(plan.codecs, rounds_inputs)) return "the runtime rounds some inputs";
   return text.count() < 2 ? "it needs two windows of text" : "";
 }

@@ -19,6 +19,9 @@ struct HeldOutKl {
   double after = 0;
 };
 
+/// Why no model of this architecture can be distilled; empty if one can.
+std::string_view obstacle_to_distilling(const Architecture& architecture);
+
 /// Why a model in these codecs cannot be distilled on this text; empty if it can.
 std::string_view obstacle_to_distilling(const Architecture& architecture, const RoundingPlan& plan,
                                         const Windows& text);

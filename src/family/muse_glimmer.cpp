@@ -5,6 +5,7 @@
 
 #include "family/parts/gemma.h"
 #include "family/parts/rope.h"
+#include "source/tower.h"
 #include "target/compressed/runtime_limits.h"
 #include "target/mlx/rope.h"
 
@@ -123,7 +124,15 @@ std::vector<gguf::ProjectorTensor> with_frames_summed(gguf::ProjectorTensor patc
   return {patches};
 }
 
+// llama.cpp and mlx-vlm apply GELU whatever the config says.
+void check_activations(const Source& source) {
+  if (read_tower_sizes(source).activation != "gelu" ||
+      source.whole_config().value("projector_hidden_act", Json("gelu")) != "gelu")
+    refuse("the tower's hidden_act and projector_hidden_act must be gelu here; use --vision strip");
+}
+
 void check_tower(const gguf::ProjectorDraft& draft) {
+  check_activations(draft.source);
   std::vector<std::string> warnings;
   const Config whole(draft.source.whole_config(), "config.json", warnings);
   const Config tower = whole.object("vision_config").value_or(whole);
@@ -168,7 +177,9 @@ constexpr Formats kFormats{
     .gguf = graphs,
     .mlx = {configure},
     .serve = serve,
-    .tower = {.gguf = finish_projector, .stays_float = "vLLM loads it no other way"}};
+    .tower = {.gguf = finish_projector,
+              .mlx = [](mlx::Draft& draft) { check_activations(draft.source); },
+              .stays_float = "vLLM loads it no other way"}};
 
 }  // namespace
 

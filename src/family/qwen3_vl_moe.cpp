@@ -2,7 +2,9 @@
 
 #include "family/parts/qwen_vision.h"
 #include "family/parts/rope.h"
+#include "target/compressed/runtime_limits.h"
 #include "target/mlx/rope.h"
+#include "target/names.h"
 
 namespace bitwright {
 namespace {
@@ -34,6 +36,12 @@ void configure(mlx::Draft& draft) {
   draft.config["rope_scaling"] = mlx::rope_parameters(draft.model.attention.rope);
 }
 
+void serve(Serving& serving) {
+  const ExpertLayout layout = written_layout(serving.source);
+  if (layout.is_stacked() && !layout.input_major)
+    serving.leave_to_transformers("square stacks of experts as transformers reads them");
+}
+
 void become_qwen3_moe(const Architecture& model, Json& config) {
   drop_picture_positions(model, config);
   config.update({{"hidden_size", model.hidden}, {"num_attention_heads", model.attention.heads}});
@@ -46,6 +54,7 @@ constexpr Formats kFormats{
     .tokenizer = kQwen3Tokenizer,
     .gguf = qwen3_vl_graphs,
     .mlx = {configure},
+    .serve = serve,
     .spell_out = spell_out_qwen_experts,
     .alone = {"Qwen3MoeForCausalLM", "qwen3_moe", become_qwen3_moe, /*expert_layout=*/1},
     .tower = kQwenTower};

@@ -10,6 +10,7 @@ void configure(mlx::Draft& draft) { set_qwen4(draft, "qwen4_moe_text"); }
 void serve(Serving& serving) {
   serving.require_of_vllm(!serving.source.has_any(Kind::Output, /*bias=*/true),
                           "attention_bias here");
+  serving.require_of_vllm(!serving.fp8_cache, "--kv-cache fp8 in this family");
 }
 
 constexpr Wrapper kWrapper =

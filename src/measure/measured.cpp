@@ -87,7 +87,7 @@ class Shapley {
   }
 
  private:
-  // Every second order is the one before it reversed, which cancels much of a unit's luck in place.
+  // A unit's credit depends on how early it comes, so every second order is the last one reversed.
   void arrange(std::vector<Step>& steps, int order) const {
     if (order % 2 == 1) return static_cast<void>(std::ranges::reverse(steps));
     std::ranges::sort(steps, {}, [&](const Step& step) {

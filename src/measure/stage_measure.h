@@ -7,7 +7,7 @@
 
 namespace bitwright {
 
-/// The fold of a stage's input, and H under it. Either may be absent.
+/// The AWQ scale of a stage's input, and the Hessian under it. Either may be absent.
 struct FoldedInput {
   Tensor fold;
   std::shared_ptr<const InputFactor> factor;
@@ -19,7 +19,7 @@ struct FoldedInput {
 FoldedInput pool_input(const Measurement& measurement, const Path& path, const Tensor& normed,
                        const Tensor& gradient);
 
-/// Measures one stage: first its statistics, then the damage of its readers' codecs.
+/// Measures one stage: first its Hessian and Fisher blocks, then the damage of its readers' codecs.
 class StageMeasure {
  public:
   /// `producer` is the norm or matrix that a fold would be undone in, if this stage may choose one.

@@ -12,7 +12,7 @@ namespace bitwright {
 /// (sum d)^2 / sum d^2.
 double effective_tokens(const Ranks& ranks, const Tensor& token_weights);
 
-/// The input statistics H of a stage, damped and factored for rounding.
+/// The Hessian H of a stage's inputs, damped and Cholesky-factored for GPTQ.
 class InputFactor {
  public:
   /// Raises the damping in a few steps if H will not factor, and then gives up feedback.
@@ -25,7 +25,7 @@ class InputFactor {
   /// Whether H needed more than the usual damping.
   [[nodiscard]] bool strained() const { return strained_; }
 
-  /// The weight that is left on each column's error once later columns have made up for it.
+  /// The Cholesky pivots: the weight left on a column's error once later ones have made up for it.
   [[nodiscard]] const Tensor& pivots() const { return factors_.pivots; }
 
   /// rows H^-1
@@ -37,7 +37,7 @@ class InputFactor {
                                       std::span<const Codec> codecs = {}) const;
 
  private:
-  /// H = (I + F)^T D (I + F), with H's axes in `order`.
+  /// The Cholesky factors: H = (I + F)^T D (I + F), with H's axes in `order`.
   struct Factors {
     Tensor order;
     Tensor steps;     // the same, in 32 bits
@@ -62,7 +62,7 @@ class InputFactor {
 /// The width of G's diagonal blocks for a matrix of `rows` rows: about `wanted`, and even.
 std::int64_t output_block_size(std::int64_t rows, std::int64_t wanted);
 
-/// The output statistics G of a matrix, factored for feedback between tiles of rows.
+/// The Fisher matrix G of a matrix's outputs, Cholesky-factored for feedback between tiles of rows.
 struct OutputFactor {
   RowFeedback rows;
   double gain = 1;  ///< the share of the damage that remains with this feedback

@@ -4,11 +4,11 @@
 #include "model/loaded_branch.h"
 #include "round/work_folder.h"
 
-// A fold multiplies a stage's columns by c and divides whatever produces their input by c. The
-// model computes the same, but channels that matter more get a finer share of each group's grid.
+// A fold is an AWQ scale. It multiplies a stage's columns by c and divides whatever produces their
+// input by c. The model computes the same, but channels that matter more get a finer grid.
 namespace bitwright {
 
-/// c = (pivot / relative weight variance)^0.15 with a geometric mean of 1.
+/// c = (Cholesky pivot / relative weight variance)^0.15, with a geometric mean of 1.
 Tensor choose_fold(const Tensor& pivots, const std::vector<Tensor>& readers);
 
 /// Gives query heads that share a value head the same c, as they must.

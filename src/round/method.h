@@ -22,8 +22,8 @@ struct Method {
   int orders = 0;                  ///< that a Shapley value is the mean of
   std::int64_t sampled_rows = 0;   ///< rows of each matrix that are rounded to score a codec
   std::int64_t row_block = 0;      ///< rows that feed error to each other
-  bool fold = false;
-  bool upstream = false;  ///< correct each matrix for the error made before it
+  bool fold = false;               ///< AWQ scales
+  bool upstream = false;           ///< correct each matrix for the error made before it
   bool refit = false;
   bool rescore = false;  ///< plan from a quick pass, then score the types near that plan in full
   bool distil = false;

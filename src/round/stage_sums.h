@@ -30,7 +30,7 @@ class StageSums {
   /// For a matrix that writes to the stream: `shortfall` is what its output lacks, drift included.
   void add_for_writer(const Tensor& shortfall, const Tensor& z, const Tensor& weights);
 
-  /// A copy of H so far, undamped.
+  /// A copy of the Hessian so far, undamped.
   Tensor hessian();
 
   /// Ends the sums, with the other ranks'. An expert's H is shrunk toward `pooled`, if defined.

@@ -13,7 +13,7 @@ enum class Kept : std::uint8_t {
   Stream,        ///< a block's input, under its key
   TokenWeights,  ///< [tokens], under a stage's first reader
   Fold,          ///< [channels], under the norm or matrix that produces them
-  OutputBlocks,  ///< G's diagonal blocks, bfloat16 [rows, block]
+  OutputBlocks,  ///< diagonal blocks of the Fisher matrix G, bfloat16 [rows, block]
   Hessian,       ///< H of a table, which no later sweep can rebuild
 };
 

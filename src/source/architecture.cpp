@@ -92,6 +92,13 @@ std::vector<Block> Architecture::blocks() const {
   return all;
 }
 
+const NgramMemory* Architecture::first_memory() const {
+  for (int layer = 0; layer < layers; ++layer) {
+    if (const NgramMemory* memory = memory_in(layer)) return memory;
+  }
+  return nullptr;
+}
+
 const NgramMemory* Architecture::memory_in(int layer) const {
   for (const Block& block : stack.at(layer)) {
     if (block.memory) return &*block.memory;

@@ -53,6 +53,7 @@ struct Architecture {
 
   /// Null unless the layer has one.
   [[nodiscard]] const NgramMemory* memory_in(int layer) const;
+  [[nodiscard]] const NgramMemory* first_memory() const;
 
   /// Appends to `stack`, and gives each role of `layer` its number.
   void add_layer(Layer layer);

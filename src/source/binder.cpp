@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <limits>
 
 #include "source/quantized_source.h"
 
@@ -229,12 +230,22 @@ void Binder::claim_parts(const std::string& module, Role table) {
   }
 }
 
-void Binder::claim_integers(const std::string& name, const std::vector<std::int64_t>& values) {
-  const StoredTensor* stored = checkpoint_.find(name);
-  if (stored == nullptr) return;
-  use_of(*stored) = Use::Claimed;
-  if (!std::ranges::equal(stored->bytes, std::as_bytes(std::span(values))))
-    problem("{} is not the I64 {} that the config implies", name, values);
+void Binder::claim_hashes(const std::string& module, NgramMemory& memory) {
+  const auto bytes = std::as_writable_bytes(std::span(memory.multipliers));
+  const StoredTensor* own = checkpoint_.find(memory.integers(module).front().name);
+  if (own != nullptr && own->dtype == Dtype::I64 && own->bytes.size() == bytes.size())
+    std::ranges::copy(own->bytes, bytes.begin());
+  const auto [least, most] = std::ranges::minmax(memory.multipliers);
+  if (least < 1 ||
+      most > std::numeric_limits<std::int64_t>::max() / binding_.architecture.vocabulary)
+    problem("the hashes of {} overflow with this vocab_size", module);
+  for (const auto& [name, values] : memory.integers(module)) {
+    const StoredTensor* stored = checkpoint_.find(name);
+    if (stored == nullptr) continue;
+    use_of(*stored) = Use::Claimed;
+    if (!std::ranges::equal(stored->bytes, std::as_bytes(std::span(values))))
+      problem("{} is not the I64 {} that the config implies", name, values);
+  }
 }
 
 void Binder::skip(std::string_view prefix, bool reported) {

@@ -30,8 +30,9 @@ class Binder {
   /// A table that is `module`.weight, or else its parts `module`.shard_0.weight and so on.
   void claim_parts(const std::string& module, Role table);
 
-  /// The tensor must hold these values, if it is there.
-  void claim_integers(const std::string& name, const std::vector<std::int64_t>& values);
+  /// The memory's integers, if they are there. Stored multipliers replace the config's, since they
+  /// outlive a change of the vocabulary's size.
+  void claim_hashes(const std::string& module, NgramMemory& memory);
 
   /// Passes over every tensor whose name starts with `prefix`. `reported` ones count as leftovers.
   void skip(std::string_view prefix, bool reported);

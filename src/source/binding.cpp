@@ -203,11 +203,11 @@ Binding bind_tensors(const Blueprint& blueprint, const Stored& stored, SourceOpt
     const StoredLayer layer(placement, number);
     claim_modules(blueprint.layers[number], layer, binder);
     if (model.has_experts(number)) claim_experts(blueprint, layer, binder);
-    if (model.memory_in(number) != nullptr)
+    if (std::optional<NgramMemory>& memory = model.stack[number].front().memory) {
       binder.claim_parts(layer.name(blueprint.ngram_table), {number, Kind::NgramTable});
+      binder.claim_hashes(layer.name(blueprint.ngram_hashes), *memory);
+    }
   }
-  for (const auto& [name, values] : blueprint.integers)
-    binder.claim_integers(std::string(placement.decoder) + name, values);
   if (!blueprint.dropped.empty()) binder.skip(blueprint.dropped, /*reported=*/true);
   claim_mtp_layers(blueprint, placement, options, binding, binder);
   binder.claim(fmt::format("{}{}.weight", placement.decoder, blueprint.final_norm), {kFinalNorm});

@@ -54,12 +54,6 @@ struct MtpLayer {
   std::string_view count_key = "num_nextn_predict_layers";  ///< in config.json
 };
 
-/// An I64 vector that follows from the config, and that runtimes want stored all the same.
-struct Integers {
-  std::string name;  ///< within the decoder
-  std::vector<std::int64_t> values;
-};
-
 /// All that a family makes of a config. Every decoder also has an embedding and a final norm; what
 /// is stored decides about the head, the layout of the experts and multi-token prediction.
 struct Blueprint {
@@ -71,9 +65,9 @@ struct Blueprint {
   std::string_view root = "model.";             ///< of the decoder, when it is alone
   std::string_view embedding = "embed_tokens";
   std::string_view final_norm = "norm";
-  std::string_view ngram_table;  ///< within a layer: NAME.weight, or NAME.shard_0.weight and so on
-  std::vector<Integers> integers;
-  std::string_view dropped;  ///< the prefix of tensors outside the decoder that are never kept
+  std::string_view ngram_table;   ///< within a layer: NAME.weight, or NAME.shard_0.weight and so on
+  std::string_view ngram_hashes;  ///< within a layer: the module of NgramMemory::integers
+  std::string_view dropped;       ///< the prefix of tensors outside the decoder that are never kept
   std::optional<MtpLayer> mtp;
   std::vector<std::string> unused;  ///< how harmless leftovers' names start, within the decoder
   bool centred_norms = false;       ///< each norm's weight is stored less 1, but MixerNorm's

@@ -39,6 +39,7 @@ void read_upright(const Location& location, std::int64_t first_row, std::span<fl
   const std::int64_t cols = location.matrix.shape.cols;
   std::int64_t low = location.rows(first_row);
   std::int64_t end = low;
+  if (std::ssize(values) == cols) location.matrix.fetch(low * cols, cols);  // a table's lookup
   location.rows.for_each_run(first_row, std::ssize(values) / cols,
                              [&](std::int64_t row, std::int64_t stored, std::int64_t rows) {
                                location.matrix.decode(

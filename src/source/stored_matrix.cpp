@@ -77,6 +77,13 @@ void decode_mxfp4(const StoredMatrix& matrix, std::int64_t first, std::span<floa
   }
 }
 
+std::span<const std::byte> bytes_of(const StoredMatrix& matrix, std::int64_t first,
+                                    std::int64_t count) {
+  const std::int64_t width = byte_width(matrix.tensor->dtype);
+  const std::int64_t shared = matrix.mxfp4 ? 2 : 1;
+  return matrix.tensor->bytes.subspan(first * width / shared, count * width / shared);
+}
+
 // No early exit, so that the loop vectorises.
 bool all_finite(std::span<const float> values) {
   int bad = 0;
@@ -124,10 +131,12 @@ void StoredMatrix::append_mxfp4(std::int64_t first, std::int64_t count, Mxfp4Row
     rows.exponents.push_back(std::to_integer<std::uint8_t>(exponent));
 }
 
+void StoredMatrix::fetch(std::int64_t first, std::int64_t count) const {
+  fetch_pages(bytes_of(*this, first, count));
+}
+
 void StoredMatrix::release(std::int64_t first, std::int64_t count) const {
-  const std::int64_t width = byte_width(tensor->dtype);
-  const std::int64_t shared = mxfp4 ? 2 : 1;
-  release_pages(tensor->bytes.subspan(first * width / shared, count * width / shared));
+  release_pages(bytes_of(*this, first, count));
   if (scales != nullptr) release_pages(scales->bytes);
 }
 

@@ -31,7 +31,8 @@ struct StoredMatrix {
   /// Decodes the values from `first` on, in storage order. Refuses a NaN or an infinity.
   void decode(std::int64_t first, std::span<float> values) const;
 
-  /// Releases the pages of `count` values from `first` on.
+  /// Fetch and release the pages of `count` values from `first` on.
+  void fetch(std::int64_t first, std::int64_t count) const;
   void release(std::int64_t first, std::int64_t count) const;
 };
 

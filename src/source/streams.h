@@ -3,18 +3,20 @@
 // What a model with several residual streams has beside its mixers. The streams lie side by side in
 // one row, and each norm of that row takes each stream by itself.
 
+#include <array>
 #include <optional>
+#include <string>
 #include <vector>
 
 #include "source/weights.h"
 
 namespace bitwright {
 
-/// The matrices that go with a norm of the streams. With Z the normed streams, of which there are
-/// C:
+/// The matrices that go with a norm of the streams. With Z the C normed streams,
 ///
-///     what a path or the head reads = the mean over the streams of sigmoid(up silu(down Z / C)) .
-///     Z each stream gains 2 sigmoid(inject Z / C) times the path's output
+///     what a path or the head reads = mean over streams of sigmoid(up silu(down Z / C)) . Z
+///
+///     what each stream gains = 2 sigmoid(inject Z / C) x the path's output
 struct StreamMix {
   Kind down;
   Kind up;
@@ -27,6 +29,12 @@ constexpr StreamMix stream_mix_of(Kind norm) {
   if (norm == Kind::MlpNorm) return {Kind::MlpMixDown, Kind::MlpMixUp, Kind::MlpInject};
   return {Kind::FinalMixDown, Kind::FinalMixUp};
 }
+
+/// An I64 vector of a checkpoint.
+struct Integers {
+  std::string name;
+  std::vector<std::int64_t> values;
+};
 
 /// A table that the latest tokens are hashed into. Its rows e, one for each hash, lie side by side,
 /// and each stream X gains
@@ -44,6 +52,13 @@ struct NgramMemory {
 
   [[nodiscard]] std::int64_t order() const { return std::ssize(multipliers); }
   [[nodiscard]] std::int64_t hashes() const { return std::ssize(sizes); }
+
+  /// The multipliers, the sizes and the offsets, as they are stored in `module`.
+  [[nodiscard]] std::array<Integers, 3> integers(const std::string& module) const {
+    return {{{module + ".layer_multipliers", multipliers},
+             {module + ".ngram_heads_vocab_sizes", sizes},
+             {module + ".ngram_heads_offsets", offsets}}};
+  }
 
   /// For each token of a sequence, the row of each hash.
   [[nodiscard]] std::vector<std::int64_t> rows_of(std::span<const std::int64_t> ids) const;

@@ -143,9 +143,15 @@ std::vector<TensorLayout> FolderTarget::layouts(const Assignment& assignment) co
 
 std::vector<Integers> FolderTarget::integers() const {
   const std::string& table = places_.at(kEmbedding).name;
-  std::vector<Integers> all = source_.blueprint().integers;
-  for (Integers& each : all)
-    each.name.insert(0, table, 0, table.rfind(source_.blueprint().embedding));
+  const std::string decoder = table.substr(0, table.rfind(source_.blueprint().embedding));
+  std::vector<Integers> all;
+  for (int layer = 0; layer < source_.architecture().layers; ++layer) {
+    const NgramMemory* memory = source_.architecture().memory_in(layer);
+    if (memory == nullptr) continue;
+    const std::string module =
+        fmt::format("{}layers.{}.{}", decoder, layer, source_.blueprint().ngram_hashes);
+    std::ranges::copy(memory->integers(module), std::back_inserter(all));
+  }
   return all;
 }
 
@@ -242,8 +248,12 @@ void FolderWriter::finish() {
     write_bytes(name, 0, std::as_bytes(std::span(values)));
   write_tower();
   shards_.finish();
-  copy_side_files(target_.source().folder(), folder_);
-  if (!target_.tower_places().empty()) copy_processor_files(target_.source().folder(), folder_);
+  const Source& source = target_.source();
+  copy_side_files(source.folder(), folder_);
+  if (!target_.tower_places().empty()) copy_processor_files(source.folder(), folder_);
+  // mlx-vlm ends n-grams at the first of these ids, whatever config.json says.
+  if (const NgramMemory* memory = source.architecture().first_memory())
+    put_stop_id_first(source.folder(), folder_, source.config(), memory->end_of_text);
   write_python_json(folder_ / "config.json", target_.config(assignment_));
 }
 

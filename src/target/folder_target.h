@@ -38,7 +38,7 @@ class FolderTarget : public Target {
                                                          const Codec& codec) const;
   [[nodiscard]] virtual nlohmann::json config(const Assignment& assignment) const = 0;
 
-  /// The blueprint's, under their whole names.
+  /// Those of the n-gram memories.
   [[nodiscard]] std::vector<Integers> integers() const;
 
   [[nodiscard]] const Source& source() const { return source_; }

@@ -92,7 +92,13 @@ Places mlx_places(const Source& source, const Placement& placement) {
 ExpertLayout written_layout(const Source& source) {
   const std::vector<ExpertLayout>& layouts = source.blueprint().expert_layouts;
   if (layouts.empty()) return {};
-  return layouts.at(source.tower().empty() ? formats_of(source).alone.expert_layout : 0);
+  ExpertLayout layout =
+      layouts.at(source.tower().empty() ? formats_of(source).alone.expert_layout : 0);
+  // transformers turns an input-major stack upright only if its shape does not fit already.
+  const std::int64_t hidden = source.architecture().hidden;
+  const std::int64_t width = source.architecture().experts.each.width;
+  if (!layout.interleaved && (hidden == width || hidden == 2 * width)) layout.input_major = false;
+  return layout;
 }
 
 Places source_places(const Source& source, const ExpertLayout& layout) {

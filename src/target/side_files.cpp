@@ -4,21 +4,25 @@
 #include <utility>
 
 #include "base/json.h"
+#include "base/python_json.h"
 #include "checkpoint/side_file.h"
 #include "text/newlines.h"
+#include "text/tokenizer_spec.h"
 
 namespace bitwright {
 namespace {
 
-// Only a processor reads chat_template.json, so a runtime that loads text alone would find none.
+// Only a processor reads chat_template.json, and only mlx-vlm's looks in tokenizer-compat, so a
+// runtime that loads text alone would find none.
 void expose_chat_template(const fs::path& from, const fs::path& to) {
-  if (!fs::exists(from / "chat_template.json") || fs::exists(from / "chat_template.jinja")) return;
-  const fs::path settings = from / "tokenizer_config.json";
-  if (fs::exists(settings) && read_json(settings).contains("chat_template")) return;
-  const Json file = read_json(from / "chat_template.json");
-  if (file.contains("chat_template") && file["chat_template"].is_string()) {
-    write_text(to / "chat_template.jinja", file["chat_template"].get<std::string>());
-  }
+  const fs::path exposed = to / "chat_template.jinja";
+  if (fs::exists(from / exposed.filename()) ||
+      read_optional_json(from / "tokenizer_config.json").contains("chat_template"))
+    return;
+  const Json own = read_optional_json(from / "chat_template.json").value("chat_template", Json());
+  if (own.is_string()) return write_text(exposed, own.get<std::string>());
+  if (const fs::path file = from / "tokenizer-compat" / exposed.filename(); fs::exists(file))
+    write_text(exposed, with_unix_newlines(read_text(file)));
 }
 
 // A run that was stopped may have left a copy, which may be read-only.
@@ -76,6 +80,19 @@ void copy_side_files(const fs::path& from, const fs::path& to) {
 
 void copy_processor_files(const fs::path& from, const fs::path& to) {
   copy_all(SideFile::Processor, from, to);
+}
+
+void put_stop_id_first(const fs::path& from, const fs::path& to, const Json& config,
+                       std::int64_t token) {
+  constexpr const char* kKey = "eos_token_id";
+  Json settings = read_optional_json(from / "generation_config.json");
+  Json ids = Json::array({token});
+  for (const Json& id : settings.value(kKey, config.value(kKey, Json()))) {
+    if (id != token) ids.push_back(id);
+  }
+  if (settings.empty() && ids.size() == 1) return;
+  settings[kKey] = ids;
+  write_python_json(to / "generation_config.json", settings);
 }
 
 }  // namespace bitwright

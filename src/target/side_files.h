@@ -1,4 +1,6 @@
 #pragma once
+#include <nlohmann/json_fwd.hpp>
+
 #include "base/files.h"
 
 namespace bitwright {
@@ -11,5 +13,10 @@ void copy_legal_files(const fs::path& from, const fs::path& to);
 
 /// Copies the settings that prepare pictures for a tower, unchanged.
 void copy_processor_files(const fs::path& from, const fs::path& to);
+
+/// Writes generation_config.json with `token` first among the ids that end generation. `config` has
+/// them where there is no such file.
+void put_stop_id_first(const fs::path& from, const fs::path& to, const nlohmann::json& config,
+                       std::int64_t token);
 
 }  // namespace bitwright

@@ -66,6 +66,9 @@ bool read_post_processor(const Json& spec, Vocabulary& vocabulary) {
 // As in transformers, a template in a file of its own replaces one inside JSON.
 std::map<std::string, std::string> read_chat_templates(const fs::path& folder, const Json& config) {
   std::map<std::string, std::string> templates;
+  if (const fs::path file = folder / "tokenizer-compat/chat_template.jinja"; fs::exists(file)) {
+    templates["default"] = with_unix_newlines(read_text(file));  // Qwen4 has no other
+  }
   for (const Json& file : {read_optional_json(folder / "chat_template.json"), config}) {
     const Json stored = file.value("chat_template", Json::array());
     if (stored.is_string()) templates["default"] = stored;

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -60,3 +61,21 @@ def newer_llama(part):
 def llama_tool(name, *arguments, newer=False, **options):
     program = f"bin/llama-{name}"
     return run(newer_llama(program) if newer else ORACLES / program, *arguments, **options)
+
+
+# A child's peak starts at its parent's, so a small process has to start it.
+LAUNCHER = """
+import resource, subprocess, sys
+subprocess.run(sys.argv[1:], check=True, stdout=sys.stderr)
+unit = 1 if sys.platform == "darwin" else 1024
+print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * unit)
+"""
+
+
+def peak_of(*arguments):
+    return int(run(sys.executable, "-c", LAUNCHER, BUILD / "bitwright", *arguments).stdout)
+
+
+def least_memory(*call):
+    message = bitwright(*call, "--memory", "1MB", status=2).stderr
+    return int(re.search(r"needs (\d+)MB of memory", message)[1]) * 10**6

@@ -1,29 +1,10 @@
 """--memory is kept, and --dry-run foresees size and memory."""
 
 import json
-import re
-import sys
 
 import pytest
-from programs import BUILD, ROOT, bitwright, bitwright_json, quantize, run
+from programs import ROOT, bitwright, bitwright_json, least_memory, peak_of, quantize
 from sparse_models import write_sparse_glm, write_sparse_llama
-
-# A child's peak starts at its parent's, so a small process has to start it.
-LAUNCHER = """
-import resource, subprocess, sys
-subprocess.run(sys.argv[1:], check=True, stdout=sys.stderr)
-unit = 1 if sys.platform == "darwin" else 1024
-print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * unit)
-"""
-
-
-def peak_of(*arguments):
-    return int(run(sys.executable, "-c", LAUNCHER, BUILD / "bitwright", *arguments).stdout)
-
-
-def least_memory(*call):
-    message = bitwright(*call, "--memory", "1MB", status=2).stderr
-    return int(re.search(r"needs (\d+)MB of memory", message)[1]) * 10**6
 
 
 def weights(folder):

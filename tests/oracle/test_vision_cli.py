@@ -7,7 +7,7 @@ import pytest
 import torch
 from gguf import GGUFReader
 from programs import bitwright, bitwright_json, quantize
-from runtimes import llama_tokens, load_transformers
+from runtimes import assert_close, llama_tokens, load_transformers, our_logits, transformers_logits
 from safetensors.torch import load_file, save_file
 from tiny_models import edit_config
 from tiny_vision import rename_token
@@ -97,6 +97,43 @@ def test_what_a_runtime_would_run_wrongly_is_refused(copy_of, name, changes, opt
     assert cause in refused("plan", source, "--bits", 8, "--format", *options)
 
 
+@pytest.mark.parametrize("form", ["gguf", "mlx"])
+def test_a_tower_s_activation_that_a_runtime_would_ignore_is_refused(copy_of, form):
+    source = copy_of("muse_glimmer")
+    edit_config(source, projector_hidden_act="silu")
+    assert "projector_hidden_act" in refused("plan", source, "--bits", 8, "--format", form)
+
+
+def test_a_model_that_only_hears_gets_no_empty_projector(copy_of):
+    source = copy_of("gemma4_unified")
+    tensors = load_file(source / "model.safetensors")
+    kept = {name: tensor.clone() for name, tensor in tensors.items() if "vision" not in name}
+    save_file(kept, source / "model.safetensors")
+    edit_config(source, vision_config=None)
+    assert "--vision strip" in refused("plan", source, "--bits", 8, "--format", "gguf")
+
+
+@pytest.mark.usefixtures("experts_in_float32")
+@pytest.mark.parametrize("width", [128, 256])
+def test_transformers_reads_a_square_stack_of_experts_upright(tiny_vision, tmp_path, width):
+    source = tiny_vision("qwen3_vl_moe", moe_intermediate_size=width)
+    options, ids = ("--format", "compressed-tensors", "--bits", 8), list(range(3, 40))
+    assert_close(our_logits(source, ids), transformers_logits(source, ids), 2e-4)
+    result = bitwright_json("quantize", source, "-o", tmp_path / "out", *options)
+    assert any("so does --vision strip" in warning for warning in result["warnings"])
+    ours = our_logits(source, ids, tmp_path / "out")
+    assert_close(transformers_logits(tmp_path / "out", ids), ours, 2e-3)
+    assert "square" in refused("plan", source, *options, "--runtime", "vllm")
+
+
+def test_suppressed_tokens_reach_llama_cpp(copy_of, tmp_path):
+    source = copy_of("gemma4_unified")
+    (source / "generation_config.json").write_text(json.dumps({"suppress_tokens": [9, 5, 70000]}))
+    out = quantize(source, tmp_path / "out.gguf", "--bits", 8)
+    field = GGUFReader(out).fields["tokenizer.ggml.suppress_tokens"]
+    assert (field.types[-1].name, field.contents()) == ("INT32", [9, 5])
+
+
 def test_added_runs_of_spaces_are_spaces_in_llama_cpp(copy_of, tmp_path):
     source = copy_of("gemma3")
     rename_token(source, 511, "\u2581\u2581", special=False)
@@ -114,12 +151,17 @@ def test_gemma_4_gets_its_bos_whatever_its_tokenizer_adds(copy_of, tmp_path):
     assert GGUFReader(out).fields["tokenizer.ggml.add_bos_token"].contents()
 
 
-def test_a_processor_s_chat_template_reaches_the_tokenizer(copy_of, tmp_path):
+@pytest.mark.parametrize("place", ["chat_template.json", "tokenizer-compat/chat_template.jinja"])
+def test_a_processor_s_chat_template_reaches_the_tokenizer(copy_of, tmp_path, place):
     source = copy_of("mistral3")
     settings = json.loads((source / "tokenizer_config.json").read_text())
     template = settings.pop("chat_template")
     (source / "tokenizer_config.json").write_text(json.dumps(settings))
-    (source / "chat_template.json").write_text(json.dumps({"chat_template": template}))
+    file = source / place
+    file.parent.mkdir(exist_ok=True)
+    file.write_text(json.dumps({"chat_template": template}) if file.suffix == ".json" else template)
+    fields = GGUFReader(quantize(source, tmp_path / "out.gguf", "--bits", 8)).fields
+    assert fields["tokenizer.chat_template"].contents() == template
     out = quantize(source, tmp_path / "out", "--format", "mlx", "--bits", 8, "--vision", "strip")
     assert AutoTokenizer.from_pretrained(out).chat_template == template
 

@@ -66,7 +66,34 @@ VISION = {
     "mistral3": ("language_model.model", "vision_tower.transformer.layers.1.attention.o_proj"),
     "idefics3": ("model.text_model", "model.vision_model.encoder.layers.1.self_attn.qkv_proj"),
 }
-CASES = ["llama", "qwen3", "granitemoehybrid", "encoder", "scheme", *MIXTURES, *VISION]
+# Modules whose names in vLLM are unusual, from "layers." on, and their names in the checkpoint.
+RENAMED = {
+    "granitemoehybrid-mamba": {
+        "0.mixer.in_proj": "mamba.in_proj",
+        "0.mixer.out_proj": "mamba.out_proj",
+    },
+    "laguna": {
+        "1.mlp.shared_expert.up_proj": "mlp.shared_expert.up_proj",
+        "1.mlp.experts.0.up_proj": "mlp.experts.*",
+    },
+    "lfm2_moe": {
+        "0.short_conv.in_proj": "conv.in_proj",
+        "0.feed_forward.w13": "feed_forward.w1",
+        "1.feed_forward.experts.0.w1": "feed_forward.experts.*",
+    },
+    "minimax_m2": {"1.block_sparse_moe.experts.0.w2": "block_sparse_moe.experts.*"},
+    "muse_glimmer": {
+        "0.self_attn.output_gate_proj": "self_attn.gate_proj",
+        "0.mlp.gate_up_proj": "mlp.gate_proj",
+    },
+    "nemotron_h-experts": {
+        "0.mixer.in_proj": "mixer.in_proj",
+        "1.mixer.experts.0.up_proj": "mixer.experts.*",
+        "2.mixer.qkv_proj": "mixer.q_proj",
+    },
+    "qwen3_next": {"0.linear_attn.in_proj_qkvz": "linear_attn.in_proj_qkvz*"},
+}
+CASES = ["llama", "qwen3", "granitemoehybrid", "encoder", "scheme", *MIXTURES, *VISION, *RENAMED]
 OPTIONS = ["--format", "compressed-tensors", "--tokens", 256, "--seq-len", 64]
 
 
@@ -119,8 +146,19 @@ def write_vision_mix(source, out, name):
     return planned
 
 
+def write_renamed(source, out, name):
+    planned, pins = {}, {}
+    for chosen, (module, stored) in zip(
+        ["int4g128", "fp8", "int4g32a"], RENAMED[name].items(), strict=False
+    ):
+        planned[f"model.layers.{module}"] = "fp8" if "experts." in module else chosen
+        pins[f"*layers.{module[0]}.{stored}"] = planned[f"model.layers.{module}"]
+    quantize(source, out, "--format", "compressed-tensors", "--bits", 8, *pin_arguments(pins))
+    return planned
+
+
 @pytest.fixture(scope="module")
-def matches(tiny, tiny_vision, tmp_path_factory):
+def matches(tiny, tiny_vision, tiny_case, tmp_path_factory):
     """For each case, the planned types and vLLM's schemes. Importing vLLM is slow, so ask once."""
     work = tmp_path_factory.mktemp("vllm")
     deep = tiny("llama", num_hidden_layers=LAYERS, intermediate_size=128)
@@ -133,6 +171,7 @@ def matches(tiny, tiny_vision, tmp_path_factory):
     planned = {case: write_mix(mix[0], work / case, *mix[1:]) for case, mix in mixes.items()}
     planned |= {family: write_mixture(tiny, work / family, family) for family in MIXTURES}
     planned |= {name: write_vision_mix(tiny_vision(name), work / name, name) for name in VISION}
+    planned |= {name: write_renamed(tiny_case(name), work / name, name) for name in RENAMED}
     quantize(tiny(), work / "scheme", *OPTIONS, "--scheme", "W4A16", "--kv-cache", "fp8")
     planned["scheme"] = {
         name: "int4g128" if ".layers." in name else "bf16" for name in planned["qwen3"]

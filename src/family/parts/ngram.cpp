@@ -81,8 +81,7 @@ void add_ngram_memories(const Config& config, Blueprint& blueprint) {
     const int layer = static_cast<int>(id) - 1;
     if (layer < 0 || layer >= model.layers || model.find<DeltaRule>(layer) == nullptr)
       config.reject(fmt::format("ple_layer_ids has {}, which is no layer of linear attention", id));
-    const NgramMemory& memory =
-        model.stack[layer].front().memory.emplace(read_memory(config, model, nth++, prime));
+    model.stack[layer].front().memory = read_memory(config, model, nth++, prime);
     blueprint.layers[layer].insert(blueprint.layers[layer].end(),
                                    {{"ple.key_proj", {Kind::NgramKey}},
                                     {"ple.value_proj", {Kind::NgramValue}},
@@ -90,12 +89,8 @@ void add_ngram_memories(const Config& config, Blueprint& blueprint) {
                                     {"ple.norm_query", {Kind::NgramQueryNorm}},
                                     {"ple.norm_conv", {Kind::NgramOutputNorm}},
                                     {"ple.conv1d", {Kind::NgramConvolution}}});
-    const std::string module = fmt::format("layers.{}.ple.ple_embedding.", layer);
-    blueprint.integers.insert(blueprint.integers.end(),
-                              {{module + "layer_multipliers", memory.multipliers},
-                               {module + "ngram_heads_vocab_sizes", memory.sizes},
-                               {module + "ngram_heads_offsets", memory.offsets}});
   }
+  blueprint.ngram_hashes = "ple.ple_embedding";
   blueprint.ngram_table = "ple.ple_embedding.ngram_embedding";
 }
 

@@ -126,18 +126,19 @@ void place_in_gguf(const Source& /*source*/, Role role, Place& place) {
   if (kNames.contains(role.kind)) place.name = kNames.at(role.kind);
 }
 
-// mlx-vlm cuts the table anew, into parts that differ by a row at most, the longer ones first.
-void set_table_parts(mlx::Draft& draft) {
+// mlx-vlm cuts each table into one number of parts that differ by a row at most, the longer ones
+// first. Stored parts that are not so are joined.
+std::size_t table_parts(const Source& source) {
   std::map<int, std::vector<std::int64_t>> rows;
-  for (const auto& [role, tensor] : draft.source.tensors()) {
+  for (const auto& [role, tensor] : source.tensors()) {
     if (role.kind == Kind::NgramTable) rows[role.layer].push_back(tensor.shape.rows);
   }
-  for (const auto& [layer, parts] : rows) {
-    mlx::require(parts.size() == rows.begin()->second.size() && parts.front() - parts.back() <= 1 &&
-                     std::ranges::is_sorted(parts, std::greater()),
-                 "it needs an n-gram table in parts of one size");
-    draft.config["split_ngram_parts"] = parts.size();
-  }
+  const bool even = std::ranges::all_of(rows, [&](const auto& layer) {
+    const std::vector<std::int64_t>& parts = layer.second;
+    return parts.size() == rows.begin()->second.size() && parts.front() - parts.back() <= 1 &&
+           std::ranges::is_sorted(parts, std::greater());
+  });
+  return even && !rows.empty() ? rows.begin()->second.size() : 1;
 }
 
 }  // namespace
@@ -197,7 +198,8 @@ void set_qwen4(mlx::Draft& draft, std::string_view alone) {
   const Rope& rope = model.attention.rope;
   set_decoder(draft, {.attention_biases = mlx::kAttentionBiases});
   set_delta_rule(draft);
-  set_table_parts(draft);
+  if (model.first_memory() != nullptr)
+    draft.config["split_ngram_parts"] = table_parts(draft.source);
   mlx::require(rope.scaling == Rope::Scaling::None || rope.scaling == Rope::Scaling::Yarn,
                "its class has no such rope scaling");
   if (draft.source.tower().empty()) draft.config["model_type"] = alone;
@@ -209,8 +211,9 @@ void set_qwen4(mlx::Draft& draft, std::string_view alone) {
 }
 
 void place_qwen4(const Source& source, Role role, Place& place) {
-  if (role.kind == Kind::NgramTable)
-    place.name = fmt::format("{}.shards.{}.weight", source.blueprint().ngram_table, role.part);
+  if (role.kind != Kind::NgramTable) return;
+  place.name = fmt::format("{}.shards.{}.weight", source.blueprint().ngram_table,
+                           table_parts(source) > 1 ? role.part : 0);
 }
 
 void spell_out_qwen4(const Architecture& model, Json& config) {
@@ -221,6 +224,8 @@ void spell_out_qwen4(const Architecture& model, Json& config) {
     if (config.contains(key)) config[key] = 0;
   }
   config.erase("mtp_layer_types");
+  if (const NgramMemory* memory = model.first_memory())
+    config["eos_token_id"] = memory->end_of_text;
   config.update(
       {{"indexer_n_heads", indexer.heads},
        {"indexer_kv_heads", 1},

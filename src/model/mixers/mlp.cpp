@@ -27,7 +27,7 @@ Tensor Mlp::forward(const Pass& pass, std::size_t /*stage*/) const {
 }
 
 WorkingSet Mlp::work(std::int64_t hidden) const {
-  return {.values = (activation == Activation::ClampedSwiglu ? 13 : 7) * width + 3 * hidden};
+  return {.values = (activation == Activation::ClampedSwiglu ? 18 : 8) * width + 3 * hidden};
 }
 
 }  // namespace bitwright

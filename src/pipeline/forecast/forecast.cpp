@@ -85,8 +85,13 @@ Work count_work(const Source& source, const Workload& load) {
   work.float32 += checks * static_cast<double>(load.check) * (forward + 2 * table);
   work.float32 += static_cast<double>(load.replays * load.replay) * (forward / 2 + 2 * table);
   if (load.method.rounding != Rounding::Nearest) work.searched += load.roundings * parameters;
-  work.read = parameters * (load.roundings + (load.measures ? 2 : 0) +
-                            (load.check > 0 ? checks : 0) + static_cast<double>(load.replays) / 2);
+  double walked = parameters;  // a pass looks up only its own rows of an n-gram table
+  for (const auto& [role, tensor] : source.tensors()) {
+    if (role.kind == Kind::NgramTable) walked -= static_cast<double>(tensor.shape.size());
+  }
+  work.read = parameters * load.roundings +
+              walked * ((load.measures ? 2 : 0) + (load.check > 0 ? checks : 0) +
+                        static_cast<double>(load.replays) / 2);
   if (load.distilled > 0)
     work.read += (parameters - table) * distilled / static_cast<double>(lesson_tokens(load.window));
   return work;

@@ -1,6 +1,7 @@
 #include <cmath>
 #include <numeric>
 
+#include "distil/distil.h"
 #include "pipeline/choose/menus.h"
 #include "pipeline/options/goals.h"
 #include "pipeline/run/checking.h"
@@ -146,7 +147,9 @@ Workload with_tokens(const Prepared& run, Workload load) {
   if (run.writes)
     load.check = std::max(longest_share(run.context.ranks, all.check),
                           longest_share(run.context.ranks, all.builtin_check));
-  if (load.calibrates && run.request.method.distil) load.distilled = text_to_distil(all).tokens();
+  if (load.calibrates && run.request.method.distil &&
+      obstacle_to_distilling(run.source->architecture()).empty())
+    load.distilled = text_to_distil(all).tokens();
   std::int64_t trials = 0;
   for (const CostUnit& unit : run.catalog.table.units) {
     if (by_gradients) load.menu = std::max<std::int64_t>(load.menu, std::ssize(unit.options));

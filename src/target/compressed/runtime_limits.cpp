@@ -69,11 +69,12 @@ void Serving::require_of_vllm(bool holds, std::string_view feature) const {
   if (vllm && !holds) refuse("vLLM does not support {}; use --runtime transformers", feature);
 }
 
-void Serving::leave_to_transformers() {
-  require_of_vllm(!named, source.family().name);
+void Serving::leave_to_transformers(std::string_view feature) {
+  if (feature.empty()) feature = source.family().name;
+  require_of_vllm(!named, feature);
   if (!std::exchange(vllm, false)) return;
-  progress.warn(fmt::format("vLLM 0.35 has no {} class, so this is written for transformers",
-                            source.family().name));
+  progress.warn(
+      fmt::format("vLLM 0.35 does not support {}, so this is written for transformers", feature));
 }
 
 RuntimeLimits::RuntimeLimits(const Source& source, const TargetOptions& options, Progress& progress)
@@ -86,7 +87,7 @@ RuntimeLimits::RuntimeLimits(const Source& source, const TargetOptions& options,
   check_ranks(model, ranks_);
   if (const std::string_view reason = formats_of(source).not_served; !reason.empty())
     refuse("compressed-tensors cannot hold this model: {}; use --format gguf or mlx", reason);
-  Serving serving{source, progress, vllm_, !options.runtime.empty()};
+  Serving serving{source, progress, vllm_, !options.runtime.empty(), options.fp8_cache};
   if (const auto serve = formats_of(source).serve) serve(serving);
   vllm_ = serving.vllm;
   floats_ = serving.floats;
@@ -106,8 +107,9 @@ RuntimeLimits::RuntimeLimits(const Source& source, const TargetOptions& options,
   if (has_stacked_experts(source)) {
     progress.warn(fmt::format(
         "the experts stay float, because transformers loads quantized {} experts wrongly and vLLM "
-        "is not known to load them; --format gguf and mlx quantize them",
-        source.family().name));
+        "is not known to load them; --format gguf and mlx quantize them{}",
+        source.family().name,
+        formats_of(source).alone.expert_layout > 0 ? ", and so does --vision strip" : ""));
   }
 }
 

@@ -11,15 +11,16 @@ namespace bitwright {
 struct Serving {
   const Source& source;
   Progress& progress;
-  bool vllm = true;       ///< otherwise the runtime is transformers
-  bool named = false;     ///< by the user
+  bool vllm = true;    ///< otherwise the runtime is transformers
+  bool named = false;  ///< by the user
+  bool fp8_cache = false;
   std::set<Kind> floats;  ///< what the runtime cannot load quantized
 
   /// Refuses the model for vLLM unless `holds`.
   void require_of_vllm(bool holds, std::string_view feature) const;
 
-  /// For a family that vLLM has no class for.
-  void leave_to_transformers();
+  /// For what vLLM cannot load. By default that is the family, for which it has no class.
+  void leave_to_transformers(std::string_view feature = {});
 };
 
 /// What a runtime can load of one source: vLLM 0.35 on its default CUDA kernels, or transformers.

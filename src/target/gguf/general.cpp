@@ -94,6 +94,11 @@ void add_sampling(Metadata& metadata, const Source& source) {
                                   {"repetition_penalty", "general.sampling.penalty_repeat"}}) {
     if (const std::optional<double> value = number(key)) metadata.add_real(name, *value);
   }
+  std::vector<std::int32_t> suppressed;
+  for (const Json& id : settings.value("suppress_tokens", Json())) {
+    if (id.is_number_unsigned() && id < source.architecture().vocabulary) suppressed.push_back(id);
+  }
+  if (!suppressed.empty()) metadata.add_list("tokenizer.ggml.suppress_tokens", suppressed);
 }
 
 }  // namespace

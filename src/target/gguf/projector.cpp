@@ -111,6 +111,8 @@ const Codec& codec_for(const ProjectorTensor& tensor, Vision vision) {
 
 Projector::Projector(const Source& source, const Tokenizer& tokenizer, const TargetOptions& options,
                      Progress& progress) {
+  if (std::ranges::all_of(source.tower(), is_for_audio))
+    refuse("this model has no vision tower, and we write none for sound; use --vision strip");
   ProjectorDraft draft{source, tokenizer, progress, read_tower_sizes(source)};
   draft.tensors = projector_tensors(source, draft.sizes);
   if (std::ranges::any_of(source.tower(), is_for_audio)) {

@@ -1,4 +1,6 @@
+#include <fcntl.h>
 #include <gtest/gtest.h>
+#include <sys/resource.h>
 
 #include <fstream>
 
@@ -29,6 +31,29 @@ TEST(MappedFile, SmallReadsInAnyOrderLeaveNothingResident) {
     release_pages(piece);
   }
   EXPECT_LT(resident_file_bytes() - before, kSize / 8);
+}
+
+std::int64_t bytes_read_from_disk() {
+  rusage usage{};
+  getrusage(RUSAGE_SELF, &usage);
+  return usage.ru_inblock * 512;
+}
+
+TEST(MappedFile, FetchedPiecesCostTheDiskOnlyTheirOwnPages) {
+  constexpr std::int64_t kPieces = 32;
+  constexpr std::int64_t kApart = 1 << 20;
+  const TempDir folder;
+  write_text(folder / "file", std::string(kPieces * kApart, 'x'));
+  const RandomAccessFile cached(folder / "file", kPieces * kApart, RandomAccessFile::Old::Keep);
+  posix_fadvise(cached.descriptor(), 0, 0, POSIX_FADV_DONTNEED);
+  const MappedFile file(folder / "file");
+  const std::int64_t before = bytes_read_from_disk();
+  for (std::int64_t i = 0; i < kPieces; ++i) {
+    const std::span piece = file.bytes().subspan(i * kApart + 4000, 300);
+    fetch_pages(piece);
+    ASSERT_EQ(piece.back(), std::byte{'x'});
+  }
+  EXPECT_LE(bytes_read_from_disk() - before, kPieces * 4 * sysconf(_SC_PAGESIZE));
 }
 #endif
 

@@ -157,9 +157,6 @@ TEST(WorkingSet, BoundsWhatEachMixerAllocatesAndIsNotFarAbove) {
       SCOPED_TRACE(testing::Message() << "mixer " << mixer.index() << " in " << type);
       const auto stated = static_cast<double>(bytes * work.values + 4 * work.floats);
       const Peaks peaks = measure(mixer, type);
-      if (std::getenv("SHOW"))
-        fmt::println("{} {} stated {} back {} fwd {}", mixer.index(), bytes, stated / 4,
-                     peaks.backward / 4, peaks.forward / 4);
       EXPECT_LE(peaks.backward, stated);
       EXPECT_GE(peaks.backward, 0.5 * stated);
       EXPECT_LE(peaks.forward, 0.5 * stated);

@@ -4,6 +4,7 @@
 #include <ranges>
 
 #include "codec/encode.h"
+#include "family/registry.h"
 #include "support/refusal.h"
 #include "support/tiny_model.h"
 #include "target/gguf/gguf.h"
@@ -33,7 +34,7 @@ TinyOptions configured(const std::string& model_type, const Json& config) {
 // A tiny source, its target, and the file that they make.
 struct Conversion {
   explicit Conversion(const TinyOptions& options = {})
-      : source((write_tiny_model(folder / "source", options), folder / "source")),
+      : source((write_tiny_model(folder / "source", options), folder / "source"), identify),
         target(make_gguf_target(source, {.model_name = "tiny", .file_name = "t.gguf"}, messages)) {}
 
   // Deals the codecs out in turn.
