@@ -29,8 +29,8 @@ Rope read_layer_rope(const Config& config, std::string_view type, const Architec
   if (all && !all->object(type)) all->reject(fmt::format("{} is missing", type));
   const bool full = type == "full_attention";
   const Json usual{{"rope_theta", full ? 5e5 : 1e4}, {"partial_rotary_factor", full ? 0.5 : 1}};
-  Rope rope =
-      read_rope_of(config, type, all ? Json::object() : usual, model.context, /*default_share=*/1);
+  Rope rope = read_rope_of(config, type, all ? Json::object() : usual, model.context,
+                           config.positive("partial_rotary_factor").value_or(1));
   if (const std::int64_t turned = rope.width(model.attention.width); turned == 0 || turned % 2 != 0)
     config.reject(
         fmt::format("partial_rotary_factor leaves {} channels, which do not pair", turned));
@@ -86,7 +86,7 @@ Blueprint read(const Config& config) {
                      sparse[layer] ? expert_sublayer(model.experts, "mlp.shared_expert")
                                    : mlp_sublayer(model.mlp)};
   });
-  blueprint.expert_layouts = {kListedExperts};
+  blueprint.expert_layouts = {kListedExperts, kStackedExperts};
   blueprint.router_biases = {"mlp.experts.e_score_correction_bias",
                              "mlp.gate.e_score_correction_bias"};
   return blueprint;

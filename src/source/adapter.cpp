@@ -205,7 +205,11 @@ Adapter::Adapter(const fs::path& folder, AdapterConfig settings)
 
 // Since version 5, transformers has no "vision_model" inside SigLIP's tower.
 std::string adapter_key(std::string_view name) {
-  return without_part(base_name(name), ".vision_model");
+  std::string key = without_part(base_name(name), ".vision_model");
+  constexpr std::string_view kShared = ".shared_experts.";  // transformers may add the s
+  if (const std::size_t at = key.find(kShared); at != std::string::npos)
+    key.replace(at, kShared.size(), ".shared_expert.");
+  return key;
 }
 
 }  // namespace bitwright

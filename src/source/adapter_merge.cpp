@@ -12,7 +12,6 @@
 namespace bitwright {
 namespace {
 
-constexpr std::string_view kEmbeddingModule = "embed_tokens";
 constexpr std::string_view kHeadModule = "lm_head";
 
 std::string module_of(std::string_view name) {
@@ -35,13 +34,15 @@ class Merger {
     for (const auto& [role, tensor] : binding_.tensors) {
       fused_rows[tensor.name] += role.bias ? tensor.shape.cols : tensor.shape.rows;
     }
-    for (const auto& [role, tensor] : binding_.tensors) {
+    for (auto& [role, tensor] : binding_.tensors) {
       Location& location = binding_.locations.at(role);
       const std::string key = key_of(role);
       replace(key, location);
       if (is_bare(role)) continue;
       if (role.expert >= 0) {
         if (!role.bias) location.update = expert_update(role);
+        if (interleaves_experts()) location.update_rows = tensor.rows;
+        if (location.update.rank > 0) tensor.mxfp4 = false;  // its stored codes are out of date
       } else if (role.kind == Kind::Router && !role.bias) {
         location.update = router_update(role);
       } else if (const LoraPair* pair = take(module_of(key), role.bias)) {
@@ -90,9 +91,13 @@ class Merger {
   }
 
  private:
+  [[nodiscard]] bool interleaves_experts() const {
+    return blueprint_.expert_layouts.front().interleaved;
+  }
+
   // A tied table may be stored under either name.
   [[nodiscard]] std::string key_of(Role role) const {
-    if (role == kEmbedding) return fmt::format("{}.weight", kEmbeddingModule);
+    if (role == kEmbedding) return fmt::format("{}.weight", blueprint_.embedding);
     return adapter_key(binding_.tensors.at(role).name);
   }
 
@@ -107,12 +112,12 @@ class Merger {
       return whole_table(module) != nullptr || adapter_.pairs.contains(module);
     };
     const bool untie = model_.tied && !binding_.tensors.contains(kHead) &&
-                       (touches(kEmbeddingModule) || touches(kHeadModule));
+                       (touches(blueprint_.embedding) || touches(kHeadModule));
     if (untie) {
       binding_.locations[kHead] = binding_.locations.at(kEmbedding);
       (binding_.tensors[kHead] = binding_.tensors.at(kEmbedding)).name = "lm_head.weight";
     }
-    const StoredTensor* table = whole_table(kEmbeddingModule);
+    const StoredTensor* table = whole_table(blueprint_.embedding);
     if (table == nullptr || table->shape.size() != 2 || table->shape[1] != model_.hidden) return;
     const Location replaced{.matrix = {table, {table->shape[0], model_.hidden}},
                             .shape = {table->shape[0], model_.hidden}};
@@ -220,7 +225,6 @@ class Merger {
 
   LowRank expert_update(Role role) {
     for (const ExpertLayout& layout : blueprint_.expert_layouts) {
-      if (layout.interleaved) continue;
       const std::string_view pattern = layout.pattern(role.kind);
       if (layout.is_stacked()) {
         if (const LowRank found = stack_update(role, in_layer(role, pattern)); found.rank > 0) {
@@ -252,7 +256,8 @@ class Merger {
       used_.insert(pair.a);
       LowRank result = update(pair, pair.module + stack.substr(stack.rfind('.')), whole,
                               model_.experts.count, role.expert);
-      if (shared && role.kind == Kind::Up) result.rows = result.rows.from(own.rows);
+      if (shared && role.kind == Kind::Up && !interleaves_experts())
+        result.rows = result.rows.from(own.rows);
       return result;
     }
     return {};

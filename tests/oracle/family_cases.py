@@ -54,6 +54,7 @@ LAGUNA = EXPERTS | {
     "shared_expert_intermediate_size": 256,
     "moe_routed_scaling_factor": 1.5,
     "rope_theta": ...,
+    "partial_rotary_factor": 0.75,  # for the type of layer that has none of its own
     "rope_parameters": {
         "full_attention": YARN
         | {"rope_theta": 5000.0, "beta_fast": 4.0, "partial_rotary_factor": 0.5},

@@ -7,7 +7,7 @@ import peft
 import pytest
 import torch
 from programs import bitwright, quantize
-from runtimes import assert_close, load_transformers, our_logits, transformers_logits
+from runtimes import assert_close, load_transformers, our_logits, transformers_logits, usual_error
 from safetensors.torch import load_file, save_file
 from tiny_models import edit_config, token_ids
 from transformers import (
@@ -79,17 +79,31 @@ CASES = {
     "one-stack": ("granitemoe", {}, STACKS | {"target_parameters": ["experts.gate_up_proj"]}),
     "renamed-experts": ("mixtral", {}, {"target_modules": ["gate", "w1", "w2", "w3"]}),
     "latent": ("deepseek_v3", {}, {"target_modules": ["q_b_proj", "kv_b_proj"]}),
+    "renamed-shared-expert": ("laguna", {}, {"target_modules": "all-linear"}),
+    "experts-published-singly": ("laguna", {}, STACKS),
+    "interleaved-experts": ("gpt_oss", {"intermediate_size": 384}, STACKS),
+    "renamed-embedding": ("nemotron_h", {}, {"modules_to_save": ["embeddings"]}),
 }
 
 
 @pytest.mark.parametrize(("family", "options", "settings"), CASES.values(), ids=CASES)
-def test_the_source_computes_what_peft_does(tiny, tmp_path, family, options, settings):
-    base, source = tiny(family, **options), tmp_path / "source"
+def test_the_source_computes_what_peft_does(tiny_case, tmp_path, family, options, settings):
+    base, source = tiny_case(family, **options), tmp_path / "source"
     model = adapt(base, source, **settings)
     truth = logits_of(model)
     with model.disable_adapter():
         assert abs(truth - logits_of(model)).max() > 0.02
     assert_close(our_logits(source, IDS), truth, 1e-3)
+
+
+def test_adapted_mxfp4_experts_do_not_keep_their_stored_codes(tiny_case, tmp_path):
+    base, source = tiny_case("gpt_oss-mxfp4"), tmp_path / "source"
+    truth = logits_of(adapt(base, source, load_transformers(base), **STACKS | {"lora_alpha": 30}))
+    assert_close(our_logits(source, IDS), truth, 1e-3)
+    out = quantize(source, tmp_path / "out.gguf", "--bits", 8)
+    assert usual_error(our_logits(source, IDS, out), truth) < 0.2 * usual_error(
+        our_logits(base, IDS), truth
+    )
 
 
 @pytest.mark.parametrize("target", ["gguf", "mlx", "compressed-tensors"])

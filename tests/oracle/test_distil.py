@@ -4,10 +4,9 @@ import json
 
 import mlx.core as mx
 import pytest
-from programs import bitwright, pin_arguments, quantize, run
+from programs import bitwright, least_memory, peak_of, pin_arguments, quantize, run
 from runtimes import assert_close, llama_logits, mlx_logits, our_logits, transformers_logits
 from test_gpu import PROGRAM as ON_GPU
-from test_memory import least_memory, peak_of
 from test_ranks import quantize_on
 from test_resume import contents, stop_at
 from tiny_models import token_ids

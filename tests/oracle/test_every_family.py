@@ -108,6 +108,14 @@ def test_a_format_that_no_runtime_loads_is_refused(tiny_case, family, form, tmp_
     assert REFUSED[family, form] in done.stderr
 
 
+def test_long_rope_keeps_the_context_that_its_magnitude_needs(tiny_case, tmp_path):
+    options = ("-o", tmp_path / "out", "--format", "mlx", "--bits", 8)
+    done = bitwright("quantize", tiny_case("phi3", sliding_window=64), *options)
+    assert "first 64 tokens\n" in done.stderr
+    config = json.loads((tmp_path / "out" / "config.json").read_text())
+    assert config["max_position_embeddings"] == 2048
+
+
 def test_every_family_of_the_registry_has_a_case(tiny_case):
     tested = set()
     for name in CASES:

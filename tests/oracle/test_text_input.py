@@ -17,8 +17,7 @@ import pyarrow.parquet as pq
 import pytest
 from bitwright._tables import split_rows
 from huggingface_hub import snapshot_download
-from programs import BUILD, ROOT, run
-from test_memory import LAUNCHER, least_memory, peak_of
+from programs import BUILD, LAUNCHER, ROOT, least_memory, peak_of, run
 from transformers import AutoTokenizer
 
 TOOLS = [

@@ -1,7 +1,7 @@
 """Settings outside tokenizer.json: our ids and llama.cpp's against AutoTokenizer's."""
 
 import pytest
-from gguf import GGUFReader
+from gguf import GGUFReader, TokenType
 from programs import bitwright
 from tiny_tokenizers import MIXED_TEXT, SPACE, byte_level, sentence_piece
 from tokenizer_folders import (
@@ -195,6 +195,16 @@ def test_stops_go_by_meaning_and_ignore_a_stale_config(checkpoint, case):
     stops = llama_stops(to_gguf(folder))
     assert stops["EOG"] - {"</s>"} == set(texts)  # llama.cpp stops at </s> unasked
     assert (stops["EOT"], stops["EOM"]) == ({eot}, {eom} - {None})
+
+
+def test_a_stop_that_is_not_flagged_special_is_not_printed(checkpoint):
+    folder = checkpoint(
+        byte_level,
+        added=[AddedToken(text, special=False) for text in ("</assistant>", "</think>")],
+        files={"generation_config.json": {"eos_token_id": [512]}},
+    )
+    types = GGUFReader(to_gguf(folder)).fields["tokenizer.ggml.token_type"].contents()
+    assert types[512:514] == [TokenType.CONTROL, TokenType.USER_DEFINED]
 
 
 def test_code_llama_s_infill_ends(checkpoint):

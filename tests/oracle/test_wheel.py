@@ -13,9 +13,8 @@ from pathlib import Path
 import peft
 import pytest
 from huggingface_hub import snapshot_download
-from programs import ORACLES, ROOT, bitwright_json, run
+from programs import LAUNCHER, ORACLES, ROOT, bitwright_json, run
 from runtimes import llama_logits, mlx_logits, relative_error, transformers_logits
-from test_memory import LAUNCHER
 from test_text_input import WRITERS, random_rows
 from tiny_models import token_ids
 from transformers import AutoModelForCausalLM

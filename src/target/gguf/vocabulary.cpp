@@ -128,6 +128,16 @@ bool cuts_words(const Splitting& splitting) {
   });
 }
 
+// llama.cpp prints a token that ends generation unless it is a control token.
+void hide_stop_markers(Vocabulary& vocabulary) {
+  for (const TokenId id : vocabulary.stop_ids) {
+    if (id >= std::ssize(vocabulary.tokens)) continue;
+    auto& [text, type] = vocabulary.tokens[id];
+    if (type == TokenClass::UserDefined && text.find_first_of("<[") != std::string::npos)
+      type = TokenClass::Control;
+  }
+}
+
 // llama.cpp's BPE over whole characters, which follows the merges exactly. Its chat parser must
 // see the markers of thoughts and tool calls, so those are not control tokens.
 void add_gemma4(Metadata& metadata, Vocabulary& vocabulary) {
@@ -231,6 +241,7 @@ void add_vocabulary(Metadata& metadata, const Graph& graph, Vocabulary vocabular
                     std::int64_t rows, Progress& progress) {
   report_strays(vocabulary, rows, progress);
   report_stripping(vocabulary, progress);
+  hide_stop_markers(vocabulary);
   if (vocabulary.kind == TokenizerKind::ByteLevel) {
     add_byte_level(metadata, vocabulary, progress);
   } else if (graph.merges_pieces && !vocabulary.splitting.prefix_space) {

@@ -79,11 +79,16 @@ void set_windows(Draft& draft, const Abilities& abilities) {
   if (sizes.empty() || *sizes.begin() >= draft.model.context) return;
   if (abilities.windows == Abilities::Windows::AmongFull && some_full && sizes.size() == 1)
     return set_layer_windows(draft);
-  draft.config["max_position_embeddings"] = *sizes.begin();
-  draft.progress.warn(fmt::format(
+  std::string warning = fmt::format(
       "mlx-lm cannot apply this model's sliding window, so it follows the source only for the "
-      "first {} tokens; max_position_embeddings now says so, instead of {}",
-      *sizes.begin(), draft.model.context));
+      "first {} tokens",
+      *sizes.begin());
+  if (draft.model.attention.rope.scaling != Rope::Scaling::Long) {  // whose magnitude it sets
+    draft.config["max_position_embeddings"] = *sizes.begin();
+    warning +=
+        fmt::format("; max_position_embeddings now says so, instead of {}", draft.model.context);
+  }
+  draft.progress.warn(warning);
 }
 
 }  // namespace

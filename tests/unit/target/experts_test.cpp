@@ -184,7 +184,7 @@ TEST(Experts, WhatARuntimeWouldRunWronglyIsRefused) {
       {halves, kGguf, "rope_interleave"},
       {halves, kMlx, "rope_interleave"},
       {halves, kVllm, "rope_interleave"},
-      {shared, kGguf, "--runtime mlx-vlm"},
+      {shared, kGguf, "index_head_dim of 32"},
       {shared, kMlx, "--runtime mlx-vlm"},
       {{.model_type = "mixtral"}, kVlm, "use mlx-lm"},
       {configured("qwen3_moe", {{"norm_topk_prob", false}}), kGguf, "norm_topk_prob"},

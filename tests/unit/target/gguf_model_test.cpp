@@ -221,7 +221,7 @@ TEST(GgufTarget, OffersTheUsualTypes) {
   EXPECT_EQ(target.codec_for_bits(4, 32).name, "Q4_0");
   EXPECT_EQ(target.codec_for_bits(16, std::nullopt).name, "bf16");
   EXPECT_THAT(refusal([&] { std::ignore = target.codec_for_bits(4, 64); }), HasSubstr("of 64"));
-  EXPECT_THAT(refusal([&] { std::ignore = target.codec("Q4_K_M"); }), HasSubstr("Q3_K, IQ4_XS"));
+  EXPECT_THAT(refusal([&] { std::ignore = target.codec("Q4_K_M"); }), HasSubstr("Q2_K, Q3_K"));
 
   const Role down{.layer = 0, .kind = Kind::Down};
   EXPECT_TRUE(target.accepts(kEmbedding, target.codec("iq4_nl")));
