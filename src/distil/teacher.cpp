@@ -28,7 +28,7 @@ std::vector<std::int64_t> shortlist_of(const Tensor& draws) {
 
 Teacher::Teacher(const Model& source, const Windows& text, std::uint64_t seed, Progress& progress)
     : source_(source), text_(text) {
-  const Tokens tokens(source.context, {&text});
+  const Tokens tokens(source.context, text);
   Stream stream = start_stream(source, tokens);
   Tap untapped;
   walk(source, Direction::Forward, "run", progress,
@@ -49,7 +49,7 @@ Lesson Teacher::lesson(std::span<const std::int64_t> windows) const {
     hidden.push_back(own.take(hidden_));
     draws.push_back(own.take(draws_));
   }
-  Lesson lesson{.tokens = Tokens(source_.context, {&chosen}),
+  Lesson lesson{.tokens = Tokens(source_.context, chosen),
                 .shortlist = shortlist_of(at::cat(draws))};
   const Architecture& architecture = source_.architecture;
   const Tensor rows = at::empty({std::ssize(lesson.shortlist), architecture.hidden});

@@ -31,8 +31,9 @@ struct RuntimeTap : RoundedInputs {
 // One model on its way through the text.
 struct Run {
   Run(const Context& context, const Architecture& architecture, const Candidate& candidate,
-      const Tokens& tokens)
-      : model{context, architecture, *candidate.weights}, stream(start_stream(model, tokens)) {
+      const Tokens& tokens, Precision precision)
+      : model{context, architecture, *candidate.weights, at::kFloat, precision},
+        stream(start_stream(model, tokens)) {
     tap.roundings = candidate.inputs;
     tap.half = candidate.half;
     tap.half_inputs = candidate.half_inputs;
@@ -153,15 +154,16 @@ std::vector<Fidelity> evaluate(const Context& context, const Source& source,
                                std::span<const Candidate> candidates, const Windows& windows,
                                Progress& progress) {
   const Architecture& architecture = source.architecture();
-  const Tokens tokens(context, {&windows}, context.ranks.own);
+  const Tokens tokens(context, windows, context.ranks.own);
   const std::int64_t count = std::ssize(candidates);
   const Tensor tables = at::zeros({count, windows.tokens(), Columns}, at::kDouble);
   std::vector<std::array<double, 2>> squares(count);
   if (tokens.size() > 0) {  // there may be more ranks than windows
     std::vector<Run> runs;
-    runs.emplace_back(context, architecture, Candidate{.weights = &source}, tokens);
+    runs.emplace_back(context, architecture, Candidate{.weights = &source}, tokens,
+                      Precision::Fine);
     for (const Candidate& candidate : candidates)
-      runs.emplace_back(context, architecture, candidate, tokens);
+      runs.emplace_back(context, architecture, candidate, tokens, Precision::Fine);
     run_layers(runs, tokens, progress);
     for (std::int64_t i = 0; i < count; ++i) {
       squares[i] = hidden_squares(runs.front(), runs[i + 1]);
@@ -185,8 +187,8 @@ std::vector<Fidelity> evaluate(const Context& context, const Source& source,
 std::vector<float> compute_logits(const Architecture& architecture, const Candidate& model,
                                   const Windows& windows) {
   const Context context;
-  const Tokens tokens(context, {&windows});
-  Run run(context, architecture, model, tokens);
+  const Tokens tokens(context, windows);
+  Run run(context, architecture, model, tokens, Precision::Full);
   Progress silent;
   run_layers({&run, 1}, tokens, silent);
   Tensor out = run.hidden;

@@ -7,9 +7,7 @@
 #define HWY_TARGET_INCLUDE "kernels/softmax.cpp"
 #include <hwy/foreach_target.h>
 // Must follow foreach_target.h.
-#include <hwy/contrib/math/math-inl.h>
-
-#include "kernels/levels-inl.h"
+#include "kernels/exp-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace bitwright::kernels::HWY_NAMESPACE {
@@ -22,14 +20,16 @@ HWY_INLINE Vec load_at(std::span<const float> x, std::size_t i) {
   return left >= hn::Lanes(Tag()) ? load(&x[i]) : hn::LoadNOr(splat(kAbsent), Tag(), &x[i], left);
 }
 
+HWY_INLINE void store_at(Vec values, std::span<float> x, std::size_t i) {
+  const std::size_t left = x.size() - i;
+  left >= hn::Lanes(Tag()) ? store(values, &x[i]) : hn::StoreN(values, Tag(), &x[i], left);
+}
+
 HWY_INLINE float largest(std::span<const float> x) {
   Vec top = splat(kAbsent);
   for (std::size_t i = 0; i < x.size(); i += lane_count()) top = hn::Max(top, load_at(x, i));
   return hn::ReduceMax(Tag(), top);
 }
-
-// The floor keeps results and their products clear of slow subnormals.
-HWY_INLINE Vec exp_of(Vec x) { return hn::Exp(Tag(), hn::Max(x, splat(-50))); }
 
 // Sums `term(i)` over a row, in double precision between stretches.
 template <class Term>
@@ -49,12 +49,12 @@ double normalize(std::span<float> x, float scale) {
   const float top = largest(x);
   const double total = sum_over(x.size(), [&](std::size_t i) HWY_ATTR {
     const Vec power = exp_of(hn::Mul(hn::Sub(load_at(x, i), splat(top)), splat(scale)));
-    hn::StoreN(power, Tag(), &x[i], x.size() - i);
+    store_at(power, x, i);
     return power;
   });
   const Vec share = splat(static_cast<float>(1 / total));
   for (std::size_t i = 0; i < x.size(); i += lane_count()) {
-    hn::StoreN(hn::Mul(load_at(x, i), share), Tag(), &x[i], x.size() - i);
+    store_at(hn::Mul(load_at(x, i), share), x, i);
   }
   return static_cast<double>(top) * scale + std::log(total);
 }

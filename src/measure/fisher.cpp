@@ -41,6 +41,36 @@ Descent restore_descent(const Context& context, const Savepoints::Saved& saved) 
   return descent;
 }
 
+// Keeps the outputs that spare rounding a pass through the source. A GPU computes them sooner than
+// a disk stores them.
+class ForwardTap : public RangeTap {
+ public:
+  explicit ForwardTap(const Measurement& measurement) : measurement_(measurement) {}
+
+  void expect(const Block& block) {
+    const Model& model = measurement_.model;
+    saved_rows_.clear();
+    if (!measurement_.method.upstream || model.context.device.is_gpu()) return;
+    for (const Path& path : block.paths) {
+      for (const Branch& branch : path.branches(model.weights)) {
+        if (takes_drift(branch.writer(), !model.architecture.sums_apart(block)) && !branch.leaves)
+          saved_rows_[branch.writer()] = 0;
+      }
+    }
+  }
+
+  void output(Role role, const Tensor& /*x*/, const Tensor& y) override {
+    const auto found = saved_rows_.find(role);
+    if (found == saved_rows_.end() || found->second == measurement_.statistics_tokens()) return;
+    measurement_.work.save_rows(Kept::Output, role, found->second, y);
+    found->second += y.size(0);
+  }
+
+ private:
+  const Measurement& measurement_;
+  std::map<Role, std::int64_t> saved_rows_;  // by writer
+};
+
 // Returns the stream after the last block, and leaves each block's input in the work folder.
 Stream sweep_forward(const Measurement& measurement, const fs::path& work, Savepoints& savepoints,
                      Progress& progress) {
@@ -48,10 +78,11 @@ Stream sweep_forward(const Measurement& measurement, const fs::path& work, Savep
   const std::optional<Savepoints::Saved>& saved = savepoints.found();
   Stream stream = saved ? restore_stream(model.context, saved->values.at("forward"), saved->folder)
                         : start_stream(model, measurement.tokens);
-  RangeTap ranges;
+  ForwardTap ranges(measurement);
   if (saved) saved->values.at("loud").get_to(ranges.loud);
   const auto visit = [&](const Block& block) {
     measurement.work.save(Kept::Stream, block.key(), stream.values, at::kBFloat16);
+    ranges.expect(block);
     run_block(model, block, measurement.tokens, stream, ranges);
   };
   const auto reached = [&](int done) {
@@ -81,16 +112,20 @@ void measure_branch(Measurement& measurement, const Path& path, const Branch& br
   for (const Stage& stage : std::span(branch.stages).subspan(1))
     stages.emplace_back(measurement, stage, stage.producer);
   const std::vector<Batch> batches = pass.routing().batches(branch);
-  const auto trace_part = [&](int part, auto add) {
+  const auto trace_part = [&](Part part) {
     for (const Batch& batch : batches) {
       if (batch.part != part) continue;
       const std::vector<StageTrace> traces = pass.trace(loaded, batch);
-      for (std::size_t i = 0; i < stages.size(); ++i) std::invoke(add, stages[i], traces[i], batch);
+      for (std::size_t i = 0; i < stages.size(); ++i) {
+        if (batch.gives_statistics()) stages[i].add_statistics(traces[i], batch);
+        if (part != Part::Fitted) stages[i].add_scores(traces[i], batch);
+      }
     }
   };
-  trace_part(Measurement::kStatistics, &StageMeasure::add_statistics);
+  trace_part(Part::Fitted);
   for (StageMeasure& stage : stages) stage.prepare(weights);
-  trace_part(Measurement::kScoring, &StageMeasure::add_scores);
+  trace_part(Part::Scored);
+  trace_part(Part::HeldOut);
   for (StageMeasure& stage : stages) stage.finish();
 }
 
@@ -157,8 +192,7 @@ Damage measure_fisher(const Context& context, const Source& source, const Menus&
                           .menus = menus,
                           .method = method,
                           .work = WorkFolder(context, work),
-                          .tokens = Tokens(context, {&statistics, &scoring}, context.ranks.own),
-                          .statistics_tokens = context.ranks.own.of(statistics).tokens()};
+                          .tokens = Tokens(context, statistics, scoring, context.ranks.own)};
   const auto is_packed = [](const auto& entry) { return entry.second.mxfp4; };
   measurement.norms_fold =
       source.architecture().streams == 1 && std::ranges::none_of(source.tensors(), is_packed);
@@ -168,9 +202,11 @@ Damage measure_fisher(const Context& context, const Source& source, const Menus&
     descent = restore_descent(context, *saved);
     saved->values.at("damage").get_to(measurement.damage);
     done = saved->values.at("done");
+    measurement.model.precision = Precision::Rough;
   } else {
-    descent = start_descent(measurement, sweep_forward(measurement, work, savepoints, progress),
-                            progress);
+    Stream last = sweep_forward(measurement, work, savepoints, progress);
+    measurement.model.precision = Precision::Rough;
+    descent = start_descent(measurement, std::move(last), progress);
     if (source.has(kHead)) measure_table(measurement, kHead, std::exchange(descent.head, {}), {});
   }
   sweep_backward(measurement, descent, done, savepoints, progress);
@@ -185,7 +221,7 @@ Damage measure_fisher(const Context& context, const Source& source, const Menus&
     measure_table(measurement, kLayerEmbedding, {}, tables.layer_rows);
   for (auto& [role, costs] : measurement.damage) {
     context.ranks.sum(costs);
-    for (double& cost : costs) cost /= static_cast<double>(scoring.tokens());
+    for (double& cost : costs) cost /= static_cast<double>(scored_tokens(statistics, scoring));
   }
   return std::move(measurement.damage);
 }

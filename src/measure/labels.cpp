@@ -135,7 +135,8 @@ LogitGradient draw_logit_gradient(const Model& model, const Tensor& hidden, cons
     const std::int64_t width = rows.size(0);
     for (std::int64_t first = 0; first < tokens; first += kTokensAtOnce) {
       release_spilled(hidden);
-      const Tensor logits = product(hidden.slice(0, first, first + kTokensAtOnce), rows.t());
+      const Tensor logits = product(hidden.slice(0, first, first + kTokensAtOnce), rows.t(),
+                                    at::kFloat, model.precision);
       const Tensor slab_slopes = cap > 0 ? cap_logits(logits, cap) : Tensor();
       const auto part = [&](const Tensor& x) { return x.narrow(0, first, logits.size(0)); };
       const Reservoirs reservoirs{part(ids), part(log_mass),

@@ -20,9 +20,13 @@ using Menus = std::map<Role, std::vector<Codec>>;
 /// The damage of each codec, in its menu's order. Infinite where the codec cannot hold the matrix.
 using Damage = std::map<Role, std::vector<double>>;
 
+/// Codecs are scored on the second half of `statistics`, and on all of `scoring`.
+inline std::int64_t scored_tokens(const Windows& statistics, const Windows& scoring) {
+  return statistics.count() / 2 * statistics.length + scoring.tokens();
+}
+
 /// Predicts the KL that each codec adds, and leaves what round_calibrated needs in `work`.
-/// With empty `menus` and `scoring` it does only the latter. It goes on from a savepoint that was
-/// found.
+/// With empty `menus` it does only the latter. It goes on from a savepoint that was found.
 Damage measure_fisher(const Context& context, const Source& source, const Menus& menus,
                       const Windows& statistics, const Windows& scoring, const Method& method,
                       const fs::path& work, Savepoints& savepoints, Progress& progress);

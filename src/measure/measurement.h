@@ -10,16 +10,12 @@ namespace bitwright {
 
 /// What the parts of the measuring sweep share.
 struct Measurement {
-  static constexpr int kStatistics = 0;  ///< Batch::part
-  static constexpr int kScoring = 1;
-
   Model model;
   const Menus& menus;
   const Method& method;
   WorkFolder work;
-  Tokens tokens;                   ///< the statistics' tokens, then those for scoring
-  std::int64_t statistics_tokens;  ///< where the second part starts
-  Damage damage;                   ///< summed over this rank's scoring tokens
+  Tokens tokens;
+  Damage damage;  ///< summed over this rank's scoring tokens
   /// False where a norm also feeds a mix of streams, or matrices that may keep the source's bytes.
   bool norms_fold = true;
 
@@ -27,10 +23,17 @@ struct Measurement {
   [[nodiscard]] const Ranks& ranks() const { return model.context.ranks; }
   [[nodiscard]] bool folds() const { return method.fold && method.rounding == Rounding::Gptq; }
 
-  /// Adds the statistics' rows of `x`, under their token `weights`, to `gram`.
-  void add_statistics(Gram& gram, const Tensor& x, const Tensor& weights) const {
+  [[nodiscard]] std::int64_t statistics_tokens() const { return tokens.start_of(Part::HeldOut); }
+
+  /// Of the statistics' token `weights`, what the fitted ones are worth.
+  [[nodiscard]] double fitted_tokens(const Tensor& weights) const {
+    return effective_tokens(ranks(), weights.narrow(0, 0, tokens.start_of(Part::Scored)));
+  }
+
+  /// Adds one part's rows of `x`, under their token `weights`, to `gram`.
+  void add_part(Gram& gram, Part part, const Tensor& x, const Tensor& weights) const {
     for (const Batch& batch : tokens.batches) {
-      if (batch.part != kStatistics) continue;
+      if (batch.part != part) continue;
       gram.add(weighted(batch.take(x), batch.take(weights)).to(model.type));
     }
   }

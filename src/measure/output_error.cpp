@@ -111,7 +111,7 @@ std::map<Role, OutputError> measure_output_error(const Context& context, const S
                                                  const Menus& menus, const Windows& windows,
                                                  Progress& progress) {
   const Model model = fast_model(context, source.architecture(), source);
-  const Tokens tokens(context, {&windows}, context.ranks.own);
+  const Tokens tokens(context, windows, context.ranks.own);
   Stream stream = start_stream(model, tokens);
   ProbingTap tap(model, menus);
   walk(model, Direction::Forward, "measure", progress, [&](const Block& block) {

@@ -81,11 +81,12 @@ Probe::Probe(const Context& context, std::vector<Codec> menu, const Tensor& weig
 }
 
 void Probe::add(const Tensor& x, const Tensor& gradient, const Tensor& sequences) {
-  const Tensor moved = product(x, tried_.errors.t()).view({x.size(0), sums_.size(1), -1});
+  const Tensor moved = product(x, tried_.errors.t(), at::kFloat, Precision::Rough)
+                           .view({x.size(0), sums_.size(1), -1});
   const Tensor picked = gradient.index_select(1, sample_.rows).to(at::kFloat);
   sums_.index_add_(0, sequences, moved.mul_(picked.unsqueeze(1)));
   if (input_sums_.empty()) return;
-  const Tensor at_input = product(gradient, weights_);
+  const Tensor at_input = product(gradient, weights_, at::kFloat, Precision::Rough);
   const Tensor wide = x.to(at::kFloat);
   for (auto& [kind, sums] : input_sums_) {
     const Tensor miss = with_rounded_inputs(input_rounding_for(kind, largest_input_), wide) - wide;

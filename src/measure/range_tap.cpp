@@ -25,7 +25,7 @@ LoudMatrices RangeTap::finish(const Model& model, const Tokens& tokens, const Te
 LoudMatrices find_loud_matrices(const Context& context, const Source& source,
                                 const Windows& windows, Progress& progress) {
   const Model model = fast_model(context, source.architecture(), source);
-  const Tokens tokens(context, {&windows}, context.ranks.own);
+  const Tokens tokens(context, windows, context.ranks.own);
   Stream stream = start_stream(model, tokens);
   RangeTap tap;
   walk(model, Direction::Forward, "run", progress,

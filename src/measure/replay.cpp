@@ -11,7 +11,7 @@ Replay::Replay(const Context& context, const Architecture& architecture, const W
                const Windows& windows, const fs::path& folder)
     : context_(context),
       architecture_(architecture),
-      tokens_(context, {&windows}),
+      tokens_(context, windows),
       blocks_(architecture.blocks()),
       work_(context, folder),
       logits_(folder / "logits", 0) {

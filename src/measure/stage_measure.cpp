@@ -22,7 +22,8 @@ void add_output_blocks(const Tensor& blocks, const Tensor& gradient) {
   const std::int64_t size = blocks.size(1);
   for (std::int64_t first = 0; first < blocks.size(0); first += size) {
     const Tensor part = gradient.slice(1, first, first + size);
-    add_product(blocks.narrow(0, first, part.size(1)).narrow(1, 0, part.size(1)), part.t(), part);
+    add_product(blocks.narrow(0, first, part.size(1)).narrow(1, 0, part.size(1)), part.t(), part,
+                Precision::Rough);
   }
 }
 
@@ -55,12 +56,12 @@ std::vector<Tensor> some_experts(const Model& model, const Path& path) {
 FoldedInput pool_input(const Measurement& measurement, const Path& path, const Tensor& normed,
                        const Tensor& gradient) {
   if (!path.experts) return {};
-  const Tensor weights = token_lengths(gradient.narrow(0, 0, measurement.statistics_tokens));
+  const Tensor weights = token_lengths(gradient.narrow(0, 0, measurement.statistics_tokens()));
   measurement.work.save(Kept::TokenWeights, path.router(), weights);
   Gram gram(measurement.context(), normed.size(1));
-  measurement.add_statistics(gram, normed, weights);
+  measurement.add_part(gram, Part::Fitted, normed, weights);
   const Tensor hessian = gram.take();
-  const double tokens = effective_tokens(measurement.ranks(), weights);
+  const double tokens = measurement.fitted_tokens(weights);
   Tensor fold;
   if (measurement.folds() && measurement.norms_fold && path.norm) {
     fold = choose_fold(InputFactor(hessian.clone(), tokens).pivots(),
@@ -78,7 +79,7 @@ StageMeasure::StageMeasure(Measurement& measurement, const Stage& stage,
       input_(std::move(pooled)),
       hessian_(measurement.context(),
                input_.factor ? 0 : measurement.model.weights.shape(stage.readers.front()).cols),
-      token_weights_(at::zeros(measurement.statistics_tokens, on_device(measurement.context()))) {
+      token_weights_(at::zeros(measurement.statistics_tokens(), on_device(measurement.context()))) {
   for (const Role role : stage.readers) {
     const std::int64_t rows = measurement.model.weights.shape(role).rows;
     const std::int64_t wanted = role.expert < 0 ? measurement.method.row_block : kExpertRowBlock;
@@ -102,6 +103,7 @@ void StageMeasure::add_statistics(const StageTrace& trace, const Batch& batch) {
     add_output_blocks(output_blocks_[i], weighted(trace.gradients[i], tempering));
   }
   batch.add(token_weights_, weights);
+  if (batch.part != Part::Fitted) return;
   if (!input_.factor) hessian_.add(weighted(trace.input, weights));
   largest_input_ = std::max(largest_input_, largest_element(trace.input));
 }
@@ -110,8 +112,7 @@ Tensor StageMeasure::choose_stage_fold(const Tensor& hessian, const Parameters& 
   std::vector<Tensor> readers;
   readers.reserve(stage_.readers.size());
   for (const Role role : stage_.readers) readers.push_back(weights.at(role));
-  const InputFactor unfolded(hessian.clone(),
-                             effective_tokens(measurement_.ranks(), token_weights_));
+  const InputFactor unfolded(hessian.clone(), measurement_.fitted_tokens(token_weights_));
   const Tensor fold = choose_fold(unfolded.pivots(), readers);
   return stage_.heads > 0 ? share_between_heads(fold, stage_) : fold;
 }
@@ -124,46 +125,46 @@ void StageMeasure::take_input_statistics(const Parameters& weights) {
   }
   const auto scored = [&](Role role) { return measurement_.menus.contains(role); };
   if (std::ranges::any_of(stage_.readers, scored))
-    input_.factor = std::make_shared<InputFactor>(
-        hessian, effective_tokens(measurement_.ranks(), token_weights_));
+    input_.factor =
+        std::make_shared<InputFactor>(hessian, measurement_.fitted_tokens(token_weights_));
 }
 
 void StageMeasure::prepare(const Parameters& weights) {
   const Method& method = measurement_.method;
-  measurement_.work.save(Kept::TokenWeights, stage_.readers.front(), token_weights_);
   largest_input_ = measurement_.ranks().largest(largest_input_);
   if (!input_.factor) take_input_statistics(weights);
-  const double tokens = effective_tokens(measurement_.ranks(), token_weights_);
   for (std::size_t i = 0; i < stage_.readers.size(); ++i) {
     const Role role = stage_.readers[i];
-    const Tensor blocks = std::move(output_blocks_[i]);
-    add_other_ranks(measurement_.ranks(), blocks);
-    measurement_.work.save(Kept::OutputBlocks, role, blocks, at::kBFloat16);
     const auto menu = measurement_.menus.find(role);
     if (menu == measurement_.menus.end()) continue;
+    const Tensor importance = diagonal_of(output_blocks_[i]);
+    add_other_ranks(measurement_.ranks(), importance);
     const RowSample sample =
-        sample_rows(diagonal_of(blocks), role.expert < 0 ? method.sampled_rows : kExpertSampledRows,
+        sample_rows(importance, role.expert < 0 ? method.sampled_rows : kExpertSampledRows,
                     sample_key(method.seed, role));
-    scored_.push_back(
-        {.reader = i,
-         .gain = method.rounding == Rounding::Gptq ? factor_outputs(blocks, tokens).gain : 1,
-         .probe = Probe(measurement_.context(), menu->second, weights.at(role), sample, input_.fold,
-                        input_.factor->options(method, menu->second), largest_input_,
-                        measurement_.sequences())});
+    probes_.try_emplace(i, measurement_.context(), menu->second, weights.at(role), sample,
+                        input_.fold, input_.factor->options(method, menu->second), largest_input_,
+                        measurement_.sequences());
   }
   input_ = {};
 }
 
 void StageMeasure::add_scores(const StageTrace& trace, const Batch& batch) {
-  for (Scored& scored : scored_) {
-    scored.probe.add(trace.input, trace.gradients[scored.reader],
-                     batch.take(measurement_.tokens.sequences));
-  }
+  for (auto& [reader, probe] : probes_)
+    probe.add(trace.input, trace.gradients[reader], batch.take(measurement_.tokens.sequences));
 }
 
 void StageMeasure::finish() {
-  for (const Scored& scored : scored_) {
-    measurement_.damage[stage_.readers[scored.reader]] = scored.probe.damage(scored.gain);
+  measurement_.work.save(Kept::TokenWeights, stage_.readers.front(), token_weights_);
+  const double tokens = effective_tokens(measurement_.ranks(), token_weights_);
+  const bool feeds_back = measurement_.method.rounding == Rounding::Gptq;
+  for (std::size_t i = 0; i < stage_.readers.size(); ++i) {
+    const Tensor blocks = std::move(output_blocks_[i]);
+    add_other_ranks(measurement_.ranks(), blocks);
+    measurement_.work.save(Kept::OutputBlocks, stage_.readers[i], blocks, at::kBFloat16);
+    if (!probes_.contains(i)) continue;
+    measurement_.damage[stage_.readers[i]] =
+        probes_.at(i).damage(feeds_back ? factor_outputs(blocks, tokens).gain : 1);
   }
 }
 

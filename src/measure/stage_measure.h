@@ -13,8 +13,8 @@ struct FoldedInput {
   std::shared_ptr<const InputFactor> factor;
 };
 
-/// What the experts of a path share: one fold, and H over all tokens. Scoring them under that H
-/// saves forming and factoring one for each. Also keeps the fold and the token weights for
+/// What the experts of a path share: one fold, and H over all fitted tokens. Scoring them under
+/// that H saves forming and factoring one for each. Also keeps the fold and the token weights for
 /// rounding. Empty for a path without experts.
 FoldedInput pool_input(const Measurement& measurement, const Path& path, const Tensor& normed,
                        const Tensor& gradient);
@@ -29,10 +29,12 @@ class StageMeasure {
 
   void add_statistics(const StageTrace& trace, const Batch& batch);
 
-  /// Keeps what rounding needs, and rounds the sampled rows.
+  /// After the fitted part: rounds the sampled rows.
   void prepare(const Parameters& weights);
 
   void add_scores(const StageTrace& trace, const Batch& batch);
+
+  /// Keeps what rounding needs, and gives the damage.
   void finish();
 
  private:
@@ -48,13 +50,7 @@ class StageMeasure {
   Tensor token_weights_;
   std::vector<Tensor> output_blocks_;
   float largest_input_ = 0;
-
-  struct Scored {
-    std::size_t reader;
-    double gain;
-    Probe probe;
-  };
-  std::vector<Scored> scored_;
+  std::map<std::size_t, Probe> probes_;  // by reader
 };
 
 }  // namespace bitwright

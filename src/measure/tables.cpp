@@ -74,7 +74,7 @@ double input_damage(const Measurement& measurement, Role table, const Use& use, 
 
 std::vector<double> score(const Measurement& measurement, Role table, std::vector<Use> uses,
                           const Tensor& fold, const EncodeOptions& options) {
-  for (Use& use : uses) use = use.scoring_part(measurement.statistics_tokens);
+  for (Use& use : uses) use = use.scoring_part(measurement.tokens.start_of(Part::Scored));
   const std::vector<Codec>& menu = measurement.menus.at(table);
   const RowSample sample = sample_touched_rows(measurement, uses);
   const std::int64_t rows = sample.rows.size(0);
@@ -124,16 +124,20 @@ void measure_table(Measurement& measurement, Role table, const std::optional<Hea
     uses.push_back({at_rows, ids, at::ones(ids.sizes(), on_device(measurement.context()))});
   }
 
-  Gram gram(measurement.context(), measurement.model.weights.shape(table).cols);
-  Tensor token_weights;
-  for (const Use& use : uses) {
-    token_weights = use.coefficients.narrow(0, 0, measurement.statistics_tokens).square().sum(1);
-    measurement.add_statistics(gram, use.vectors, token_weights);
-  }
-  Tensor hessian = gram.take();
-  const double tokens = effective_tokens(measurement.ranks(), token_weights);
+  const auto weights_of = [&](const Use& use) {
+    return use.coefficients.narrow(0, 0, measurement.statistics_tokens()).square().sum(1);
+  };
+  const auto hessian_of = [&](Part part) {
+    Gram gram(measurement.context(), measurement.model.weights.shape(table).cols);
+    for (const Use& use : uses) measurement.add_part(gram, part, use.vectors, weights_of(use));
+    return gram.take();
+  };
+  Tensor hessian = hessian_of(Part::Fitted);
+  const Tensor token_weights = weights_of(uses.back());
+  const double tokens = measurement.fitted_tokens(token_weights);
   measurement.work.save(Kept::TokenWeights, table, token_weights);
-  if (table != kHead) measurement.work.save(Kept::Hessian, table, hessian);
+  if (table != kHead)
+    measurement.work.save(Kept::Hessian, table, hessian_of(Part::Scored).add_(hessian));
 
   Tensor fold;
   // A prediction layer reads the final norm's output, and feeds the head through a norm of its own.
@@ -159,7 +163,7 @@ void measure_ngram_table(Measurement& measurement, int layer, const Tensor& grad
       measurement.damage[role].assign(menu.size(), 0);
   }
   for (const Batch& batch : measurement.tokens.batches) {
-    if (batch.part != Measurement::kScoring) continue;
+    if (batch.part == Part::Fitted) continue;
     const std::vector<TableRow> rows = hashed_rows(model, layer, measurement.tokens, batch);
     const Tensor values = read_table_rows(model, rows);
     const Tensor at_values = batch.take(gradient).reshape(values.sizes());

@@ -2,6 +2,7 @@
 
 #include "base/parallel.h"
 #include "kernels/softmax.h"
+#include "model/fused.h"
 #include "model/machine.h"
 #include "model/matmul.h"
 
@@ -164,21 +165,9 @@ Tensor attend_on_gpu(const Tensor& queries, const Tensor& keys, const Tensor& va
 
 Tensor rotate(const Tensor& x, const Rope& rope) {
   const Tensor frequencies = at::tensor(rope_frequencies(rope, x.size(3), x.size(1)), at::kDouble);
-  const std::int64_t width = rope.width(x.size(3));
   const Tensor angles = at::outer(at::arange(x.size(1), x.options().dtype(at::kFloat)),
                                   frequencies.to(at::kFloat).to(x.device()));
-  // Tables as wide as a token keep the products in long inner loops.
-  const auto table = [&](const Tensor& first_half, const Tensor& second_half) {
-    const Tensor head = at::cat({first_half, second_half}, 1) * rope.attention_factor;
-    return head.to(x.dtype()).unsqueeze(1).repeat({1, x.size(2), 1});
-  };
-  const Tensor cos = angles.cos();
-  const Tensor sin = angles.sin();
-  const bool whole = width == x.size(3);
-  const Tensor part = whole ? x : x.slice(3, 0, width);
-  const Tensor turned =
-      at::addcmul(part * table(cos, cos), part.roll(width / 2, 3), table(-sin, sin));
-  return whole ? turned : at::cat({turned, x.slice(3, width)}, 3);
+  return turn_heads(x, angles.cos() * rope.attention_factor, angles.sin() * rope.attention_factor);
 }
 
 Tensor grow_queries(const Tensor& queries, const Rope& rope) {

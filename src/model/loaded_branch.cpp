@@ -33,7 +33,7 @@ void LoadedBranch::set(Role role, const Tensor& values) {
 
 Tensor LoadedBranch::project(Role role, const Tensor& x, Tap& tap) const {
   model_.context.check_stop();
-  Tensor y = apply_matrix(tap.input(role, x), get(role));
+  Tensor y = apply_matrix(tap.input(role, x), get(role), model_.precision);
   if (parameters_.contains(bias_of(role))) y = y + get(bias_of(role));
   tap.output(role, x, y);
   return y;

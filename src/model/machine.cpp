@@ -14,12 +14,12 @@
 namespace bitwright {
 namespace {
 
-double product_rate(at::ScalarType type) {
+double product_rate(at::ScalarType type, Precision precision) {
   constexpr std::int64_t kSide = 512;
   const Tensor operand = at::ones({kSide, kSide}, type);
   const Tensor out = at::empty({kSide, kSide});
   return 2.0 * kSide * kSide * kSide /
-         best_seconds([&] { set_product(out, operand, operand.t()); });
+         best_seconds([&] { set_product(out, operand, operand.t(), precision); });
 }
 
 }  // namespace
@@ -66,7 +66,9 @@ std::int64_t logit_tokens_at_once(std::int64_t vocabulary, bool frugal) {
 }
 
 ProductRates measure_product_rates() {
-  return {.fast = product_rate(fast_type(Device())), .float32 = product_rate(at::kFloat)};
+  return {.fast = product_rate(fast_type(Device()), Precision::Full),
+          .rough = product_rate(fast_type(Device()), Precision::Rough),
+          .float32 = product_rate(at::kFloat, Precision::Fine)};
 }
 
 }  // namespace bitwright

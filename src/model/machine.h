@@ -44,8 +44,9 @@ std::int64_t logit_tokens_at_once(std::int64_t vocabulary, bool frugal);
 
 /// Operations a second in matrix products, on all the CPU's threads.
 struct ProductRates {
-  double fast = 0;
-  double float32 = 0;
+  double fast = 0;     ///< in the fast type
+  double rough = 0;    ///< the same for statistics and gradients
+  double float32 = 0;  ///< as finely as the check needs
 };
 
 /// Takes some tens of milliseconds.

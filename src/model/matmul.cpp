@@ -72,8 +72,12 @@ bool cpu_has(dnnl::cpu_isa isa) {
   return (present & static_cast<unsigned>(isa)) == static_cast<unsigned>(isa);
 }
 
-kernels::Bf16Lines lines_of(const Tensor& matrix, int axis) {
-  return {.data = static_cast<const std::uint16_t*>(matrix.data_ptr()),
+kernels::Values values_of(const Tensor& matrix) {
+  return {matrix.data_ptr(), matrix.scalar_type() == at::kBFloat16};
+}
+
+kernels::Lines lines_of(const Tensor& matrix, int axis) {
+  return {.values = values_of(matrix),
           .count = matrix.size(axis),
           .line_stride = matrix.stride(axis),
           .depth_stride = matrix.stride(1 - axis)};
@@ -89,17 +93,18 @@ void multiply_on_gpu(const Tensor& out, const Tensor& a, const Tensor& b, bool a
   }
 }
 
-void multiply(const Tensor& out, const Tensor& a, const Tensor& b, bool add) {
+void multiply(const Tensor& out, const Tensor& a, const Tensor& b, bool add, Precision precision) {
   TORCH_INTERNAL_ASSERT(a.device() == out.device() && b.device() == out.device());
   if (!out.is_cpu()) return multiply_on_gpu(out, a, b, add);
-  if (a.scalar_type() == at::kBFloat16 && !cpu_has(dnnl::cpu_isa::avx512_core_bf16)) {
+  if (!multiplies_as_integers()) precision = Precision::Full;
+  if (precision != Precision::Full ||
+      (a.scalar_type() == at::kBFloat16 && !cpu_has(dnnl::cpu_isa::avx512_core_bf16))) {
+    using enum kernels::Integers;
     TORCH_INTERNAL_ASSERT(b.dtype() == a.dtype() && b.size(0) == a.size(1) &&
                           strides_of(out)[1] == 1);
     return kernels::integer_product(lines_of(a, 0), lines_of(b, 1), a.size(1),
-                                    {.data = out.data_ptr(),
-                                     .stride = out.stride(0),
-                                     .bf16 = out.dtype() == a.dtype(),
-                                     .add = add});
+                                    {values_of(out), out.stride(0), add},
+                                    precision == Precision::Rough ? Of8Bits : Of16Bits);
   }
   // Describing a product costs as much as running one of attention's, so each thread keeps its own.
   thread_local std::map<std::vector<std::int64_t>, Multiplier> cache;
@@ -125,15 +130,17 @@ void multiply(const Tensor& out, const Tensor& a, const Tensor& b, bool add) {
 
 struct Linear : torch::autograd::Function<Linear> {
   static Tensor forward(torch::autograd::AutogradContext* context, const Tensor& x,
-                        const Tensor& weight) {
+                        const Tensor& weight, Precision precision) {
     context->save_for_backward({weight});
-    return product(x.contiguous(), weight.t(), x.scalar_type());
+    context->saved_data["precision"] = static_cast<std::int64_t>(precision);
+    return product(x.contiguous(), weight.t(), x.scalar_type(), precision);
   }
 
   static std::vector<Tensor> backward(torch::autograd::AutogradContext* context,
                                       const std::vector<Tensor>& gradients) {
     const Tensor weight = context->get_saved_variables()[0];
-    return {product(gradients[0].contiguous(), weight, weight.scalar_type()), Tensor()};
+    const auto precision = static_cast<Precision>(context->saved_data["precision"].toInt());
+    return {product(gradients[0].contiguous(), weight, weight.scalar_type(), precision), {}, {}};
   }
 };
 
@@ -155,25 +162,29 @@ at::ScalarType fast_type(const Device& device) {
   return narrow ? at::kBFloat16 : at::kFloat;
 }
 
-Tensor product(const Tensor& a, const Tensor& b, at::ScalarType type) {
+Tensor product(const Tensor& a, const Tensor& b, at::ScalarType type, Precision precision) {
   Tensor out = at::empty({a.size(0), b.size(1)}, a.options().dtype(type));
-  set_product(out, a, b);
+  set_product(out, a, b, precision);
   return out;
 }
 
-void set_product(const Tensor& out, const Tensor& a, const Tensor& b) {
-  multiply(out, a, b, false);
+void set_product(const Tensor& out, const Tensor& a, const Tensor& b, Precision precision) {
+  multiply(out, a, b, false, precision);
 }
 
-void add_product(const Tensor& sum, const Tensor& a, const Tensor& b) { multiply(sum, a, b, true); }
+void add_product(const Tensor& sum, const Tensor& a, const Tensor& b, Precision precision) {
+  multiply(sum, a, b, true, precision);
+}
 
-Tensor apply_matrix(const Tensor& x, const Tensor& weight) { return Linear::apply(x, weight); }
+Tensor apply_matrix(const Tensor& x, const Tensor& weight, Precision precision) {
+  return Linear::apply(x, weight, precision);
+}
 
 void Gram::add(const Tensor& x) {
   const std::int64_t step = gram_step(x.size(1));
   for (std::int64_t first = 0; first < x.size(1); first += step) {
     add_product(upper_.slice(0, first, first + step).slice(1, first),
-                x.slice(1, first, first + step).t(), x.slice(1, first));
+                x.slice(1, first, first + step).t(), x.slice(1, first), Precision::Rough);
   }
 }
 

@@ -1,6 +1,7 @@
 #include "model/model.h"
 
 #include "base/parallel.h"
+#include "model/fused.h"
 #include "model/machine.h"
 #include "model/matmul.h"
 #include "model/tokens.h"
@@ -78,11 +79,7 @@ void Model::for_each_slab(Role role,
 }
 
 Tensor Model::normalize(const Tensor& x, const Tensor& weight, double epsilon) const {
-  const Tensor wide = x.to(at::kFloat);
-  const Tensor mean_square = at::linalg_vector_norm(wide, 2, -1, true).square() / x.size(-1);
-  return (wide * (mean_square + (epsilon > 0 ? epsilon : architecture.norm_epsilon)).rsqrt() *
-          weight)
-      .to(type);
+  return rms_norm(x, weight, epsilon > 0 ? epsilon : architecture.norm_epsilon, type);
 }
 
 Tensor Model::mix_rows(Role table, const Tensor& ids, const Tensor& coefficients) const {
@@ -128,7 +125,7 @@ Tensor Model::logits_buffer(std::int64_t tokens) const {
 void Model::logits(const Tensor& hidden, const Tensor& out) const {
   const Tensor scaled = hidden / architecture.logits_divisor;
   for_each_slab(head(), [&](std::int64_t first, const Tensor& rows) {
-    set_product(out.narrow(1, first, rows.size(0)), scaled, rows.to(type).t());
+    set_product(out.narrow(1, first, rows.size(0)), scaled, rows.to(type).t(), precision);
   });
   if (const double cap = architecture.logits_cap; cap > 0) out.div_(cap).tanh_().mul_(cap);
 }

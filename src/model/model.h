@@ -2,7 +2,7 @@
 
 #include <future>
 
-#include "model/device.h"
+#include "model/matmul.h"
 #include "source/architecture.h"
 #include "source/weights.h"
 
@@ -14,6 +14,7 @@ struct Model {
   const Architecture& architecture;
   const Weights& weights;
   at::ScalarType type = at::kFloat;
+  Precision precision = Precision::Full;  ///< of the products with its matrices
   /// Matrices on their way from the disk; `read` takes each one once.
   mutable std::map<Role, std::shared_future<std::map<Role, Tensor>>> coming;
 

@@ -1,6 +1,6 @@
 #include "model/norm.h"
 
-#include "model/matmul.h"
+#include "model/fused.h"
 
 namespace bitwright {
 
@@ -45,7 +45,6 @@ Tensor normed_stream(const Model& model, const Tokens& tokens, const Tensor& str
   return normed;
 }
 
-// With y = w x r and r = (mean x^2 + eps)^-1/2, and u = w dy: dx = r u - r^3 x mean(x u).
 void add_norm_gradient(const Model& model, const Tokens& tokens, const Tensor& stream,
                        const Norm& norm, const Tensor& at_output, const Tensor& sum) {
   const Tensor& weight = norm.weight;
@@ -61,14 +60,9 @@ void add_norm_gradient(const Model& model, const Tokens& tokens, const Tensor& s
     for (const Batch& batch : tokens.batches) batch.add(sum, batch.take(at_output));
     return;
   }
-  const auto width = static_cast<double>(stream.size(1));
   for (const Batch& batch : tokens.batches) {
-    const Tensor x = batch.take(stream).to(at::kFloat);
-    const Tensor u = batch.take(at_output) * weight;
-    const Tensor mean_square = at::linalg_vector_norm(x, 2, 1, true).square() / width;
-    const Tensor r = (mean_square + model.architecture.norm_epsilon).rsqrt();
-    const Tensor along = (x * u).mean(1, true) * r.pow(3);
-    batch.take(sum).addcmul_(u, r).addcmul_(x, along, -1);
+    add_rms_norm_gradient(batch.take(stream), weight, model.architecture.norm_epsilon,
+                          batch.take(at_output), batch.take(sum));
   }
 }
 

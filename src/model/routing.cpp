@@ -56,8 +56,7 @@ Routing::Routing(const Model& model, const Path& path, const Tokens& tokens, con
   if (model.weights.has(bias_of(path.router()))) bias_ = model.read(bias_of(path.router()));
   const Role scales{path.layer, Kind::ExpertScales};
   if (model.weights.has(scales)) scales_ = model.read(scales);
-  slots_.assign(experts_.count,
-                std::vector<std::vector<std::int64_t>>(tokens.batches.back().part + 1));
+  slots_.resize(experts_.count);
   std::vector<Tensor> gains;
   for (const Batch& batch : tokens.batches) {
     const Choice choice = choose(batch.take(input_));
@@ -75,8 +74,7 @@ Routing::Routing(const Model& model, const Path& path, const Tokens& tokens, con
 std::vector<Batch> Routing::batches(const Branch& branch) const {
   if (branch.expert < 0) return tokens_.batches;
   std::vector<Batch> batches;
-  int part = 0;
-  for (const std::vector<std::int64_t>& all : slots_[branch.expert]) {
+  for (const auto& [part, all] : slots_[branch.expert]) {
     for (std::int64_t first = 0; first < std::ssize(all); first += kBatchTokens) {
       const std::int64_t count = std::min(kBatchTokens, std::ssize(all) - first);
       Tensor slots =
@@ -91,7 +89,6 @@ std::vector<Batch> Routing::batches(const Branch& branch) const {
                          .gains = gains,
                          .slots = slots});
     }
-    ++part;
   }
   return batches;
 }

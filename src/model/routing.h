@@ -42,7 +42,7 @@ class Routing {
   Tensor input_;
   Tensor gains_;           // [tokens x used]: one slot for each choice
   Tensor gain_gradients_;  // the same
-  std::vector<std::vector<std::vector<std::int64_t>>> slots_;  // by expert and part
+  std::vector<std::map<Part, std::vector<std::int64_t>>> slots_;  // by expert and part
 };
 
 }  // namespace bitwright

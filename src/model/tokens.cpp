@@ -2,6 +2,7 @@
 
 #include "base/parallel.h"
 #include "base/spill.h"
+#include "model/fused.h"
 
 namespace bitwright {
 namespace {
@@ -86,11 +87,8 @@ void Batch::add(const Tensor& all, const Tensor& values) const {
 }
 
 void Batch::add_output(const Tensor& stream, const Tensor& output, double factor) const {
+  if (!rows.defined()) return add_multiple(take(stream), factor, output);
   const Tensor wide = output.to(at::kFloat);
-  if (!rows.defined()) {
-    take(stream).add_(wide, factor);
-    return;
-  }
   if (!stream.is_cpu()) {
     stream.index_add_(0, rows, wide * gains.unsqueeze(1), factor);
     return;
@@ -115,31 +113,53 @@ void Batch::add_output(const Tensor& stream, const Tensor& output, double factor
   });
 }
 
-Tokens::Tokens(const Context& context, std::initializer_list<const Windows*> parts, Share share) {
+// One of several runs of a text's windows; the text begins at place `start`. Ranks share the
+// windows in an order that takes one from each run in turn, so that each gets some of every run.
+struct Tokens::Pick {
+  const Windows& text;
+  Share share;
+  std::int64_t start = 0;
+  Share piece;
+};
+
+Tokens::Tokens(const Context& context, const Windows& text, Share share) {
+  lay_out(context, {{text, share}});
+}
+
+Tokens::Tokens(const Context& context, const Windows& statistics, const Windows& held_out,
+               Share share) {
+  lay_out(context, {{statistics, share, 0, {0, 2}},
+                    {statistics, share, 0, {1, 2}},
+                    {held_out, share, statistics.tokens()}});
+}
+
+std::int64_t Tokens::start_of(Part part) const {
+  const auto found = std::ranges::lower_bound(batches, part, {}, &Batch::part);
+  return found == batches.end() ? size() : found->first;
+}
+
+void Tokens::lay_out(const Context& context, std::initializer_list<Pick> parts) {
   std::vector<std::int64_t> all_ids;
   std::vector<std::int64_t> numbers;
   std::vector<std::int64_t> all_places;
-  std::int64_t before = 0;
-  int part = 0;
-  for (const Windows* whole : parts) {
-    const Windows own = share.of(*whole);
-    const std::int64_t length = std::max<std::int64_t>(1, own.length);
-    const std::int64_t step = std::max<std::int64_t>(1, kBatchTokens / length) * length;
-    for (std::int64_t first = 0; first < own.tokens(); first += step) {
-      batches.push_back({.part = part,
-                         .length = length,
-                         .first = std::ssize(all_ids) + first,
-                         .count = std::min(step, own.tokens() - first)});
+  for (const Pick& pick : parts) {
+    const auto part = static_cast<Part>(&pick - parts.begin());
+    const std::int64_t length = pick.text.length;
+    const std::int64_t end =
+        Share{pick.share.index + 1, pick.share.count}.first_of(pick.text.count());
+    for (std::int64_t turn = pick.share.first_of(pick.text.count()); turn < end; ++turn) {
+      if (!pick.piece.has(turn)) continue;
+      const std::int64_t window = pick.piece.first_of(pick.text.count()) + turn / pick.piece.count;
+      if (batches.empty() || batches.back().part != part ||
+          batches.back().count + length > kBatchTokens)
+        batches.push_back({.part = part, .length = length, .first = std::ssize(all_ids)});
+      batches.back().count += length;
+      numbers.insert(numbers.end(), length, numbers.empty() ? 0 : numbers.back() + 1);
+      for (std::int64_t place = window * length; place < (window + 1) * length; ++place) {
+        all_ids.push_back(pick.text.ids[place]);
+        all_places.push_back(pick.start + place);
+      }
     }
-    const std::int64_t next = numbers.empty() ? 0 : numbers.back() + 1;
-    const std::int64_t start = before + share.first_of(whole->count()) * length;
-    for (std::int64_t t = 0; t < own.tokens(); ++t) {
-      numbers.push_back(next + t / length);
-      all_places.push_back(start + t);
-    }
-    all_ids.insert(all_ids.end(), own.ids.begin(), own.ids.end());
-    before += whole->tokens();
-    ++part;
   }
   ids = to_device(context, at::tensor(all_ids, at::kLong));
   sequences = to_device(context, at::tensor(numbers, at::kLong));

@@ -23,10 +23,14 @@ void scale_tokens(const Tensor& all, const Tensor& factor);
 /// The float32 length of each row.
 Tensor token_lengths(const Tensor& all);
 
+/// The first two parts are the halves of the statistics' text. Codecs are tried under the Hessian
+/// of the first, and scored on the others.
+enum class Part : std::uint8_t { Fitted, Scored, HeldOut };
+
 /// Tokens of one part of the text that pass through a branch together: whole sequences, or those
 /// routed to an expert, padded with repeats whose gain is 0.
 struct Batch {
-  int part = 0;
+  Part part = Part::Fitted;
   std::int64_t length = 0;  ///< of each sequence
   std::int64_t first = 0;
   std::int64_t count = 0;  ///< without the padding
@@ -34,6 +38,8 @@ struct Batch {
   Tensor rows;   ///< int64: each token's place; undefined unless routed, as are the next two
   Tensor gains;  ///< the router's weight on the expert's output
   Tensor slots;  ///< int64: where Routing keeps that gain
+
+  [[nodiscard]] bool gives_statistics() const { return part != Part::HeldOut; }
 
   /// This batch's rows of a tensor that has one row a token.
   [[nodiscard]] Tensor take(const Tensor& all) const;
@@ -49,10 +55,16 @@ struct Batch {
   void add_output(const Tensor& stream, const Tensor& output, double factor) const;
 };
 
-/// The text of a pass: one or more parts, end to end.
+/// The text of a pass: its parts, end to end. It holds only the `share` of what it is given.
 struct Tokens {
-  /// Holds only the `share` of each part.
-  Tokens(const Context& context, std::initializer_list<const Windows*> parts, Share share = {});
+  /// In one part.
+  Tokens(const Context& context, const Windows& text, Share share = {});
+
+  /// In all three.
+  Tokens(const Context& context, const Windows& statistics, const Windows& held_out, Share share);
+
+  /// The tokens in the parts before this one.
+  [[nodiscard]] std::int64_t start_of(Part part) const;
 
   [[nodiscard]] std::int64_t size() const { return ids.size(0); }
 
@@ -60,6 +72,10 @@ struct Tokens {
   Tensor sequences;  ///< int64 [tokens]: the number of each token's sequence
   Tensor places;     ///< int64 [tokens]: where each is in the whole text; kept by the CPU
   std::vector<Batch> batches;
+
+ private:
+  struct Pick;
+  void lay_out(const Context& context, std::initializer_list<Pick> parts);
 };
 
 }  // namespace bitwright

@@ -8,7 +8,6 @@
 namespace bitwright {
 namespace {
 
-constexpr int kStatistics = 0;  // Batch::part; the other part is held out
 constexpr std::int64_t kHeldOutTokens = 2048;
 
 // Rounds inputs as the runtime will, and notes the range of what it would cache.
@@ -152,7 +151,7 @@ class Sweep {
   [[nodiscard]] StageSums sum_normed(const Pair& normed, const Tensor& weights) const {
     StageSums sums(context_, model_.architecture.hidden, upstream_);
     for (const Batch& batch : tokens_.batches) {
-      if (batch.part != kStatistics) continue;
+      if (!batch.gives_statistics()) continue;
       const Tensor z = batch.take(normed.quantized);
       sums.add(upstream_ ? batch.take(normed.source) : z, z, batch.take(weights));
     }
@@ -205,7 +204,7 @@ class Sweep {
 
     if (branch.expert >= 0) {
       std::int64_t own = 0;
-      for (const Batch& batch : batches) own += batch.part == kStatistics ? batch.count : 0;
+      for (const Batch& batch : batches) own += batch.gives_statistics() ? batch.count : 0;
       std::int64_t& count = experts_[branch.layer].tokens.emplace_back();
       for (const std::int64_t part : context_.ranks.gather(own)) count += part;
     }
@@ -233,11 +232,11 @@ class Sweep {
     StageSums sums(context_, model_.weights.shape(stage.readers.front()).cols, corrects);
     Tap untapped;
     for (const Batch& batch : work.batches) {
-      if (batch.part != kStatistics && !routed) continue;
+      if (!batch.gives_statistics() && !routed) continue;
       const Tensor z = work.quantized.stage_input(index, batch.take(input.normed.quantized),
                                                   batch.length, work.tap);
       if (routed) work.sample.offer(batch, z);
-      if (batch.part != kStatistics) continue;
+      if (!batch.gives_statistics()) continue;
       const Tensor x = corrects ? work.source.stage_input(index, batch.take(input.normed.source),
                                                           batch.length, untapped)
                                 : z;
@@ -247,13 +246,37 @@ class Sweep {
     round_stage(work, stage, sums, routed ? input.correction : sums.correction());
   }
 
-  // What the writer's output lacks.
-  [[nodiscard]] Tensor shortfall(const BranchWork& work, const Batch& batch,
-                                 const Tensor& missed) const {
-    const Tensor weights = work.source.get(work.branch().writer()).t();
-    const Tensor drift = batch.take(source_.values) - batch.take(quantized_.values);
-    add_product(drift.div_(model_.architecture.residual_multiplier), missed, weights);
-    return drift.to(model_.type);
+  // What the writer's output on z lacks of the source's `output` and of the drift.
+  [[nodiscard]] Tensor shortfall(const BranchWork& work, const Batch& batch, const Tensor& z,
+                                 const Tensor& output) const {
+    Tap untapped;
+    const Tensor lack = batch.take(source_.values) - batch.take(quantized_.values);
+    lack.div_(model_.architecture.residual_multiplier);
+    add_multiple(lack, 1, output);
+    add_multiple(lack, -1, work.source.project(work.branch().writer(), z, untapped));
+    return lack.to(model_.type);
+  }
+
+  // Adds the writer's batch to `sums`, and the source's output to its stream.
+  void follow_source(const BranchWork& work, const PathWork& input, const Batch& batch,
+                     const Tensor& z, const Tensor& weights, StageSums& sums) {
+    const Role writer = work.branch().writer();
+    Tap untapped;
+    Tensor x;
+    Tensor output;
+    if (batch.gives_statistics() && work_.has(Kept::Output, writer)) {
+      output = work_.load_rows(Kept::Output, writer, batch.first,
+                               {batch.count, model_.architecture.hidden}, model_.type);
+    } else {
+      x = mix(work.source, input.normed.source, source_.sides, batch, untapped);
+      output = work.source.project(writer, x, untapped);
+    }
+    if (batch.gives_statistics() && takes_drift(writer, input.sum_is_stream)) {
+      sums.add_for_writer(shortfall(work, batch, z, output), z, batch.take_weights(weights));
+    } else if (batch.gives_statistics()) {
+      sums.add(x, z, batch.take_weights(weights));
+    }
+    batch.add_output(input.sum.source, output, model_.architecture.residual_multiplier);
   }
 
   // Also adds the branch's output to both sums.
@@ -262,9 +285,6 @@ class Sweep {
     const double multiplier = model_.architecture.residual_multiplier;
     const Tensor weights = work_.load(Kept::TokenWeights, writer);
     StageSums sums(context_, model_.weights.shape(writer).cols, upstream_);
-    // An expert sees too few tokens, and a norm after the writer would rescale what it made up for.
-    const bool takes_drift = upstream_ && writer.expert < 0 && input.sum_is_stream;
-    Tap untapped;
     std::vector<Tensor> mixed;
     for (const Batch& batch : work.batches) {
       const Tensor z =
@@ -272,15 +292,11 @@ class Sweep {
       mixed.push_back(context_.spill ? token_zeros(context_, z.sizes(), z.scalar_type()).copy_(z)
                                      : z);
       if (writer.expert >= 0) work.sample.offer(batch, z);
-      const Tensor x =
-          upstream_ ? mix(work.source, input.normed.source, source_.sides, batch, untapped) : z;
-      if (batch.part == kStatistics && takes_drift) {
-        sums.add_for_writer(shortfall(work, batch, x - z), z, batch.take_weights(weights));
-      } else if (batch.part == kStatistics) {
-        sums.add(x, z, batch.take_weights(weights));
+      if (upstream_) {
+        follow_source(work, input, batch, z, weights, sums);
+      } else if (batch.gives_statistics()) {
+        sums.add(z, z, batch.take_weights(weights));
       }
-      if (upstream_)
-        batch.add_output(input.sum.source, work.source.project(writer, x, untapped), multiplier);
     }
     sums.factor(effective_tokens(context_.ranks, weights));
     round_stage(work, work.branch().stages.back(), sums, sums.correction());
@@ -362,7 +378,7 @@ RoundingReport round_calibrated(const Context& context, const Source& source,
     carried.ids.resize(held_out.length * std::clamp<std::int64_t>(kHeldOutTokens / held_out.length,
                                                                   1, held_out.count()));
   }
-  return Sweep(context, source, plan, Tokens(context, {&statistics, &carried}, context.ranks.own),
+  return Sweep(context, source, plan, Tokens(context, statistics, carried, context.ranks.own),
                method, work, sink, progress)
       .run(savepoints);
 }

@@ -12,7 +12,7 @@ constexpr std::int64_t kSampleTokens = 128;
 }  // namespace
 
 void ExpertSample::offer(const Batch& batch, const Tensor& inputs) {
-  Tensor& kept = inputs_.at(batch.part);
+  Tensor& kept = inputs_[batch.gives_statistics() ? 0 : 1];
   if (kept.defined()) return;
   kept = inputs.slice(0, 0, kSampleTokens).clone();
   kept.slice(0, batch.count).zero_();

@@ -54,14 +54,15 @@ Tensor permute_columns(const Tensor& matrix, const Tensor& rows, const Tensor& c
 Tensor falling_order(const Tensor& values) { return values.argsort(true, 0, true); }
 
 // Overwrites the symmetric A with the lower triangular L for which A = L^T L. This is Cholesky's
-// method from the last row up, by panels, with the bulk of the work in oneDNN's products.
+// method from the last row up, by panels, with the bulk of the work in matrix products.
 bool factor_in_place(const Tensor& a) {
   for (std::int64_t end = a.size(0); end > 0; end -= kPanel) {
     const std::int64_t first = std::max<std::int64_t>(0, end - kPanel);
     const Tensor panel = a.slice(0, first, end).slice(1, 0, end);
     if (end < a.size(0)) {
       const Tensor done = a.slice(0, end);
-      add_product(panel, done.slice(1, first, end).t().neg().contiguous(), done.slice(1, 0, end));
+      add_product(panel, done.slice(1, first, end).t().neg().contiguous(), done.slice(1, 0, end),
+                  Precision::Fine);
     }
     const Tensor corner = panel.slice(1, first);
     const auto [flipped, failure] = at::linalg_cholesky_ex(corner.flip({0, 1}));
@@ -91,7 +92,7 @@ void solve_in_place(const Tensor& b, const Tensor& lower, bool transposed) {
     };
     const Tensor columns = factor.slice(1, first, end);
     Tensor rest = b.slice(1, first, end).clone(at::MemoryFormat::Contiguous);
-    if (i > 0) rest -= product(solved(b, 1), solved(columns, 0));
+    if (i > 0) rest -= product(solved(b, 1), solved(columns, 0), at::kFloat, Precision::Fine);
     const Tensor inverse = at::linalg_solve_triangular(
         columns.slice(0, first, end), at::eye(end - first, b.options()), transposed);
     set_product(b.slice(1, first, end), rest, inverse.contiguous());

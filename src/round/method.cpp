@@ -5,7 +5,6 @@ namespace bitwright {
 Method method_for(Effort effort) {
   if (effort == Effort::Fast) {
     return {.statistics_tokens = 4096,
-            .scoring_tokens = 2048,
             .check_tokens = 2048,
             .replay_tokens = 512,
             .orders = 2,
@@ -16,7 +15,6 @@ Method method_for(Effort effort) {
             .refit = false};
   }
   Method method{.statistics_tokens = 16384,
-                .scoring_tokens = 8192,
                 .check_tokens = 4096,
                 .replay_tokens = 1024,
                 .orders = 4,
@@ -27,7 +25,7 @@ Method method_for(Effort effort) {
                 .refit = true};
   if (effort == Effort::Max) {
     method.statistics_tokens = 49152;
-    method.scoring_tokens = 16384;
+    method.distilled_tokens = 16384;
     method.sampled_rows = 256;
     method.rescore = method.distil = true;
   }

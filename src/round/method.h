@@ -16,7 +16,7 @@ enum class Effort : std::uint8_t { Fast, Standard, Max };
 struct Method {
   Rounding rounding = Rounding::Gptq;
   std::int64_t statistics_tokens = 0;
-  std::int64_t scoring_tokens = 0;
+  std::int64_t distilled_tokens = 0;  ///< beyond the statistics'
   std::int64_t check_tokens = 0;
   std::int64_t replay_tokens = 0;  ///< for the scores that run the model again for each unit
   int orders = 0;                  ///< that a Shapley value is the mean of

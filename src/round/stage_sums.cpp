@@ -33,11 +33,6 @@ double shrink_toward(const Tensor& pooled, const Tensor& hessian, double tokens)
 
 }  // namespace
 
-float largest_element(const Tensor& x) {
-  const auto [low, high] = at::aminmax(x);
-  return std::max(-low.item<float>(), high.item<float>());
-}
-
 float reach_of(const Tensor& x, float largest) {
   constexpr std::int64_t kBlock = 32;
   if (2 * kBlock * largest < kF16Max || x.size(1) % kBlock != 0) return largest;
@@ -61,7 +56,7 @@ void StageSums::accumulate(const Tensor& miss, const Tensor& z, const Tensor& we
   hessian_.add(scaled);
   if (!correct_) return;
   if (!cross_.defined()) cross_ = at::zeros({miss.size(1), z.size(1)}, on_device(context_));
-  add_product(cross_, weighted(miss, weights).t(), scaled);
+  add_product(cross_, weighted(miss, weights).t(), scaled, Precision::Rough);
 }
 
 void StageSums::add(const Tensor& x, const Tensor& z, const Tensor& weights) {
@@ -99,7 +94,7 @@ void StageSums::factor(double tokens, const Tensor& pooled) {
 Tensor Correction::apply(const Tensor& weights) const {
   if (!matrix.defined()) return weights;
   if (of_outputs) return weights + matrix;
-  return product(weights.to(type), matrix.to(type)).add_(weights);
+  return product(weights.to(type), matrix.to(type), at::kFloat, Precision::Rough).add_(weights);
 }
 
 }  // namespace bitwright

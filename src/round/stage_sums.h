@@ -1,8 +1,10 @@
 #pragma once
 
+#include "model/fused.h"
 #include "model/matmul.h"
 #include "model/tokens.h"
 #include "round/factor.h"
+#include "source/role.h"
 
 namespace bitwright {
 
@@ -15,6 +17,12 @@ struct Correction {
   /// The weights to aim at.
   [[nodiscard]] Tensor apply(const Tensor& weights) const;
 };
+
+/// Whether a writer makes up for the stream's drift. An expert sees too few tokens, and a norm
+/// between the writer and the stream would rescale what it made up for.
+constexpr bool takes_drift(Role writer, bool adds_to_stream) {
+  return writer.expert < 0 && adds_to_stream;
+}
 
 /// Sums over tokens for one stage of the rounding sweep, in which z is the quantized model's input,
 /// x the source's, and d the token's weight.
@@ -58,13 +66,6 @@ class StageSums {
   float largest_ = 0;
   float reach_ = 0;
 };
-
-/// x with each token's row scaled by the root of its weight.
-inline Tensor weighted(const Tensor& x, const Tensor& weights) {
-  return x * weights.sqrt().to(x.dtype()).unsqueeze(1);
-}
-
-float largest_element(const Tensor& x);
 
 /// `largest`, which is x's largest element; or the largest sum of 16 or 32 adjacent channels, if
 /// that is more and could be near FP16's limit.

@@ -11,6 +11,7 @@ namespace bitwright {
 /// What one sweep leaves for a later one.
 enum class Kept : std::uint8_t {
   Stream,        ///< a block's input, under its key
+  Output,        ///< of a writer in the source, for the statistics' tokens
   TokenWeights,  ///< [tokens], under a stage's first reader
   Fold,          ///< [channels], under the norm or matrix that produces them
   OutputBlocks,  ///< diagonal blocks of the Fisher matrix G, bfloat16 [rows, block]
@@ -34,6 +35,11 @@ class WorkFolder {
   /// The same for a tensor with a row for each token.
   [[nodiscard]] Tensor load_tokens(Kept what, Role role, at::IntArrayRef shape,
                                    at::ScalarType type) const;
+
+  /// Rows of such a tensor from `first` on. They are saved in order.
+  void save_rows(Kept what, Role role, std::int64_t first, const Tensor& rows) const;
+  [[nodiscard]] Tensor load_rows(Kept what, Role role, std::int64_t first, at::IntArrayRef shape,
+                                 at::ScalarType type) const;
 
   void remove(Kept what, Role role) const;
 

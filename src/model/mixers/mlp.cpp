@@ -1,5 +1,5 @@
+#include "model/fused.h"
 #include "model/loaded_branch.h"
-#include "model/matmul.h"
 
 namespace bitwright {
 namespace {
@@ -12,8 +12,8 @@ Tensor activated(const Pass& pass, Activation activation) {
     const Tensor gate = raw.clamp_max(kLimit);
     return gate * (1.702 * gate).sigmoid() * (pass.project(Kind::Up).clamp(-kLimit, kLimit) + 1);
   }
-  const Tensor gate = activation == Activation::Silu ? at::silu(raw) : at::gelu(raw, "tanh");
-  return gate * pass.project(Kind::Up);
+  if (activation == Activation::Silu) return swiglu(raw, pass.project(Kind::Up));
+  return at::gelu(raw, "tanh") * pass.project(Kind::Up);
 }
 
 }  // namespace

@@ -22,9 +22,10 @@ namespace {
 constexpr double kEfficiency = 0.55;
 constexpr double kFrugalSlowdown = 1.5;  // since each batch's pages are faulted in anew
 
-/// Operations in products of the fast type and of float32, and weights that are rounded or read.
+/// Operations in each kind of product, as in ProductRates, and weights that are rounded or read.
 struct Work {
   double fast = 0;
+  double rough = 0;
   double float32 = 0;
   double searched = 0;
   double read = 0;
@@ -48,14 +49,14 @@ void add_statistics(const BranchSize& branch, const StageSize& stage, const Work
   const auto tried =
       static_cast<double>(load.menu * (branch.routed ? 16 : load.method.sampled_rows));
   if (load.measures) {
-    work.fast += tokens * (square + 2 * stage.rows * block + tried * stage.cols);
+    work.rough += tokens * (square / 2 + 2 * stage.rows * block + tried * stage.cols);
     work.float32 += branch.copies * square * (stage.cols * 2 / 3 + tried);
     work.searched += branch.copies * tried * stage.cols * stage.rows / stage.most_rows;
   }
   if (!load.calibrates) return;
   const double crossed = std::min(stage.rows, stage.cols);
   const double feedback = (load.method.refit ? 4 : 1) * stage.cols + block;
-  work.fast += load.roundings * tokens * (square + 2 * crossed * stage.cols);
+  work.rough += load.roundings * tokens * (square + 2 * crossed * stage.cols);
   work.float32 += load.roundings * branch.copies *
                   (square * (stage.cols / 3 + 2 * crossed) + stage.weights() * feedback);
 }
@@ -65,17 +66,22 @@ Work count_work(const Source& source, const Workload& load) {
   const auto table = static_cast<double>(model.vocabulary * model.hidden);
   const auto parameters = static_cast<double>(source.parameters());
   Work work;
-  double forward = 0;  // for one token
+  double forward = 0;   // for one token, as is the next
+  double followed = 0;  // of the source while rounding, where its outputs are not kept
   for (const BranchSize& branch : branch_sizes(source)) {
     forward += 2 * branch.weights() * branch.copies * branch.share;
+    const StageSize& writer = branch.stages.back();
+    const bool kept = !branch.routed && !model.sums_apart(model.stack.front().front());
+    followed += 2 * (kept ? writer.weights() : branch.weights()) * branch.copies * branch.share;
     if (branch.work.heads > 0)
       forward += 8 * branch.stages.back().cols * static_cast<double>(load.window);
     for (const StageSize& stage : branch.stages) add_statistics(branch, stage, load, work);
   }
   const auto measured = static_cast<double>(load.statistics + load.scoring);
-  work.fast += measured * (load.measures ? 3 * forward + 2 * table : forward);
+  work.fast += measured * forward;
+  if (load.measures) work.rough += measured * (2 * forward + 2 * table);
   if (load.calibrates) {
-    work.fast += load.roundings * static_cast<double>(load.statistics) * 2.3 * forward;
+    work.fast += load.roundings * static_cast<double>(load.statistics) * (forward + followed);
     work.float32 += load.roundings * (model.tied ? 1 : 2) * table *
                     static_cast<double>(model.hidden) * (load.method.refit ? 4 : 1);
   }
@@ -133,7 +139,8 @@ double forecast_seconds(const Source& source, const Workload& workload, bool fru
   double seconds = (work.searched + work.read / kReadsInASearch) / searched_weights_a_second();
   if (work.fast + work.float32 > 0) {
     const ProductRates rates = measure_product_rates();
-    seconds += (work.fast / rates.fast + work.float32 / rates.float32) / kEfficiency;
+    seconds += (work.fast / rates.fast + work.rough / rates.rough + work.float32 / rates.float32) /
+               kEfficiency;
     if (frugal) seconds *= kFrugalSlowdown;
   }
   return seconds;
@@ -150,6 +157,10 @@ std::int64_t work_bytes(const Source& source, const Workload& workload) {
   if (!workload.measures) return std::llround(bytes);
   // Each block's input, and two savepoints.
   bytes += static_cast<double>(tokens * model.stream_width()) * (4.0 * model.layers + 12);
+  if (workload.method.upstream) {  // and its output
+    bytes += static_cast<double>(workload.statistics * model.hidden * 2 * model.layers *
+                                 fast_type_bytes(Device()));
+  }
   for (const BranchSize& branch : branch_sizes(source)) {
     const auto block = static_cast<double>(branch.routed ? 128 : workload.method.row_block);
     for (const StageSize& stage : branch.stages) {

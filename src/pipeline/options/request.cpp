@@ -160,7 +160,7 @@ void parse_method(Request& request) {
                         : parse_word("--rounding", options.rounding, kRoundings);
   if (options.tokens) {
     method.statistics_tokens = *options.tokens;
-    method.scoring_tokens = method.replay_tokens = (*options.tokens + 1) / 2;
+    method.distilled_tokens = method.replay_tokens = (*options.tokens + 1) / 2;
   }
   // A target holds on the text that `eval` takes by default.
   if (request.quality) method.check_tokens = kDefaultEvalTokens;

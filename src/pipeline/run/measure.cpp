@@ -11,19 +11,19 @@ constexpr std::int64_t kQuickPassThinning = 8;
 
 // Scores the options that have no cost yet, on one part in `thinning` of the text.
 void score_by_gradients(const Prepared& run, Costs& costs, std::int64_t thinning) {
-  const auto part = [&](const Windows& all) {
-    return first_tokens(all, all.tokens() / thinning, run.context.ranks.count());
-  };
+  const Windows& all = run.text->statistics;
+  const Windows statistics =
+      first_tokens(all, all.tokens() / thinning, std::max(2, run.context.ranks.count()));
+  const Windows scoring = statistics.count() == 1 ? statistics : Windows();  // for want of a second
+  costs.scoring_tokens = scored_tokens(statistics, scoring);
   Method method = run.request.method;
   if (thinning > 1) {
     const Method fast = method_for(Effort::Fast);
     method.sampled_rows = fast.sampled_rows;
     method.row_block = fast.row_block;
   }
-  cost_by_damage(
-      costs.catalog,
-      costs.statistics->take(*run.source, unscored_menus(costs.catalog), part(run.text->statistics),
-                             part(run.text->scoring), method, run.journal));
+  cost_by_damage(costs.catalog, costs.statistics->take(*run.source, unscored_menus(costs.catalog),
+                                                       statistics, scoring, method, run.journal));
 }
 
 void score_options(const Prepared& run, Costs& costs) {
@@ -34,9 +34,7 @@ void score_options(const Prepared& run, Costs& costs) {
                                             run.text->statistics, run.journal));
     return;
   }
-  const Windows& all = run.text->scoring;
   if (run.score == Score::Fisher) {
-    costs.scoring_tokens = all.tokens();
     // A second pass looks near one plan, so it serves one size.
     if (!run.request.method.rescore || run.rungs.size() != 1)
       return score_by_gradients(run, costs, 1);
@@ -47,6 +45,7 @@ void score_options(const Prepared& run, Costs& costs) {
                                          costs.catalog.sizer(), unheard);
     return rescore_near(costs.catalog.table, first, [&] { score_by_gradients(run, costs, 1); });
   }
+  const Windows& all = run.text->scoring;
   const Windows scoring = first_tokens(all, run.request.method.replay_tokens + all.length - 1);
   costs.scoring_tokens = scoring.tokens();
   const ScratchFolder scratch(run.work);

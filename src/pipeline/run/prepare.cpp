@@ -32,9 +32,9 @@ std::int64_t longest_share(const Ranks& ranks, const Windows& windows) {
 }
 
 std::int64_t scoring_tokens(const Request& request, Score score) {
-  if (request.method.distil) return request.method.scoring_tokens;
-  if (!request.weighs_types() || request.costs || score == Score::RelativeMse) return 0;
-  return score == Score::Fisher ? request.method.scoring_tokens : request.method.replay_tokens;
+  if (request.method.distil) return request.method.distilled_tokens;
+  const bool replays = score == Score::Kl || score == Score::Shapley;
+  return replays && request.weighs_types() && !request.costs ? request.method.replay_tokens : 0;
 }
 
 /// An effort's count suits a model in which each expert sees a quarter of the tokens. Sparser ones
@@ -155,7 +155,7 @@ Workload with_tokens(const Prepared& run, Workload load) {
     if (by_gradients) load.menu = std::max<std::int64_t>(load.menu, std::ssize(unit.options));
     trials += std::ssize(unit.options);
   }
-  if (by_gradients) load.scoring = longest_share(run.context.ranks, all.scoring);
+  if (by_gradients && all.statistics.count() == 1) load.scoring = load.statistics;
   if (scores && run.score == Score::Kl) load.replays = trials;
   if (scores && run.score == Score::Shapley)
     load.replays = (trials - std::ssize(run.catalog.table.units)) * run.request.method.orders;

@@ -12,7 +12,7 @@ TEST(Marks, AgreeWithAutograd) {
     architecture.logits_divisor = 2;
     architecture.logits_cap = cap;
     const Windows text{.length = 7, .ids = std::vector<std::int32_t>(7)};
-    const Lesson lesson{.tokens = Tokens(Context(), {&text}),
+    const Lesson lesson{.tokens = Tokens(Context(), text),
                         .log_p = at::randn({7, 40}).log_softmax(1)};
     const Tensor rows = at::randn({40, 16});
     const Tensor hidden = at::randn({7, 16}).requires_grad_();

@@ -46,7 +46,7 @@ class OneRounded : public Weights {
 };
 
 Tensor log_probabilities(const Model& model, const Windows& windows, Tap& tap) {
-  const Tokens tokens(kCpu, {&windows});
+  const Tokens tokens(kCpu, windows);
   Stream stream = start_stream(model, tokens);
   Progress silent;
   walk(model, Direction::Forward, "", silent,
@@ -145,7 +145,7 @@ TEST(OutputError, EqualsTheEnergiesOfTheFirstProjection) {
   const OutputError found =
       measure_output_error(kCpu, source, {{query, {codec}}}, windows, silent).at(query);
 
-  const Tensor x = model.normalize(model.embed(Tokens(kCpu, {&windows}).ids),
+  const Tensor x = model.normalize(model.embed(Tokens(kCpu, windows).ids),
                                    model.read({.layer = 0, .kind = Kind::AttentionNorm}));
   const Tensor weights = model.read(query);
   const Tensor decoded = at::empty_like(weights);

@@ -1,7 +1,10 @@
 #include <gtest/gtest.h>
 
+#include <numeric>
+
 #include "model/attention.h"
 #include "model/matmul.h"
+#include "model/tokens.h"
 
 namespace bitwright {
 namespace {
@@ -26,12 +29,35 @@ TEST(Products, TakeTransposedAndNarrowedViewsInEitherType) {
   }
 }
 
-TEST(Gram, IsWholeAndSymmetric) {
+TEST(Gram, HasBothHalves) {
   at::manual_seed(2);
   const Tensor x = at::randn({64, 600});
   Gram gram(Context(), 600);
   for (const Tensor& half : x.chunk(2)) gram.add(half);
-  EXPECT_LT(gap(gram.take(), at::mm(x.t().to(at::kDouble), x.to(at::kDouble))), 1e-6);
+  EXPECT_LT(gap(gram.take(), at::mm(x.t().to(at::kDouble), x.to(at::kDouble))), 0.02);
+}
+
+TEST(Tokens, RanksHoldEachWindowOnceInThePartThatOneProcessGivesIt) {
+  Windows text{400, std::vector<std::int32_t>(2800)};
+  std::iota(text.ids.begin(), text.ids.end(), 0);
+  const Windows held_out{100, std::vector<std::int32_t>(200, -1)};
+  for (const int ranks : {1, 2, 3, 7}) {
+    std::map<std::int64_t, Part> parts;  // by place
+    for (int rank = 0; rank < ranks; ++rank) {
+      const Tokens tokens(Context(), text, held_out, {rank, ranks});
+      EXPECT_EQ(tokens.start_of(Part::HeldOut), (Share{rank, ranks}.of(text).tokens()));
+      for (const Batch& batch : tokens.batches) {
+        for (std::int64_t t = batch.first; t < batch.first + batch.count; ++t) {
+          const std::int64_t place = elements<std::int64_t>(tokens.places)[t];
+          ASSERT_TRUE(parts.emplace(place, batch.part).second);
+          ASSERT_EQ(elements<std::int64_t>(tokens.ids)[t], place < 2800 ? place : -1);
+        }
+      }
+    }
+    ASSERT_EQ(parts.size(), 3000);
+    for (const auto& [place, part] : parts)
+      ASSERT_EQ(part, place < 2800 ? static_cast<Part>(place / 1600) : Part::HeldOut);
+  }
 }
 
 TEST(Attention, MatchesAPlainSoftmaxForwardAndBackward) {

@@ -129,7 +129,7 @@ Peaks measure(const Mixer& mixer, at::ScalarType type) {
   const WeightsOf weights(mixer);
   const Model model{context, architecture, weights, type};
   const Windows text{128, std::vector<std::int32_t>(1024)};
-  const Tokens tokens(context, {&text});
+  const Tokens tokens(context, text);
   const Path path{.mixer = mixer};
   const Branch branch = path.first_branch(weights);
   const LoadedBranch loaded(model, branch, read_parameters(model, branch));

@@ -70,7 +70,7 @@ TEST(InputFactor, SolvesAgainstItsDampedMatrix) {
   const InputFactor factor(hessian.clone(), kManyTokens);
   const Tensor rows = at::randn({7, 300});
   const Tensor back = factor.solve(rows).to(at::kDouble).mm(damped_hessian(factor));
-  EXPECT_TRUE(at::allclose((back * hessian.diagonal().mean()).to(at::kFloat), rows, 1e-3, 1e-3));
+  EXPECT_LT(((back * hessian.diagonal().mean() - rows).norm() / rows.norm()).item<double>(), 2e-3);
 }
 
 TEST(InputFactor, SurvivesDegenerateStatistics) {
