@@ -50,7 +50,7 @@ class ForwardTap : public RangeTap {
   void expect(const Block& block) {
     const Model& model = measurement_.model;
     saved_rows_.clear();
-    if (!measurement_.method.upstream || model.context.device.is_gpu()) return;
+    if (!measurement_.method.keeps_outputs() || model.context.device.is_gpu()) return;
     for (const Path& path : block.paths) {
       for (const Branch& branch : path.branches(model.weights)) {
         if (takes_drift(branch.writer(), !model.architecture.sums_apart(block)) && !branch.leaves)

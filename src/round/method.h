@@ -28,6 +28,10 @@ struct Method {
   bool rescore = false;  ///< plan from a quick pass, then score the types near that plan in full
   bool distil = false;
   std::uint64_t seed = 0;
+
+  /// Whether rounding can take the source's outputs from the first sweep. Folded weights round
+  /// otherwise to bfloat16, and it would take that for an error to correct.
+  [[nodiscard]] bool keeps_outputs() const { return upstream && !fold; }
 };
 
 Method method_for(Effort effort);

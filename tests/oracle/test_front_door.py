@@ -28,8 +28,9 @@ def source(name, tiny_case):
 
 
 def assert_follows_the_source(generation, source):
-    assert generation.prompt == chat_prompt(AutoTokenizer.from_pretrained(source))
-    assert len(generation.tokens) == NEW_TOKENS
+    tokenizer = AutoTokenizer.from_pretrained(source)
+    assert generation.prompt == chat_prompt(tokenizer)
+    assert len(generation.tokens) == NEW_TOKENS or generation.tokens[-1] == tokenizer.eos_token_id
     # Weights of 8 bits and sums in bfloat16 leave 0.01 to 0.05.
     assert error_from_source(generation, source) < 0.08
 

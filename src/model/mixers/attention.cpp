@@ -66,7 +66,7 @@ WorkingSet Attention::work(std::int64_t hidden) const {
   const std::int64_t keys = kv_heads * width;
   const bool normed = norms != Norms::None;
   return {.values = (gate == Gate::None ? 8 : 12) * queries + 8 * keys + 3 * hidden,
-          .floats = 2 * keys + (normed ? 3 * (queries + keys) : 0) + (normed_values ? 3 * keys : 0),
+          .floats = 2 * keys + (normed ? 2 * (queries + keys) : 0) + (normed_values ? 3 * keys : 0),
           .heads = heads,
           .key_heads = kv_heads};
 }

@@ -71,7 +71,8 @@ Work count_work(const Source& source, const Workload& load) {
   for (const BranchSize& branch : branch_sizes(source)) {
     forward += 2 * branch.weights() * branch.copies * branch.share;
     const StageSize& writer = branch.stages.back();
-    const bool kept = !branch.routed && !model.sums_apart(model.stack.front().front());
+    const bool kept = load.method.keeps_outputs() && !branch.routed &&
+                      !model.sums_apart(model.stack.front().front());
     followed += 2 * (kept ? writer.weights() : branch.weights()) * branch.copies * branch.share;
     if (branch.work.heads > 0)
       forward += 8 * branch.stages.back().cols * static_cast<double>(load.window);
@@ -157,7 +158,7 @@ std::int64_t work_bytes(const Source& source, const Workload& workload) {
   if (!workload.measures) return std::llround(bytes);
   // Each block's input, and two savepoints.
   bytes += static_cast<double>(tokens * model.stream_width()) * (4.0 * model.layers + 12);
-  if (workload.method.upstream) {  // and its output
+  if (workload.method.keeps_outputs()) {  // and its output
     bytes += static_cast<double>(workload.statistics * model.hidden * 2 * model.layers *
                                  fast_type_bytes(Device()));
   }

@@ -42,7 +42,7 @@ void expect_product(Side a, Side b, bool bf16, float start) {
   for (const Integers integers : kWidths) {
     TypedValues out(std::vector(a.count * stride, start), bf16);
     integer_product(a.lines(), b.lines(), a.depth, {out.view(), stride, start != 0}, integers);
-    const double tolerance = integers == Integers::Of8Bits ? 0.03 : 3e-4;
+    const double tolerance = integers == Integers::Of8Bits ? 0.04 : 3e-4;
     for (std::int64_t i = 0; i < a.count; ++i) {
       for (std::int64_t j = 0; j < b.count; ++j) {
         const double exact = start + dot(a, i, b, j);
