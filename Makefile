@@ -9,7 +9,7 @@
 #   make demo     quantize a small model, and print its size and KL
 #   make test     the unit tests, then the tests against the stock runtimes
 #   make test-unit  the unit tests alone, which take a minute
-#   make test-all the same, with the few that take a minute each
+#   make test-all the same, with the slow ones, and every family calibrated in every format
 #   make test-gpu compare a GPU with the CPU, and time layers of an 8B model's shape on it
 #   make test-vllm  compile vLLM for this CPU, and run compressed-tensors folders in it
 #   make test-sanitized  the tests under ASan and UBSan

@@ -31,9 +31,8 @@ struct RuntimeTap : RoundedInputs {
 // One model on its way through the text.
 struct Run {
   Run(const Context& context, const Architecture& architecture, const Candidate& candidate,
-      const Tokens& tokens, Precision precision)
-      : model{context, architecture, *candidate.weights, at::kFloat, precision},
-        stream(start_stream(model, tokens)) {
+      const Tokens& tokens)
+      : model{context, architecture, *candidate.weights}, stream(start_stream(model, tokens)) {
     tap.roundings = candidate.inputs;
     tap.half = candidate.half;
     tap.half_inputs = candidate.half_inputs;
@@ -160,10 +159,9 @@ std::vector<Fidelity> evaluate(const Context& context, const Source& source,
   std::vector<std::array<double, 2>> squares(count);
   if (tokens.size() > 0) {  // there may be more ranks than windows
     std::vector<Run> runs;
-    runs.emplace_back(context, architecture, Candidate{.weights = &source}, tokens,
-                      Precision::Fine);
+    runs.emplace_back(context, architecture, Candidate{.weights = &source}, tokens);
     for (const Candidate& candidate : candidates)
-      runs.emplace_back(context, architecture, candidate, tokens, Precision::Fine);
+      runs.emplace_back(context, architecture, candidate, tokens);
     run_layers(runs, tokens, progress);
     for (std::int64_t i = 0; i < count; ++i) {
       squares[i] = hidden_squares(runs.front(), runs[i + 1]);
@@ -188,7 +186,7 @@ std::vector<float> compute_logits(const Architecture& architecture, const Candid
                                   const Windows& windows) {
   const Context context;
   const Tokens tokens(context, windows);
-  Run run(context, architecture, model, tokens, Precision::Full);
+  Run run(context, architecture, model, tokens);
   Progress silent;
   run_layers({&run, 1}, tokens, silent);
   Tensor out = run.hidden;

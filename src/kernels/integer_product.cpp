@@ -146,7 +146,7 @@ void multiply_as(const Lines& left, const Lines& right, std::int64_t depth,
     const std::int64_t width = std::min(kTaskLines, right.count - side);
     HWY_ALIGN std::array<float, kTaskLines * kTaskLines> sums;
     std::fill_n(sums.begin(), round_up(height, kRowsAtOnce) * kTaskLines, 0.0F);
-    const auto step = static_cast<std::int64_t>(2 * hn::Lanes(Eight()));
+    const auto step = 2 * static_cast<std::int64_t>(hn::Lanes(Eight()));
     for (std::int64_t k = 0; k < depth; k += kPanelDepth) {
       for (std::int64_t j = 0; j < width; j += step) {
         const std::span panel = columns.panel(side + j, k);

@@ -68,7 +68,7 @@ std::int64_t logit_tokens_at_once(std::int64_t vocabulary, bool frugal) {
 ProductRates measure_product_rates() {
   return {.fast = product_rate(fast_type(Device()), Precision::Full),
           .rough = product_rate(fast_type(Device()), Precision::Rough),
-          .float32 = product_rate(at::kFloat, Precision::Fine)};
+          .float32 = product_rate(at::kFloat, Precision::Full)};
 }
 
 }  // namespace bitwright

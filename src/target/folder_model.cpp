@@ -184,7 +184,10 @@ class FolderModel final : public StoredModel {
     const auto found = by_base_name_.find(base_name(place.name));
     if (found == by_base_name_.end()) return false;
     const FolderTensor& tensor = *found->second;
-    if (place.transposed && !same_axes(tensor.shape, place.axes())) place.transposed = false;
+    if (place.transposed && !place.interleaved) {  // as in transformers, upright if it fits so
+      place.transposed = false;
+      place.transposed = !same_axes(tensor.shape, place.axes());
+    }
     const std::vector<std::int64_t> expected = place.axes();
     if (tensor.shape.empty() || !same_axes(tensor.shape, expected)) {
       refuse("{} in {} has the shape {}, but the source's is {}", tensor.name, origin_,

@@ -267,10 +267,11 @@ Calibration load_calibration(const Tokenizer& tokenizer, const TextRequest& requ
     builtin.length = std::min(builtin.length, builtin.tokens());
     builtin.ids.resize(builtin.count() * builtin.length);
   }
-  progress.note(fmt::format("{}: {} tokens for statistics, {} for scoring, {} for the final check",
-                            has_files ? "calibration text" : "built-in corpus",
-                            result.statistics.tokens(), result.scoring.tokens(),
-                            result.check.tokens()));
+  const std::int64_t scored = result.scoring.tokens();
+  progress.note(fmt::format(
+      "{}: {} tokens for statistics, {}{} for the final check",
+      has_files ? "calibration text" : "built-in corpus", result.statistics.tokens(),
+      scored > 0 ? fmt::format("{} for scoring, ", scored) : "", result.check.tokens()));
   return result;
 }
 

@@ -66,7 +66,8 @@ def transformers_generation(folder):
 
 
 def llama_server_generation(path):
-    with llama_server(gguf_file(path)) as ask:
+    # It takes LongRoPE's long factors from the start if its context could need them.
+    with llama_server(gguf_file(path), "--ctx-size", 256) as ask:
         text = ask("apply-template", messages=CHAT)["prompt"]
         prompt = ask("tokenize", content=text, add_special=True)["tokens"]
         everything = ask("v1/models")["data"][0]["meta"]["n_vocab"]

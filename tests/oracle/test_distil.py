@@ -99,6 +99,7 @@ def test_a_killed_run_goes_on_to_the_same_bytes(tiny, tmp_path):
     assert gain(tmp_path / "out") > 0
 
 
+@pytest.mark.slow
 def test_ranks_and_a_gpu_lose_what_one_process_loses(tiny, tmp_path):
     options = ("--format", "mlx", "--types", "q2g64,q3g64,q4g64", "--bpw", 3.3, *MAX)
     options += ("--dtype", "float16")

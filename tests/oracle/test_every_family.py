@@ -26,6 +26,17 @@ pytestmark = pytest.mark.usefixtures("experts_in_float32")
 
 FEEDBACK = ("--rounding", "gptq", "--seq-len", 64)
 CALIBRATED = (*FEEDBACK, "--tokens", 1024)
+FORMATS = ["gguf", "mlx", "compressed-tensors"]
+
+
+def in_turn(form):
+    """`make test` calibrates each case in one format, and `make test-all` in all."""
+    turn = CASES[FORMATS.index(form) :: len(FORMATS)]
+    cases = [
+        name if name in turn else pytest.param(name, marks=pytest.mark.slow)
+        for name in with_format(form)
+    ]
+    return pytest.mark.parametrize("name", cases, indirect=True)
 
 
 @pytest.fixture(scope="module", params=CASES)
@@ -72,7 +83,7 @@ def test_llama_cpp_matches_transformers_in_floats_with_scales_folded(name, sourc
     assert relative_error(logits, truth) < 3e-3  # its GELU is a table of float16
 
 
-@pytest.mark.parametrize("name", with_format("gguf"), indirect=True)
+@in_turn("gguf")
 def test_calibrated_gguf(name, source, truth, tmp_path):
     out, options = tmp_path / "out", ("--format", "gguf", "--bits", 3)
     quantize(source, out, *options, *CALIBRATED)
@@ -82,6 +93,7 @@ def test_calibrated_gguf(name, source, truth, tmp_path):
     assert_beats_plain_rounding(logits, truth, source, out, options)
 
 
+@in_turn("mlx")
 def test_calibrated_mlx(name, source, truth, tmp_path):
     options = (*mlx_options(name), "--bits", 3)
     out = quantize(source, tmp_path / "out", *options, *CALIBRATED)
@@ -91,7 +103,7 @@ def test_calibrated_mlx(name, source, truth, tmp_path):
     assert_beats_plain_rounding(logits, truth, source, out, options)
 
 
-@pytest.mark.parametrize("name", with_format("compressed-tensors"), indirect=True)
+@in_turn("compressed-tensors")
 def test_calibrated_compressed_tensors(source, truth, tmp_path):
     out, options = tmp_path / "out", ("--format", "compressed-tensors", "--bits", 4)
     quantize(source, out, *options, *CALIBRATED)

@@ -85,7 +85,7 @@ def test_every_type_has_the_name_and_size_that_ggml_gives_it(ggml):
         for kind in map(int, gguf.GGMLQuantizationType)
     }
     assert ours == theirs
-    assert {row[1] for row in rows if row[4] == "1"} == set(CODECS)
+    assert {row[1] for row in rows if row[4] == "1"} == {*CODECS, "MXFP4"}
 
 
 @pytest.mark.parametrize("codec", [*CODECS, "IQ1_S", "IQ1_M", "TQ1_0", "TQ2_0"])

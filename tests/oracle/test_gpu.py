@@ -46,7 +46,7 @@ def compare(source, folder, *options):
 @pytest.mark.parametrize(
     "options",
     [
-        ("--format", "mlx", "--bits", 3),
+        pytest.param(("--format", "mlx", "--bits", 3), marks=pytest.mark.slow),
         ("--format", "gguf", "--bits", 3, "--pin", "*=Q3_K"),
         ("--format", "compressed-tensors", "--scheme", "NVFP4A16"),
     ],
@@ -144,6 +144,7 @@ def check_gpu(program, *words, status=0, **variables):
     )
 
 
+@pytest.mark.slow
 def test_check_gpu_compares_every_kernel_and_a_run_and_times_layers():
     report = check_gpu(PROGRAM)
     assert report["passed"]

@@ -88,6 +88,7 @@ def test_stored_multipliers_outlive_a_change_of_the_vocabulary(source, tmp_path)
     assert_close(mlx_vlm_logits(out, IDS), our_logits(source, IDS, out), 2e-3)
 
 
+@pytest.mark.slow
 def test_a_table_and_its_streams_stay_under_a_cap_below_the_table_s_floats(tiny_vision, tmp_path):
     source = tiny_vision("qwen4_exp", ngram_vocab_size_base=500_000, hc_count=8)
     options = ("--format", "gguf", "--bits", 4, "--rounding", "gptq", "--tokens", 1024)
@@ -102,4 +103,4 @@ def test_distillation_that_cannot_run_is_not_foreseen(tiny_vision, tmp_path):
     call = ("quantize", tiny_vision("qwen4_exp"), "-o", tmp_path / "out.gguf", "--dry-run")
     call += ("--bits", 4, "--rounding", "gptq", "--tokens", 1024)
     usual, most = (bitwright_json(*call, "--effort", effort) for effort in ("standard", "max"))
-    assert most["disk_bytes"] - most["work_bytes"] == usual["disk_bytes"] - usual["work_bytes"]
+    assert most["disk_bytes"] == usual["disk_bytes"]

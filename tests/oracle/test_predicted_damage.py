@@ -50,4 +50,5 @@ def test_in_a_text_model(tiny_case, name, tmp_path):
 )
 def test_in_a_vision_model(tiny_vision, name, tmp_path):
     routes = {"num_experts_per_tok", "top_k_experts"} & set(VISION_MODELS[name][0])
-    assert_predicted(tiny_vision(name, **dict.fromkeys(routes, 4)), tmp_path)
+    parts = {"split_ngram_parts": 2} if name == "qwen4_exp" else {}  # with enough tokens for each
+    assert_predicted(tiny_vision(name, **dict.fromkeys(routes, 4), **parts), tmp_path)

@@ -41,6 +41,7 @@ def test_gguf_stays_under_its_ceiling(default_gguf):
     assert default_gguf[1]["kl"] < GGUF_CEILING
 
 
+@pytest.mark.slow
 def test_mlx_stays_under_its_ceiling(folder):
     goal = ("--format", "mlx", "--size", MLX_BYTES, *FAST)
     assert bitwright_json("quantize", MODEL, "-o", folder / "mlx", *goal)["kl"] < MLX_CEILING
@@ -87,6 +88,7 @@ def adapted(folder):
     return lambda file: kl(file, *adapter), kl(stock, *adapter)
 
 
+@pytest.mark.slow
 def test_the_sources_adapter_fits_our_file_better_than_llama_quantizes(default_gguf, adapted):
     kl, stock = adapted
     assert kl(default_gguf[0]) <= stock

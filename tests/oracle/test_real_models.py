@@ -93,6 +93,7 @@ def test_llama_cpp_describes_a_picture(vision_source, red_circle, tmp_path):
     assert_describes_the_circle(done.stdout)
 
 
+@pytest.mark.slow
 def test_mlx_vlm_describes_a_picture(vision_source, red_circle, tmp_path):
     out = quantize(vision_source, tmp_path / "out", "--format", "mlx", "--bits", 5)
     model, processor = mlx_vlm.load(str(out))

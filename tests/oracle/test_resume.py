@@ -58,6 +58,7 @@ def test_a_rounding_that_cannot_be_resumed_says_why(tiny, tmp_path):
     assert notes.count("cannot be used, since it was made with other --threads") == 2
 
 
+@pytest.mark.slow
 def test_twenty_kills_at_random_moments(tiny, tmp_path):
     """Each follows a run for a random share of the time that an unbroken one takes."""
     source, options = tiny("llama", **DEEP), ("--format", "gguf", "--bpw", 5, *TEXT)

@@ -124,7 +124,7 @@ def test_mlx_runs_the_stripped_model(name, source, truth, tmp_path):
     assert not list(out.glob("*processor*"))
 
 
-@pytest.mark.parametrize("vision", TOWERS)
+@pytest.mark.parametrize("vision", [pytest.param("keep", marks=pytest.mark.slow), "int8"])
 def test_mlx_vlm_runs_text_and_pictures(name, source, original, vision, tmp_path):
     options = ("--format", "mlx", "--bits", 16, "--pin", "*embed_tokens=q8g32", "--vision", vision)
     out = quantize(source, tmp_path / "out", *options)

@@ -211,7 +211,7 @@ class Footprint {
         std::min(tokens, static_cast<double>(logit_tokens_at_once(model_.vocabulary, frugal_)));
     double most = 8 * at_once * vocabulary_ + 8 * kSlab;
     for (const BranchSize& branch : branches_)
-      most = std::max(most, 5 * branch.weights() +  // a product may pack a copy of one matrix
+      most = std::max(most, 4 * branch.weights() +
                                 std::max(2 * batch(branch, 4), mixing(branch, 4) / 2) +
                                 scores(branch, 8));
     const double streams = load_.checked_models + 1;

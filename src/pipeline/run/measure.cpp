@@ -11,10 +11,11 @@ constexpr std::int64_t kQuickPassThinning = 8;
 
 // Scores the options that have no cost yet, on one part in `thinning` of the text.
 void score_by_gradients(const Prepared& run, Costs& costs, std::int64_t thinning) {
-  const Windows& all = run.text->statistics;
-  const Windows statistics =
-      first_tokens(all, all.tokens() / thinning, std::max(2, run.context.ranks.count()));
-  const Windows scoring = statistics.count() == 1 ? statistics : Windows();  // for want of a second
+  const auto part = [&](const Windows& all) {
+    return first_tokens(all, all.tokens() / thinning, std::max(2, run.context.ranks.count()));
+  };
+  const Windows statistics = part(run.text->statistics);
+  const Windows scoring = run.workload.scoring > 0 ? part(run.text->scoring) : Windows();
   costs.scoring_tokens = scored_tokens(statistics, scoring);
   Method method = run.request.method;
   if (thinning > 1) {

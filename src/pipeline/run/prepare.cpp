@@ -2,6 +2,7 @@
 #include <numeric>
 
 #include "distil/distil.h"
+#include "measure/measure.h"
 #include "pipeline/choose/menus.h"
 #include "pipeline/options/goals.h"
 #include "pipeline/run/checking.h"
@@ -68,24 +69,41 @@ bool has_room_for_floats(const Prepared& run, const Budget& budget) {
                                : bits_per_weight(run.catalog.table, bytes));
 }
 
+bool weighs_on_text(const Prepared& run) { return run.weighs_any() && !run.request.costs; }
+
+/// What a short text lacks of the tokens that gradients are to score on.
+std::int64_t missing_scoring_tokens(const Prepared& run, const Windows& statistics) {
+  if (!weighs_on_text(run) || run.score != Score::Fisher) return 0;
+  const std::int64_t missing =
+      (run.request.method.statistics_tokens + 1) / 2 - scored_tokens(statistics, {});
+  return statistics.count() == 1 || missing >= statistics.length ? missing : 0;
+}
+
 Calibration load_text(const Prepared& run) {
   const Tokenizer tokenizer = tokenizer_of(*run.source);
   const Method& method = run.request.method;
 
   const std::int64_t extra =
       extra_tokens(run.source->architecture().experts, method.statistics_tokens);
-  Calibration text = load_calibration(
-      tokenizer,
-      {.files = run.request.options.calibration,
-       .statistics_tokens = method.statistics_tokens,
-       .scoring_tokens = scoring_tokens(run.request, run.score),
-       .check_tokens = method.check_tokens,
-       .length = window_length(*run.source, run.request.options.seq_len, run.journal),
-       .seed = method.seed,
-       .extra_tokens = run.request.options.tokens ? 0 : extra,
-       .column = run.request.options.column,
-       .check_file = run.request.options.check_text},
-      run.journal);
+  const std::int64_t length = window_length(*run.source, run.request.options.seq_len, run.journal);
+  Calibration text = load_calibration(tokenizer,
+                                      {.files = run.request.options.calibration,
+                                       .statistics_tokens = method.statistics_tokens,
+                                       .scoring_tokens = scoring_tokens(run.request, run.score),
+                                       .check_tokens = method.check_tokens,
+                                       .length = length,
+                                       .seed = method.seed,
+                                       .extra_tokens = run.request.options.tokens ? 0 : extra,
+                                       .column = run.request.options.column,
+                                       .check_file = run.request.options.check_text},
+                                      run.journal);
+  if (const std::int64_t missing = missing_scoring_tokens(run, text.statistics);
+      missing > 0 && text.scoring.ids.empty()) {
+    run.journal.note(fmt::format("the built-in corpus adds {} tokens for scoring", missing));
+    Progress unheard;
+    const TextRequest more{.scoring_tokens = missing, .length = length, .seed = method.seed};
+    text.scoring = load_calibration(tokenizer, more, unheard).scoring;
+  }
   for (const Windows* part : {&text.statistics, &text.scoring, &text.check, &text.builtin_check}) {
     check_token_ids(*run.source, tokenizer, *part);
   }
@@ -95,8 +113,6 @@ Calibration load_text(const Prepared& run) {
   }
   return text;
 }
-
-bool weighs_on_text(const Prepared& run) { return run.weighs_any() && !run.request.costs; }
 
 // Adds what the types on offer for a rung imply.
 void add_types(const Prepared& run, const Catalog& catalog, const Rung* rung, Workload& load) {
@@ -155,7 +171,8 @@ Workload with_tokens(const Prepared& run, Workload load) {
     if (by_gradients) load.menu = std::max<std::int64_t>(load.menu, std::ssize(unit.options));
     trials += std::ssize(unit.options);
   }
-  if (by_gradients && all.statistics.count() == 1) load.scoring = load.statistics;
+  if (missing_scoring_tokens(run, all.statistics) > 0)
+    load.scoring = longest_share(run.context.ranks, all.scoring);
   if (scores && run.score == Score::Kl) load.replays = trials;
   if (scores && run.score == Score::Shapley)
     load.replays = (trials - std::ssize(run.catalog.table.units)) * run.request.method.orders;
