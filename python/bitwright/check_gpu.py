@@ -78,9 +78,16 @@ class Checks:
             "tokens": 1024,
             "seq_len": 128,
         }
-        cpu, gpu = (
-            self.call("quantize", model, out=self.folder / device, device=device, **options)
-            for device in ("cpu", "cuda")
+        cpu = self.call("quantize", model, out=self.folder / "cpu", device="cpu", **options)
+        # Another plan would move the KL by more than a fault in rounding does.
+
+        gpu = self.call(
+            "quantize",
+            model,
+            out=self.folder / "cuda",
+            device="cuda",
+            pin=cpu["tensors"],
+            **options,
         )
         by_cpu, by_gpu = (
             self.call("eval", model, self.folder / "cuda", device=device, tokens=1024)["results"][0]
