@@ -23,10 +23,10 @@ Blueprint read(const Config& config) {
     const auto width = static_cast<double>(attention.width);
     attention.rope = {.theta = attention.rope.theta * std::pow(*alpha, width / (width - 2))};
   }
-  const Sublayers layer{attention_sublayer(attention, read_biases(config))
-                            .rename(Kind::QueryNorm, "self_attn.query_layernorm")
-                            .rename(Kind::KeyNorm, "self_attn.key_layernorm"),
-                        mlp_sublayer(model.mlp)};
+  Sublayers layer{attention_sublayer(attention, read_biases(config))
+                      .rename(Kind::QueryNorm, "self_attn.query_layernorm")
+                      .rename(Kind::KeyNorm, "self_attn.key_layernorm"),
+                  mlp_sublayer(model.mlp)};
   return build_decoder(model, [&](int /*layer*/) { return layer; });
 }
 

@@ -38,7 +38,7 @@ Blueprint read(const Config& config) {
   model.attention.norms = Attention::Norms::Whole;
   model.experts = read_experts(config, model.mlp.width, {.count = 256, .used = 8});
   model.experts.scoring = Experts::Scoring::Sigmoid;
-  const Sublayers layer{attention_sublayer(model.attention), expert_sublayer(model.experts)};
+  Sublayers layer{attention_sublayer(model.attention), expert_sublayer(model.experts)};
   Blueprint blueprint = build_decoder(model, [&](int /*layer*/) { return layer; });
   blueprint.expert_layouts = {kNumberedExperts, kStackedExperts};
   blueprint.router_biases = {"block_sparse_moe.e_score_correction_bias",

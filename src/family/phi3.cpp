@@ -38,9 +38,9 @@ Architecture read_with_long_rope(const Config& config) {
 Blueprint read(const Config& config) {
   Architecture model = read_with_long_rope(config);
   model.attention.window = config.count("sliding_window").value_or(0);
-  const Sublayers layer{attention_sublayer(model.attention)
-                            .fuse({Kind::Query, Kind::Key, Kind::Value}, "self_attn.qkv_proj"),
-                        mlp_sublayer(model.mlp).fuse({Kind::Gate, Kind::Up}, "mlp.gate_up_proj")};
+  Sublayers layer{attention_sublayer(model.attention)
+                      .fuse({Kind::Query, Kind::Key, Kind::Value}, "self_attn.qkv_proj"),
+                  mlp_sublayer(model.mlp).fuse({Kind::Gate, Kind::Up}, "mlp.gate_up_proj")};
   return build_decoder(model, [&](int /*layer*/) { return layer; });
 }
 

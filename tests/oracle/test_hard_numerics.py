@@ -42,7 +42,7 @@ def scaled(tiny, folder, *edits):
 def test_odd_channels_leave_a_sound_model(tiny, tmp_path, goal, edit, warning):
     source = scaled(tiny, tmp_path / "source", edit)
     if edit[2] > 1:  # attention saturates, and no gradient foresees where it flips
-        goal = (*goal[:2], "--bits", 6, "--rounding", "gptq")
+        goal = (*goal[:2], "--bits", 5, "--rounding", "gptq")
     result = bitwright_json("quantize", source, "-o", tmp_path / "out", *goal, *SHORT)
     assert result["kl"] < SOUND_KL
     assert warning is None or any(warning in text for text in result["warnings"])
