@@ -94,7 +94,7 @@ void add_method(CLI::App& command, QuantizeOptions& run) {
       "Text, JSON Lines, JSON, CSV or Parquet, or a folder; repeatable");
   add("--column", run.column, "NAME", "The field of those rows that has the text");
   add("--check-text", run.check_text, "FILE", "The text for the final check");
-  add("--tokens", run.tokens, "N", "Tokens for statistics; scoring takes another N / 2");
+  add("--tokens", run.tokens, "N", "Tokens for statistics; types are scored on N / 2");
   add("--seq-len", run.seq_len, "N", "Tokens in a window (512)");
   add("--seed", run.seed, "N", "Picks the windows and the samples (0)");
   command

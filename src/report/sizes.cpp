@@ -40,8 +40,8 @@ std::string statistics_text(const Record& record) {
       files.empty() ? "bitwright's built-in corpus, which is model-written"
                     : fmt::to_string(fmt::join(files, ", ")),
       tokens.statistics,
-      tokens.scoring > 0 ? fmt::format(" and {} for scoring", tokens.scoring) : "", tokens.seq_len,
-      record.settings.effort, record.settings.rounding);
+      tokens.scoring > 0 ? fmt::format(", with types scored on {}", tokens.scoring) : "",
+      tokens.seq_len, record.settings.effort, record.settings.rounding);
 }
 
 }  // namespace

@@ -76,7 +76,8 @@ std::int64_t missing_scoring_tokens(const Prepared& run, const Windows& statisti
   if (!weighs_on_text(run) || run.score != Score::Fisher) return 0;
   const std::int64_t missing =
       (run.request.method.statistics_tokens + 1) / 2 - scored_tokens(statistics, {});
-  return statistics.count() == 1 || missing >= statistics.length ? missing : 0;
+  const bool own_text = !run.request.options.calibration.empty();  // or the corpus has run out
+  return statistics.count() == 1 || (own_text && missing >= statistics.length) ? missing : 0;
 }
 
 Calibration load_text(const Prepared& run) {
@@ -99,10 +100,11 @@ Calibration load_text(const Prepared& run) {
                                       run.journal);
   if (const std::int64_t missing = missing_scoring_tokens(run, text.statistics);
       missing > 0 && text.scoring.ids.empty()) {
-    run.journal.note(fmt::format("the built-in corpus adds {} tokens for scoring", missing));
     Progress unheard;
     const TextRequest more{.scoring_tokens = missing, .length = length, .seed = method.seed};
     text.scoring = load_calibration(tokenizer, more, unheard).scoring;
+    run.journal.note(
+        fmt::format("the built-in corpus adds {} tokens for scoring", text.scoring.tokens()));
   }
   for (const Windows* part : {&text.statistics, &text.scoring, &text.check, &text.builtin_check}) {
     check_token_ids(*run.source, tokenizer, *part);
@@ -171,7 +173,8 @@ Workload with_tokens(const Prepared& run, Workload load) {
     if (by_gradients) load.menu = std::max<std::int64_t>(load.menu, std::ssize(unit.options));
     trials += std::ssize(unit.options);
   }
-  if (missing_scoring_tokens(run, all.statistics) > 0)
+  const bool alike = all.statistics.count() == 1 || all.scoring.length == all.statistics.length;
+  if (alike && missing_scoring_tokens(run, all.statistics) > 0)
     load.scoring = longest_share(run.context.ranks, all.scoring);
   if (scores && run.score == Score::Kl) load.replays = trials;
   if (scores && run.score == Score::Shapley)
