@@ -80,7 +80,6 @@ class Checks:
         }
         cpu = self.call("quantize", model, out=self.folder / "cpu", device="cpu", **options)
         # Another plan would move the KL by more than a fault in rounding does.
-
         gpu = self.call(
             "quantize",
             model,

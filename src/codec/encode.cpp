@@ -11,6 +11,7 @@
 #include "codec/feedback.h"
 #include "codec/refit.h"
 #include "codec/tile_grid.h"
+#include "kernels/rows.h"
 
 namespace bitwright {
 namespace {
@@ -158,11 +159,7 @@ float global_scale_for(const Codec& codec, float largest) {
 }
 
 float largest_magnitude(std::span<const float> values) {
-  std::int32_t largest = 0;  // magnitudes order as their bits do, and integer maxima vectorize
-  for (const float value : values) {
-    largest = std::max(largest, std::bit_cast<std::int32_t>(value) & 0x7FFFFFFF);
-  }
-  return std::bit_cast<float>(largest);
+  return kernels::largest_magnitude(std::ssize(values), {const_cast<float*>(values.data())});
 }
 
 Quantized encode(const Codec& codec, std::span<const float> weights, std::int64_t cols,
