@@ -58,7 +58,7 @@ export PYTHONNOUSERSITE := 1
 IN_BUILD_ENV := CONDA_PREFIX="$(CURDIR)/.env/build" PATH="$(CURDIR)/.env/build/bin:$$PATH"
 LINT := .env/lint/bin
 PYTHON := .env/oracles/bin/python
-CXX_FILES = $(shell find examples include src tests -name '*.cpp' -o -name '*.h' -o -name '*.hpp' -o -name '*.cu') bench/kernels.cpp
+CXX_FILES = $(shell find bench/*.cpp examples include src tests -name '*.cpp' -o -name '*.h' -o -name '*.hpp' -o -name '*.cu')
 
 .PHONY: build demo test test-unit test-all test-gpu lint format family-table bench bench-kernels clean configure
 .PHONY: wheel install package test-vllm test-sanitized test-arm fuzz configure-sanitized

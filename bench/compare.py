@@ -4,6 +4,7 @@ import argparse
 import functools
 import json
 import os
+import re
 import subprocess
 import sys
 import tempfile
@@ -18,6 +19,11 @@ from timing import Command, Usage, in_sequence, timed
 BITWRIGHT = ROOT / os.environ.get("BITWRIGHT_BUILD", "build") / "bitwright"
 WORK = ROOT / "bench" / "work"
 EFFORTS = ("fast", "standard")
+MODELS = {
+    "granite": "ibm-granite/granite-4.0-350m",
+    "smollm2-1.7b": "HuggingFaceTB/SmolLM2-1.7B-Instruct",
+    "granite-moe": "ibm-granite/granite-3.1-1b-a400m-instruct",
+}
 
 # key: (heading, unit, format). Each is also given as a ratio to the peer.
 COMPARED = {
@@ -26,6 +32,9 @@ COMPARED = {
     "cpu_seconds": ("CPU s", 1, ".1f"),
     "peak_bytes": ("Peak MB", 1e6, ".0f"),
 }
+
+# The stages that a run reports, by the phase that they belong to.
+PHASES = {"run": "run", "draw": "measure", "measure": "measure", "round": "round", "check": "check"}
 
 Result = dict[str, Any]
 
@@ -58,7 +67,7 @@ def parse_arguments() -> argparse.Namespace:
         help="llama.cpp:PRESET, mlx-lm:BITS, dwq[-blas]:BITS, llm-compressor:GROUP_SIZE or "
         "auto-round:BITS; all by default",
     )
-    add("--model", default="ibm-granite/granite-4.0-350m", help="a folder or a Hub name")
+    add("--model", default="granite", help=f"a folder, a Hub name, or one of {', '.join(MODELS)}")
     add(
         "--effort",
         action="append",
@@ -72,6 +81,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--tokens", type=int, help="how many tokens to score on")
     add("--work", type=Path, default=WORK, help="each run makes a new folder in this one")
     args = parser.parse_args()
+    args.model = MODELS.get(args.model, args.model)
     if args.text and not args.text.is_file():
         parser.error(f"{args.text} is not a file")
     if not args.limit > 0:
@@ -113,6 +123,26 @@ def goals(variant: str, size: int, args: argparse.Namespace) -> dict[str, Comman
     return {effort: ("--size", size, "--effort", effort) for effort in args.effort or EFFORTS}
 
 
+def run_ours(command: Command, job: Job) -> tuple[Usage, Result]:
+    """Also gives what a dry run expected, and each phase's time beside its products' at their peak."""
+    forecast = json.loads(subprocess.check_output([*map(str, command), "--dry-run", "--json"]))
+    log = job.folder / "log.txt"
+    start = log.stat().st_size
+    usage = timed(command, job.threads, log)
+    seconds: dict[str, float] = {}
+    for stage, took in re.findall(
+        rb"^(\w+).*: done in ([\d.]+) s$", log.read_bytes()[start:], re.M
+    ):
+        if phase := PHASES.get(stage.decode()):
+            seconds[phase] = seconds.get(phase, 0) + float(took)
+    phases = {
+        phase: {"seconds": took, "share_of_peak": forecast["product_seconds"][phase] / took}
+        for phase, took in seconds.items()
+        if took > 0 and phase in forecast["product_seconds"]
+    }
+    return usage, {"expected_seconds": forecast["seconds"], "phases": phases}
+
+
 def run_row(job: Job, name: str, variant: str, args: argparse.Namespace) -> list[Result]:
     """The peer's result, then each of ours. A peer that was stopped has no size to match."""
     peer = PEERS[name]
@@ -120,6 +150,7 @@ def run_row(job: Job, name: str, variant: str, args: argparse.Namespace) -> list
     log = job.folder / "log.txt"
     theirs = job.folder / f"{name}-{variant}{suffix}"
     runs: dict[str, tuple[Path, dict[str, Usage]]] = {}
+    details: dict[str, Result] = {}
 
     print(f"{name} {variant}", file=sys.stderr)
     row = f"{name}:{variant}"
@@ -137,18 +168,29 @@ def run_row(job: Job, name: str, variant: str, args: argparse.Namespace) -> list
         ours = job.folder / f"{name}-{variant}-bitwright-{label}{suffix}"
         options = ("--format", peer.format, *goal, "--threads", job.threads)
         command = (BITWRIGHT, "quantize", job.model, "-o", ours, *options)
-        runs[f"bitwright {label}"] = ours, {"quantize": timed(command, job.threads, log)}
+        used, details[f"bitwright {label}"] = run_ours(command, job)
+        runs[f"bitwright {label}"] = ours, {"quantize": used}
 
     scores = evaluate(job, [path for path, _ in runs.values()], args)
     results: list[Result] = []
     for (tool, (_, usages)), score in zip(runs.items(), scores, strict=True):
-        result = {"row": row, "tool": tool} | score
+        result = {"row": row, "tool": tool} | score | details.get(tool, {})
         result |= asdict(in_sequence(list(usages.values())))
         result["steps"] = {step: asdict(usage) for step, usage in usages.items()}
         results.append(result)
     for result in results[1:]:
         result["ratios"] = {key: result[key] / results[0][key] for key in COMPARED}
     return results
+
+
+def describe_time(result: Result) -> str:
+    if "phases" not in result:
+        return ", ".join(f"{name} {x['wall_seconds']:.0f} s" for name, x in result["steps"].items())
+    parts = [
+        f"{name} {phase['seconds']:.0f} s at {phase['share_of_peak']:.0%} of the peak"
+        for name, phase in result["phases"].items()
+    ]
+    return ", ".join([*parts, f"a dry run expected {result['expected_seconds']:.0f} s in all"])
 
 
 def markdown_table(results: list[Result]) -> str:
@@ -164,6 +206,7 @@ def markdown_table(results: list[Result]) -> str:
             ratio = f" ({result['ratios'][key]:.2f}x)" if "ratios" in result else ""
             row.append(format(result[key] / unit, spec) + ratio)
         rows.append(row)
+        notes += f"\n\n{result['row']}, {result['tool']}: {describe_time(result)}."
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     rows.insert(1, ["-" * width for width in widths])
     return "\n".join(f"| {' | '.join(map(str.ljust, row, widths))} |" for row in rows) + notes

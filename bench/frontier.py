@@ -13,7 +13,7 @@ from pathlib import Path
 
 from chart import draw
 from compare import BITWRIGHT, EFFORTS, Result
-from peers import LENGTH, PEERS, ROOT, WINDOWS, gguf_converter
+from peers import CONVERTER, LENGTH, PEERS, ROOT, WINDOWS, native_llama
 from timing import Command, timed
 
 SCORED_WINDOWS = 8
@@ -26,7 +26,6 @@ def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
     add("work", type=Path, help="the folder for every file, results.json and frontier.svg")
-    add("--llama", type=Path, required=True, help="the programs of a llama.cpp built for this CPU")
     add("--text", type=Path, required=True, help="what the files are scored on")
     add("--model", default="ibm-granite/granite-4.0-350m", help="a folder or a Hub name")
     add("--imatrix-text", type=Path, help="for llama.cpp; the built-in corpus by default")
@@ -48,7 +47,14 @@ def make(file: Path, command: Command, args: argparse.Namespace) -> Path:
 
 def perplexity(model: Path, logits: Path | str, args: argparse.Namespace) -> Command:
     sizes = ("-c", LENGTH, "-b", LENGTH, "-t", args.threads)
-    return (args.llama / "llama-perplexity", "-m", model, *sizes, "--kl-divergence-base", logits)
+    return (
+        native_llama() / "llama-perplexity",
+        "-m",
+        model,
+        *sizes,
+        "--kl-divergence-base",
+        logits,
+    )
 
 
 def score(tool: str, row: str, file: Path, logits: Path, args: argparse.Namespace) -> Result:
@@ -68,19 +74,19 @@ def main() -> None:
     prepare = [sys.executable, ROOT / "bench" / "prepare.py", args.model, work / "calibration.txt"]
     model = subprocess.check_output(prepare, text=True).splitlines()[-1]
 
-    convert = (sys.executable, gguf_converter(), model, "--outtype", "bf16", "--outfile", "OUT")
+    convert = (sys.executable, CONVERTER, model, "--outtype", "bf16", "--outfile", "OUT")
     floats = make(work / "bf16.gguf", convert, args)
     text = ("-f", args.text, "--chunks", SCORED_WINDOWS)
     logits = make(work / "source.logits", (*perplexity(floats, "OUT", args), *text), args)
     collect = (
-        *(args.llama / "llama-imatrix", "-m", floats, "-o", "OUT", "-t", args.threads),
+        *(native_llama() / "llama-imatrix", "-m", floats, "-o", "OUT", "-t", args.threads),
         *("-f", args.imatrix_text or work / "calibration.txt"),
         *("-c", LENGTH, "--chunks", WINDOWS, "--parse-special", "--no-ppl"),
     )
     imatrix = make(work / "imatrix.gguf", collect, args)
 
     def peer(tool: str, preset: str, *flags: str) -> Result:
-        program = (args.llama / "llama-quantize", "--imatrix", imatrix, *flags)
+        program = (native_llama() / "llama-quantize", "--imatrix", imatrix, *flags)
         file = work / f"{preset}{'-mix' if flags else ''}.gguf"
         make(file, (*program, floats, "OUT", preset, args.threads), args)
         return score(tool, preset, file, logits, args)

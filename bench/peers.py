@@ -2,8 +2,6 @@
 
 import subprocess
 import sys
-import tarfile
-import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,12 +9,10 @@ from pathlib import Path
 from timing import Command
 
 ROOT = Path(__file__).resolve().parent.parent
-TOOLS = Path(sys.base_prefix, "bin")
+LLAMA = ROOT / ".env" / "llama-native"
+CONVERTER = LLAMA / "source" / "convert_hf_to_gguf.py"
 WINDOWS = 32
 LENGTH = 512
-
-# Its copy of llama.cpp's converter writes what the packaged llama.cpp reads; newer ones may not.
-CONVERTER_RELEASE = "0.3.23"
 
 
 @dataclass(frozen=True)
@@ -35,32 +31,26 @@ class Peer:
     steps: Callable[[Job, str, Path], dict[str, Command]]
 
 
-def gguf_converter() -> Path:
-    folder = ROOT / ".env" / f"llama_cpp_python-{CONVERTER_RELEASE}"
-    if not folder.exists():
-        with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
-            download = [sys.executable, "-m", "pip", "download", "--quiet", "--no-deps"]
-            source = ["--no-binary=llama-cpp-python", f"llama-cpp-python=={CONVERTER_RELEASE}"]
-            subprocess.run([*download, *source, "--dest", scratch], check=True)
-            with tarfile.open(Path(scratch, f"{folder.name}.tar.gz")) as archive:
-                archive.extractall(scratch, filter="data")
-            Path(scratch, folder.name).rename(folder)
-    return folder / "vendor" / "llama.cpp" / "convert_hf_to_gguf.py"
+def native_llama() -> Path:
+    """Builds llama.cpp for this CPU, and gives the folder of its programs."""
+    subprocess.run([ROOT / "bench" / "native_llama.sh"], check=True)
+    return LLAMA / "bin"
 
 
 def llama_cpp(job: Job, preset: str, out: Path) -> dict[str, Command]:
-    floats, imatrix = job.folder / "f16.gguf", job.folder / "imatrix.gguf"
+    programs = native_llama()
+    floats, imatrix = job.folder / "bf16.gguf", job.folder / "imatrix.gguf"
     return {
         "convert": (
-            *(sys.executable, gguf_converter(), job.model),
-            *("--outtype", "f16", "--outfile", floats),
+            *(sys.executable, CONVERTER, job.model),
+            *("--outtype", "bf16", "--outfile", floats),
         ),
         "imatrix": (
-            *(TOOLS / "llama-imatrix", "-m", floats, "-f", job.calibration, "-o", imatrix),
+            *(programs / "llama-imatrix", "-m", floats, "-f", job.calibration, "-o", imatrix),
             *("-c", LENGTH, "--chunks", WINDOWS, "--parse-special", "--no-ppl", "-t", job.threads),
         ),
         "quantize": (
-            *(TOOLS / "llama-quantize", "--imatrix", imatrix),
+            *(programs / "llama-quantize", "--imatrix", imatrix),
             *(floats, out, preset, job.threads),
         ),
     }

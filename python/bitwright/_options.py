@@ -22,7 +22,7 @@ class SharedOptions(TypedDict, total=False):
     force: bool | None
     work: Path | None
     memory: Size | None
-    device: Literal["cpu", "cuda"] | None
+    device: Literal["cpu", "cuda", "mps"] | None
     threads: int | None
 
 

@@ -20,6 +20,7 @@ struct Context {
   int threads = thread_count();
   Ranks ranks;
   std::shared_ptr<Spill> spill;  ///< null unless the run is frugal: it trades time for memory
+  bool spills_to_host = false;   ///< a GPU has no room for the tensors with a row for each token
   std::stop_token stop;
 
   /// Told whether the run is frugal. Only a program that owns its process gives one.

@@ -96,8 +96,11 @@ void release_pages(std::span<const std::byte> mapped) {
 }
 
 void fetch_pages(std::span<const std::byte> mapped) {
+  constexpr std::size_t kAtOnce = 1 << 17;  // Linux reads no more than its window for one call
   const auto past = reinterpret_cast<std::intptr_t>(mapped.data()) % sysconf(_SC_PAGESIZE);
-  madvise(const_cast<std::byte*>(mapped.data() - past), mapped.size() + past, MADV_WILLNEED);
+  const std::span pages(const_cast<std::byte*>(mapped.data() - past), mapped.size() + past);
+  for (std::size_t first = 0; first < pages.size(); first += kAtOnce)
+    madvise(&pages[first], std::min(kAtOnce, pages.size() - first), MADV_WILLNEED);
 }
 
 void sync_file(const fs::path& path) {
@@ -120,12 +123,18 @@ RandomAccessFile::RandomAccessFile(const fs::path& path, std::int64_t size, Old 
 RandomAccessFile::~RandomAccessFile() { close(descriptor_); }
 
 void RandomAccessFile::write(std::int64_t offset, std::span<const std::byte> bytes) {
-  while (!bytes.empty()) {
-    const ssize_t done = pwrite(descriptor_, bytes.data(), bytes.size(), offset);
+  for (std::int64_t written = 0; written < std::ssize(bytes);) {
+    const ssize_t done =
+        pwrite(descriptor_, &bytes[written], bytes.size() - written, offset + written);
     if (done < 0) fail("cannot write {}: {}", path_.string(), last_error());
-    offset += done;
-    bytes = bytes.subspan(done);
+    written += done;
   }
+#ifdef __linux__
+  // The disk then works while we compute, and leaves little for the next sync to wait for.
+  constexpr std::int64_t kLarge = 1 << 18;
+  if (std::ssize(bytes) >= kLarge)
+    sync_file_range(descriptor_, offset, std::ssize(bytes), SYNC_FILE_RANGE_WRITE);
+#endif
 }
 
 void RandomAccessFile::read(std::int64_t offset, std::span<std::byte> bytes) const {

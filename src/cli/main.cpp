@@ -133,8 +133,8 @@ void add_resources(CLI::App& command, Resources& resources) {
       "Where to keep scratch files, and measurements for other sizes");
   add("--memory", resources.memory, "SIZE",
       "The most resident memory; what is available by default");
-  add("--device", resources.device, "cpu|cuda",
-      "A GPU by default, if there is one that this build can use");
+  add("--device", resources.device, "cpu|cuda|mps",
+      "cuda by default, if there is such a GPU that this build can use");
   add("--threads", resources.threads, "N", "All cores by default");
 }
 

@@ -58,8 +58,7 @@ void await_signal(const char* farewell, bool needs_reader) {
 Host take_process() {
   tune_allocator(/*frugal=*/false);
   configure_libtorch();
-  const bool in_job = std::getenv("OMPI_COMM_WORLD_SIZE") != nullptr;
-  return {.ranks = in_job ? join_job() : Ranks(), .tune_allocator = tune_allocator};
+  return {.ranks = join_job(), .tune_allocator = tune_allocator};
 }
 
 void open_standard_streams() {

@@ -12,7 +12,8 @@ Host take_process();
 /// After success alone. A rank that exits without this makes mpirun end the others.
 void leave_job(const Ranks& ranks);
 
-/// The ranks that mpirun started. Refuses several in a build without MPI.
+/// The ranks that mpirun or srun started, if there are several. Refuses them in a build without
+/// MPI.
 Ranks join_job();
 
 /// Makes Ctrl-C, a hang-up and a request to terminate remove temporary folders before they end the

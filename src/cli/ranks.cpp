@@ -9,6 +9,17 @@
 #endif
 
 namespace bitwright {
+namespace {
+
+// Whether mpirun started other copies of this process, or srun did and lets them meet by PMIx.
+bool has_company() {
+  const char* count = std::getenv("OMPI_COMM_WORLD_SIZE");
+  if (count == nullptr && std::getenv("PMIX_RANK") != nullptr)
+    count = std::getenv("SLURM_STEP_NUM_TASKS");
+  return count != nullptr && count != std::string_view("1");
+}
+
+}  // namespace
 
 #ifdef BITWRIGHT_MPI
 namespace {
@@ -42,6 +53,7 @@ Share share_in(MPI_Comm group) {
 }  // namespace
 
 Ranks join_job() {
+  if (!has_company()) return {};
   int provided = 0;
   MPI_Init_thread(nullptr, nullptr, MPI_THREAD_FUNNELED, &provided);
   MPI_Comm machine = nullptr;
@@ -57,8 +69,10 @@ void leave_job(const Ranks& ranks) {
 #else
 // Copies that knew nothing of each other would only fight over OUT.
 Ranks join_job() {
-  if (std::getenv("OMPI_COMM_WORLD_SIZE") == std::string_view("1")) return {};
-  throw Refusal("this program was built without MPI; drop mpirun, or build it with `make build`");
+  if (!has_company()) return {};
+  throw Refusal(
+      "this program was built without MPI; start it alone, without mpirun or srun, or build it "
+      "with `make build`");
 }
 
 void leave_job(const Ranks& /*ranks*/) {}

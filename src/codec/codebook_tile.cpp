@@ -6,19 +6,16 @@
 #include <numeric>
 
 #include "codec/feedback.h"
+#include "codec/word_scales.h"
 #include "kernels/codebook.h"
 
 namespace bitwright {
 namespace {
 
+using kernels::kStretchColumns;
 using kernels::kTileRows;
 using Lanes = std::array<float, kTileRows>;
 
-constexpr float kLoudestStep = 26;  // of 31, which leaves room to try larger scales
-constexpr float kPeakReached = 0.9F;
-constexpr std::array kStretches{1.0F, 0.9F, 1.1F, 0.8F, 1.2F};
-
-// A scale under which the group is about as strong as a word, and its peak not far out of reach.
 Lanes guess_scales(const Codec& codec, std::span<const float> weights,
                    std::span<const float> importance) {
   Lanes squares{};
@@ -32,8 +29,8 @@ Lanes guess_scales(const Codec& codec, std::span<const float> weights,
   }
   const float total = std::reduce(importance.begin(), importance.end());
   for (std::int64_t lane = 0; lane < kTileRows; ++lane) {
-    peaks[lane] = std::max(kPeakReached * peaks[lane] / codec.levels.high,
-                           std::sqrt(squares[lane] / total) / codec.codebook->strength);
+    peaks[lane] = guess_word_scale(squares[lane] / total, peaks[lane], codec.codebook->strength,
+                                   codec.levels.high);
   }
   return peaks;
 }
@@ -47,7 +44,7 @@ class CodebookSweep {
         weights_(weights),
         grid_(grid),
         levels_(levels),
-        errors_(options.groups == nullptr ? 0 : weights.size()) {}
+        errors_(weights.size()) {}
 
   void run() {
     fit_blocks();
@@ -71,24 +68,20 @@ class CodebookSweep {
       const Lanes guess = guess_scales(codec_, group_of(weights_, column), importance(column));
       float* units = &grid_.block_scales[column / codec_.block * kTileRows];
       for (std::int64_t lane = 0; lane < kTileRows; ++lane)
-        units[lane] = std::max(units[lane], guess[lane] / kLoudestStep);
+        units[lane] = std::max(units[lane], word_unit(guess[lane]));
     }
     for (float& unit : grid_.block_scales) {
-      if (!grid_.storage.holds(unit)) refuse_scales(codec_);
+      if (!grid_.storage.holds(unit)) throw scales_refusal(codec_);
       unit = stored_float(codec_.scale_type, unit, 0);
     }
   }
 
-  // A scale is an odd multiple of its block's.
   void choose_tries(std::int64_t column, const Lanes& guess) {
     const float* units = &grid_.block_scales[column / codec_.block * kTileRows];
     tried_.clear();
-    for (const float stretch :
-         std::span(kStretches).first(options_.search ? kStretches.size() : 1)) {
-      for (std::int64_t lane = 0; lane < kTileRows; ++lane) {
-        const float steps = units[lane] == 0 ? 0 : stretch * guess[lane] / units[lane];
-        tried_.push_back(units[lane] * (2 * nearest_integer((steps - 1) / 2, 0, 15) + 1));
-      }
+    for (int k = 0; k < (options_.search ? kWordScaleTries : 1); ++k) {
+      for (std::int64_t lane = 0; lane < kTileRows; ++lane)
+        tried_.push_back(word_scale_to_try(units[lane], guess[lane], k));
     }
   }
 
@@ -99,28 +92,32 @@ class CodebookSweep {
     const std::int64_t column = groups == nullptr ? step : groups->order[step];
     const std::span weights = group_of(weights_, column);
     kernels::MatrixView within{.data = kNoFeedback.data(), .rows = width, .cols = width};
-    pull_.assign(weights.size(), 0);
+    const std::span pull = group_of(std::span(errors_), step);
     if (groups != nullptr) {
       const float* rows = groups->feedback + step * cols_;
-      kernels::multiply_add({.data = rows, .rows = width, .cols = step, .stride = cols_},
-                            errors_.data(), pull_.data());
+      const std::int64_t start = step / kStretchColumns * kStretchColumns;
+      if (step == start) {
+        kernels::multiply_add({rows, std::min(kStretchColumns, cols_ - start), start, cols_},
+                              errors_.data(), pull.data());
+      }
+      kernels::multiply_add({rows + start, width, step - start, cols_}, &errors_[start * kTileRows],
+                            pull.data());
       within = {.data = rows + step, .rows = width, .cols = width, .stride = cols_};
     }
     aim_.resize(weights.size());
-    std::ranges::transform(weights, pull_, aim_.begin(), std::plus());
+    std::ranges::transform(weights, pull, aim_.begin(), std::plus());
     choose_tries(column, guess_scales(codec_, aim_, importance(column)));
 
     const std::int64_t at = column / width * kTileRows;
     const std::span scales = std::span(grid_.scales).subspan(at, kTileRows);
     kernels::round_to_words(
         *codec_.codebook,
-        {.weights = weights, .pull = pull_, .feedback = within, .pivots = importance(column)},
+        {.weights = weights, .pull = pull, .feedback = within, .pivots = importance(column)},
         tried_, scales, group_of(levels_, column));
     if (groups == nullptr) return;
     kernels::TileGrids own = grid_.view();
     own.scales = scales;
-    kernels::rounding_errors(own, weights, group_of(levels_, column),
-                             group_of(std::span(errors_), step));
+    kernels::rounding_errors(own, weights, group_of(levels_, column), pull);
   }
 
   const Codec& codec_;
@@ -129,8 +126,7 @@ class CodebookSweep {
   TileGrid& grid_;
   std::span<float> levels_;
   std::int64_t cols_ = std::ssize(weights_) / kTileRows;
-  TileVector errors_;  // by step
-  TileVector pull_;
+  TileVector errors_;  // by step; until a step is taken, the feedback that reaches it
   TileVector aim_;
   TileVector tried_;
 };

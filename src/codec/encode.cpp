@@ -6,7 +6,6 @@
 
 #include "base/error.h"
 #include "base/parallel.h"
-#include "base/ranks.h"
 #include "codec/codebook_tile.h"
 #include "codec/feedback.h"
 #include "codec/refit.h"
@@ -121,26 +120,6 @@ class TileEncoder {
   TileVector scratch_;
 };
 
-void merge_rows(const Ranks& ranks, Quantized& result) {
-  ranks.merge(std::as_writable_bytes(std::span(result.codes)));
-  for (std::vector<float>* values :
-       {&result.scales, &result.offsets, &result.block_scales, &result.block_offsets}) {
-    ranks.merge(std::as_writable_bytes(std::span(*values)));
-  }
-}
-
-// Rows in their own order, in enough blocks to keep every worker busy.
-RowFeedback independent_rows(std::int64_t rows, int workers) {
-  const std::int64_t size = kTileRows * std::clamp<std::int64_t>(rows / 64 / workers, 1, 16);
-  RowFeedback plain;
-  for (std::int64_t first = 0; first < rows; first += size) {
-    std::vector<std::int32_t> order(std::min(size, rows - first));
-    std::iota(order.begin(), order.end(), first);
-    plain.blocks.push_back({.order = std::move(order)});
-  }
-  return plain;
-}
-
 std::vector<float> round_floats(const Codec& codec, FloatType type,
                                 std::span<const float> weights) {
   std::vector<std::byte> stored(weights.size() * byte_width(type));
@@ -162,6 +141,23 @@ float largest_magnitude(std::span<const float> values) {
   return kernels::largest_magnitude(std::ssize(values), {const_cast<float*>(values.data())});
 }
 
+RowFeedback independent_rows(std::int64_t rows, int workers) {
+  const std::int64_t size = kTileRows * std::clamp<std::int64_t>(rows / 64 / workers, 1, 16);
+  RowFeedback plain;
+  for (std::int64_t first = 0; first < rows; first += size) {
+    std::vector<std::int32_t> order(std::min(size, rows - first));
+    std::iota(order.begin(), order.end(), first);
+    plain.blocks.push_back({.order = std::move(order)});
+  }
+  return plain;
+}
+
+void require_encodable(const Codec& codec, std::int64_t cols, const EncodeOptions& options) {
+  if (cols % codec.block != 0) fail("{} cannot hold rows of {} weights", codec.name, cols);
+  if (codec.codebook != nullptr && options.columns != nullptr && options.groups == nullptr)
+    fail("{} needs its feedback in groups", codec.name);
+}
+
 Quantized encode(const Codec& codec, std::span<const float> weights, std::int64_t cols,
                  const EncodeOptions& options) {
   Quantized result{.codec = codec, .rows = std::ssize(weights) / cols, .cols = cols};
@@ -169,9 +165,7 @@ Quantized encode(const Codec& codec, std::span<const float> weights, std::int64_
     result.values = round_floats(codec, *codec.plain, weights);
     return result;
   }
-  if (cols % codec.block != 0) fail("{} cannot hold rows of {} weights", codec.name, cols);
-  if (codec.codebook != nullptr && options.columns != nullptr && options.groups == nullptr)
-    fail("{} needs its feedback in groups", codec.name);
+  require_encodable(codec, cols, options);
 
   const std::vector<float> equal(cols, 1);
   EncodeOptions resolved = options;
@@ -190,16 +184,14 @@ Quantized encode(const Codec& codec, std::span<const float> weights, std::int64_
     result.block_offsets.resize(result.block_scales.size());
   }
 
-  // Scales that span rows would not merge. Ranks must cut the same blocks, whatever their threads.
-  const Share share =
-      options.ranks != nullptr && codec.group_rows == 1 ? options.ranks->own : Share();
+  // Ranks must cut the same blocks, whatever their threads.
+  const Share share = options.share;
   const RowFeedback plain = independent_rows(options.rows == nullptr ? result.rows : 0,
                                              share.count > 1 ? 8 * share.count : thread_count());
   const auto& blocks = (options.rows == nullptr ? plain : *options.rows).blocks;
   parallel_for(std::ssize(blocks), [&](std::int64_t block) {
     if (share.has(block)) TileEncoder(weights, resolved, result).encode_block(blocks[block]);
   });
-  if (share.count > 1) merge_rows(*options.ranks, result);
   return result;
 }
 

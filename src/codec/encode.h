@@ -3,13 +3,13 @@
 #include <cstdint>
 #include <span>
 
+#include "base/share.h"
 #include "codec/quantized.h"
 
 namespace bitwright {
 
 struct ColumnFeedback;
 struct GroupFeedback;
-struct Ranks;
 struct RowFeedback;
 
 /// Everything but the weights that decides how they are rounded. The default is stock rounding.
@@ -21,13 +21,19 @@ struct EncodeOptions {
   const RowFeedback* rows = nullptr;        ///< error feedback between tiles of rows
   bool refit = false;                       ///< needs `columns`
   float largest = 0;  ///< the largest magnitude that shares a global scale; 0 for these weights'
-  const Ranks* ranks = nullptr;  ///< each of which makes this call, and rounds some of the rows
+  Share share;        ///< of the blocks of rows; the others' results are left zero
 };
 
 float largest_magnitude(std::span<const float> values);
 
 /// Quantized::global_scale, for weights that reach `largest`.
 float global_scale_for(const Codec& codec, float largest);
+
+/// Rows in their own order, in enough blocks to keep so many workers busy.
+RowFeedback independent_rows(std::int64_t rows, int workers);
+
+/// Fails unless `codec` can take such rows under these options.
+void require_encodable(const Codec& codec, std::int64_t cols, const EncodeOptions& options);
 
 /// Rounds a row-major matrix on all threads. The result does not depend on their number.
 /// Throws InputError if a scale overflows its stored type.

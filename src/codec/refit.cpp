@@ -24,7 +24,7 @@ Lanes dot(std::span<const float> a, std::span<const float> b) {
 // Refits the group whose grid starts at `at`, and keeps `pull` equal to H e.
 void refit_group(const kernels::MatrixView& block, std::span<const float> levels, std::int64_t at,
                  TileGrid& grid, std::span<float> pull) {
-  thread_local TileVector h_q;
+  thread_local TileVector h_q;  // while this thread waits, it runs only parts of that product
   thread_local TileVector h_1;
   thread_local TileVector ones;
   h_q.assign(levels.size(), 0);
@@ -68,17 +68,26 @@ void refit_tile(const Codec& codec, const float* hessian, std::span<const float>
   const std::int64_t cols = std::ssize(weights) / kTileRows;
   const std::int64_t group = codec.group_width(cols);
   TileVector errors(weights.size());
-  TileVector pull;
+  TileVector pulls(weights.size());  // H e, where each group's is as of its own turn
   kernels::rounding_errors(grid.view(), weights, levels, errors);
+  const auto add_pull = [&](std::int64_t first, std::int64_t end, std::int64_t from,
+                            std::int64_t to) {
+    kernels::multiply_add({hessian + first * cols + from, end - first, to - from, cols},
+                          errors.data() + from * kTileRows, &pulls[first * kTileRows]);
+  };
+  const std::int64_t stretch = group * std::max<std::int64_t>(1, kernels::kStretchColumns / group);
   for (std::int64_t first = 0, at = 0; first < cols; first += group, at += kTileRows) {
     const std::int64_t width = std::min(group, cols - first);
     const auto part = [&](auto tile) { return tile.subspan(first * kTileRows, width * kTileRows); };
-    const float* rows = hessian + first * cols;
-    const kernels::MatrixView block{
-        .data = rows + first, .rows = width, .cols = width, .stride = cols};
-    pull.assign(width * kTileRows, 0);
-    kernels::multiply_add({.data = rows, .rows = width, .cols = cols, .stride = cols},
-                          errors.data(), pull.data());
+    const std::int64_t start = first / stretch * stretch;
+    const std::int64_t end = std::min(cols, start + stretch);
+    if (first == start) {
+      add_pull(start, end, 0, start);
+      add_pull(start, end, end, cols);
+    }
+    add_pull(first, first + width, start, end);
+    const kernels::MatrixView block{hessian + first * cols + first, width, width, cols};
+    const std::span pull = part(std::span(pulls));
     if (codec.group_rows == 1) refit_group(block, part(levels), at, grid, pull);
 
     kernels::TileGrids own = grid.view();

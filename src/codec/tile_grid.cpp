@@ -17,13 +17,13 @@ using kernels::kTileRows;
 void require_storable(const Codec& codec, std::span<const float> values) {
   const GridStorage storage(codec, 1);
   if (!std::ranges::all_of(values, [&](float value) { return storage.holds(value); }))
-    refuse_scales(codec);
+    throw scales_refusal(codec);
 }
 
 }  // namespace
 
-void refuse_scales(const Codec& codec) {
-  refuse("its weights are too large for the scales of {}", codec.name);
+InputError scales_refusal(const Codec& codec) {
+  return InputError{fmt::format("its weights are too large for the scales of {}", codec.name)};
 }
 
 TileGrid::TileGrid(const Codec& codec, std::int64_t cols, float global_scale)

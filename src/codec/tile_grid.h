@@ -2,6 +2,7 @@
 
 #include <hwy/aligned_allocator.h>
 
+#include "base/error.h"
 #include "codec/grid_storage.h"
 #include "kernels/sweep.h"
 
@@ -48,8 +49,8 @@ class TileGrid {
   TileVector errors_;
 };
 
-/// Throws the InputError for a scale that overflows its stored type.
-[[noreturn]] void refuse_scales(const Codec& codec);
+/// For a scale that overflows its stored type.
+InputError scales_refusal(const Codec& codec);
 
 /// Scales [rows, groups] for a codec whose groups span several rows.
 std::vector<float> fit_shared_scales(const Codec& codec, std::span<const float> weights,

@@ -1,5 +1,6 @@
 #include "eval/evaluate.h"
 
+#include "base/memory.h"
 #include "base/parallel.h"
 #include "kernels/softmax.h"
 #include "model/walker.h"
@@ -31,8 +32,10 @@ struct RuntimeTap : RoundedInputs {
 // One model on its way through the text.
 struct Run {
   Run(const Context& context, const Architecture& architecture, const Candidate& candidate,
-      const Tokens& tokens)
-      : model{context, architecture, *candidate.weights}, stream(start_stream(model, tokens)) {
+      const Tokens& tokens, Products products = Products::Exact)
+      : model{context, architecture, *candidate.weights, at::kFloat,
+              products == Products::Quick ? Precision::Fine : Precision::Full},
+        stream(start_stream(model, tokens)) {
     tap.roundings = candidate.inputs;
     tap.half = candidate.half;
     tap.half_inputs = candidate.half_inputs;
@@ -66,7 +69,21 @@ void run_layers(std::span<Run> runs, const Tokens& tokens, Progress& progress) {
 // The columns of a table with one row a position.
 enum Column : std::uint8_t { Kl, Overlap, SameTop, SourceSurprise, Surprise, Columns };
 
+void compare_on_gpu(const Tensor& p, const Tensor& q, const Tensor& next, const Tensor& table) {
+  const Tensor log_p = p.log_softmax(1);
+  const Tensor log_q = q.log_softmax(1);
+  const Tensor ids = next.unsqueeze(1).to(p.device());
+  std::array<Tensor, Columns> columns;
+  columns[Kl] = (log_p - log_q).mul_(log_p.exp()).sum(1).clamp_min(0);
+  columns[Overlap] = at::minimum(log_p, log_q).exp_().sum(1);
+  columns[SameTop] = p.argmax(1).eq(q.argmax(1)).to(at::kFloat);
+  columns[SourceSurprise] = -log_p.gather(1, ids).squeeze(1);
+  columns[Surprise] = -log_q.gather(1, ids).squeeze(1);
+  table.copy_(to_host(at::stack(columns, 1)));
+}
+
 void compare_positions(const Tensor& p, const Tensor& q, const Tensor& next, const Tensor& table) {
+  if (!p.is_cpu()) return compare_on_gpu(p, q, next, table);
   const std::int64_t width = p.size(1);
   parallel_for(p.size(0), [&](std::int64_t t) {
     const std::span source = elements(p).subspan(t * width, width);
@@ -110,6 +127,7 @@ Divergence summarize(const Tensor& table, std::int64_t length) {
 // Fills [candidates, positions, Columns]; the first run is the source.
 void compare_logits(std::span<Run> runs, const Tokens& tokens, const Tensor& tables,
                     Progress& progress) {
+  release_freed_memory();
   const Tensor source_logits = runs.front().model.logits_buffer(tokens.size());
   const Tensor other_logits = at::empty_like(source_logits);
   const std::int64_t step = source_logits.size(0);
@@ -120,11 +138,9 @@ void compare_logits(std::span<Run> runs, const Tokens& tokens, const Tensor& tab
     const Tensor p = source_logits.narrow(0, 0, count);
     const Tensor q = other_logits.narrow(0, 0, count);
     runs.front().logits(first, p);
-    const Tensor source = to_host(p);
     for (std::int64_t i = 1; i < std::ssize(runs); ++i) {
       runs[i].logits(first, q);
-      compare_positions(source, to_host(q), next.narrow(0, first, count),
-                        tables[i - 1].narrow(0, first, count));
+      compare_positions(p, q, next.narrow(0, first, count), tables[i - 1].narrow(0, first, count));
     }
     progress.step("check logits", "token", first + count, tokens.size());
   }
@@ -151,7 +167,7 @@ void require_finite(double sum, std::int64_t candidate) {
 
 std::vector<Fidelity> evaluate(const Context& context, const Source& source,
                                std::span<const Candidate> candidates, const Windows& windows,
-                               Progress& progress) {
+                               Progress& progress, Products products) {
   const Architecture& architecture = source.architecture();
   const Tokens tokens(context, windows, context.ranks.own);
   const std::int64_t count = std::ssize(candidates);
@@ -159,9 +175,9 @@ std::vector<Fidelity> evaluate(const Context& context, const Source& source,
   std::vector<std::array<double, 2>> squares(count);
   if (tokens.size() > 0) {  // there may be more ranks than windows
     std::vector<Run> runs;
-    runs.emplace_back(context, architecture, Candidate{.weights = &source}, tokens);
+    runs.emplace_back(context, architecture, Candidate{.weights = &source}, tokens, products);
     for (const Candidate& candidate : candidates)
-      runs.emplace_back(context, architecture, candidate, tokens);
+      runs.emplace_back(context, architecture, candidate, tokens, products);
     run_layers(runs, tokens, progress);
     for (std::int64_t i = 0; i < count; ++i) {
       squares[i] = hidden_squares(runs.front(), runs[i + 1]);

@@ -45,10 +45,14 @@ struct Fidelity {
   std::optional<Divergence> divergence;  ///< absent if the model has no head
 };
 
-/// Runs the source and each candidate in float32. Throws NotFinite.
+/// How products are taken. Where the CPU multiplies integers faster than floats, Quick ones are off
+/// by 2e-4, which is far below the error of weights of up to six bits.
+enum class Products : std::uint8_t { Exact, Quick };
+
+/// Runs the source and each candidate, with activations in float32. Throws NotFinite.
 std::vector<Fidelity> evaluate(const Context& context, const Source& source,
                                std::span<const Candidate> candidates, const Windows& windows,
-                               Progress& progress);
+                               Progress& progress, Products products = Products::Exact);
 
 /// On the CPU: [tokens, vocabulary] in float32; the last hidden state if the model has no head.
 std::vector<float> compute_logits(const Architecture& architecture, const Candidate& model,

@@ -51,4 +51,13 @@ Opened open_cuda(int index) {
               Device{.name = fmt::format("cuda:{}", index), .bfloat16 = capability >= kAmpere}};
 }
 
+// It multiplies in float32: LibTorch cannot sum its bfloat16 products into a wider type.
+Opened open_mps() {
+#ifdef __APPLE__
+  return {.device = Device{.name = "mps:0"}};
+#else
+  return {.why_not = "this machine is not a Mac"};
+#endif
+}
+
 }  // namespace bitwright::gpu

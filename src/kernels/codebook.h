@@ -13,6 +13,8 @@ namespace bitwright::kernels {
 inline constexpr int kOctet = 8;
 /// The widest group of a codebook type.
 inline constexpr int kWordGroup = 32;
+/// Costs order as their bits do, so with a word's index in these, one minimum finds both.
+inline constexpr std::uint32_t kWordIndexBits = 1023;
 
 /// The words that adjacent levels may spell. Signs are stored apart from them.
 struct Codebook {

@@ -79,46 +79,42 @@ HWY_INLINE void multiply_panels(BytePanels /*kind*/, const float* left, const fl
   }
 }
 
-// One side, as panels in the order [16 lines][depth].
+std::int64_t tasks_of(std::int64_t lines) { return round_up(lines, kTaskLines) / kTaskLines; }
+
+// Panels lie in the order [16 lines][depth].
 template <class Panels>
-class Packed {
- public:
-  Packed(const Lines& lines, std::int64_t depth, bool left)
-      : lines_(lines),
-        depth_(depth),
-        left_(left),
-        words_(hwy::AllocateAligned<float>(round_up(lines.count, kTileRows) / kTileRows *
-                                           Panels::words(depth))) {
-    if (!words_) throw std::bad_alloc();
-  }
+HWY_INLINE std::span<float> panel_of(const PackedLines& packed, std::int64_t line, std::int64_t k) {
+  return std::span(&packed.words[line / kTileRows * Panels::words(packed.depth) + Panels::words(k)],
+                   Panels::words(std::min(kPanelDepth, packed.depth - k)));
+}
 
-  [[nodiscard]] std::int64_t tasks() const {
-    return round_up(lines_.count, kTaskLines) / kTaskLines;
-  }
-
-  void pack(std::int64_t task) const {
-    const std::int64_t end = std::min(lines_.count, (task + 1) * kTaskLines);
-    for (std::int64_t k = 0; k < depth_; k += kPanelDepth) {
-      for (std::int64_t line = task * kTaskLines; line < end; line += kTileRows) {
-        Lines some = lines_;
+template <class Panels>
+void pack_as(const Lines& lines, Side side, PackedLines& packed) {
+  constexpr std::int64_t kTaskDepth = 2 * kPanelDepth;
+  packed.words = hwy::AllocateAligned<float>(round_up(lines.count, kTileRows) / kTileRows *
+                                             Panels::words(packed.depth));
+  if (!packed.words) throw std::bad_alloc();
+  const std::int64_t deep = round_up(packed.depth, kTaskDepth) / kTaskDepth;
+  parallel_for(tasks_of(lines.count) * deep, [&](std::int64_t task) HWY_ATTR {
+    const std::int64_t top = task / deep * kTaskLines;
+    const std::int64_t end = std::min(lines.count, top + kTaskLines);
+    const std::int64_t start = task % deep * kTaskDepth;
+    for (std::int64_t k = start; k < std::min(packed.depth, start + kTaskDepth); k += kPanelDepth) {
+      for (std::int64_t line = top; line < end; line += kTileRows) {
+        Lines some = lines;
         some.values = some.values.from(line * some.line_stride + k * some.depth_stride);
         some.count = std::min(kTileRows, end - line);
-        pack_panel(Panels(), some, std::min(kPanelDepth, depth_ - k), left_, panel(line, k));
+        pack_panel(Panels(), some, std::min(kPanelDepth, packed.depth - k), side == Side::Left,
+                   panel_of<Panels>(packed, line, k));
       }
     }
-  }
+  });
+}
 
-  [[nodiscard]] std::span<float> panel(std::int64_t line, std::int64_t k) const {
-    return std::span(&words_[line / kTileRows * Panels::words(depth_) + Panels::words(k)],
-                     Panels::words(std::min(kPanelDepth, depth_ - k)));
-  }
-
- private:
-  Lines lines_;
-  std::int64_t depth_;
-  bool left_;
-  hwy::AlignedFreeUniquePtr<float[]> words_;  // NOLINT(modernize-avoid-c-arrays)
-};
+void pack_side(const Lines& lines, Side side, PackedLines& packed) {
+  if (packed.integers == Integers::Of8Bits) return pack_as<BytePanels>(lines, side, packed);
+  pack_as<ShortPanels>(lines, side, packed);
+}
 
 void store_row(std::span<const float> sums, bool add, Values out) {
   with_type(out, [&](auto* row) HWY_ATTR {
@@ -129,44 +125,50 @@ void store_row(std::span<const float> sums, bool add, Values out) {
   });
 }
 
+// The square of results from row `top` and column `side` on.
 template <class Panels>
-void multiply_as(const Lines& left, const Lines& right, std::int64_t depth,
-                 const ProductOutput& out) {
-  const Packed<Panels> rows(left, depth, /*left=*/true);
-  const Packed<Panels> columns(right, depth, /*left=*/false);
-  const std::int64_t down = rows.tasks();
-  const std::int64_t across = columns.tasks();
-  parallel_for(down + across, [&](std::int64_t task) HWY_ATTR {
-    task < down ? rows.pack(task) : columns.pack(task - down);
-  });
-  parallel_for(down * across, [&](std::int64_t task) HWY_ATTR {
-    const std::int64_t top = task / across * kTaskLines;
-    const std::int64_t side = task % across * kTaskLines;
-    const std::int64_t height = std::min(kTaskLines, left.count - top);
-    const std::int64_t width = std::min(kTaskLines, right.count - side);
-    HWY_ALIGN std::array<float, kTaskLines * kTaskLines> sums;
-    std::fill_n(sums.begin(), round_up(height, kRowsAtOnce) * kTaskLines, 0.0F);
-    const auto step = 2 * static_cast<std::int64_t>(hn::Lanes(Eight()));
-    for (std::int64_t k = 0; k < depth; k += kPanelDepth) {
-      for (std::int64_t j = 0; j < width; j += step) {
-        const std::span panel = columns.panel(side + j, k);
-        for (std::int64_t i = 0; i < height; i += kRowsAtOnce) {
-          multiply_panels(Panels(), &rows.panel(top + i, k)[i % kTileRows], &panel[j % kTileRows],
-                          panel.size(), &sums[i * kTaskLines + j]);
-        }
+void multiply_square(const PackedLines& left, const RightSide& right, std::int64_t top,
+                     std::int64_t side) {
+  const std::int64_t height = std::min(kTaskLines, left.count - top);
+  const std::int64_t width = std::min(kTaskLines, right.lines->count - side);
+  const ProductOutput& out = right.out;
+  if (out.lower && side >= top + height + right.lines->count - left.count) return;
+  HWY_ALIGN std::array<float, kTaskLines * kTaskLines> sums;
+  std::fill_n(sums.begin(), round_up(height, kRowsAtOnce) * kTaskLines, 0.0F);
+  const auto step = 2 * static_cast<std::int64_t>(hn::Lanes(Eight()));
+  for (std::int64_t k = 0; k < left.depth; k += kPanelDepth) {
+    for (std::int64_t j = 0; j < width; j += step) {
+      const std::span panel = panel_of<Panels>(*right.lines, side + j, k);
+      for (std::int64_t i = 0; i < height; i += kRowsAtOnce) {
+        multiply_panels(Panels(), &panel_of<Panels>(left, top + i, k)[i % kTileRows],
+                        &panel[j % kTileRows], panel.size(), &sums[i * kTaskLines + j]);
       }
     }
-    for (std::int64_t i = 0; i < height; ++i) {
-      store_row(std::span(sums).subspan(i * kTaskLines, width), out.add,
-                out.values.from((top + i) * out.stride + side));
-    }
-  });
+  }
+  for (std::int64_t i = 0; i < height; ++i) {
+    store_row(std::span(sums).subspan(i * kTaskLines, width), out.add,
+              out.values.from((top + i) * out.stride + side));
+  }
 }
 
-void multiply_lines(const Lines& left, const Lines& right, std::int64_t depth,
-                    const ProductOutput& out, Integers integers) {
-  if (integers == Integers::Of8Bits) return multiply_as<BytePanels>(left, right, depth, out);
-  multiply_as<ShortPanels>(left, right, depth, out);
+// Squares are taken in bands of rows, so that each right panel serves a band from the cache.
+void multiply_sides(const PackedLines& left, std::span<const RightSide> rights) {
+  constexpr std::int64_t kBand = 4;
+  const std::int64_t down = tasks_of(left.count);
+  std::int64_t across = 0;
+  for (const RightSide& right : rights) across += tasks_of(right.lines->count);
+  const auto multiply = left.integers == Integers::Of8Bits ? multiply_square<BytePanels>
+                                                           : multiply_square<ShortPanels>;
+  parallel_for(down * across, [&](std::int64_t task) HWY_ATTR {
+    const std::int64_t band = task / (kBand * across) * kBand;
+    const std::int64_t height = std::min(kBand, down - band);
+    const std::int64_t within = task - band * across;
+    std::int64_t column = within / height;
+    auto right = rights.begin();
+    for (; column >= tasks_of(right->lines->count); ++right)
+      column -= tasks_of(right->lines->count);
+    multiply(left, *right, (band + within % height) * kTaskLines, column * kTaskLines);
+  });
 }
 
 }  // namespace bitwright::kernels::HWY_NAMESPACE
@@ -175,11 +177,17 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace bitwright::kernels {
 
-HWY_EXPORT(multiply_lines);
+HWY_EXPORT(pack_side);
+HWY_EXPORT(multiply_sides);
 
-void integer_product(const Lines& left, const Lines& right, std::int64_t depth,
-                     const ProductOutput& out, Integers integers) {
-  HWY_DYNAMIC_DISPATCH(multiply_lines)(left, right, depth, out, integers);
+PackedLines pack_lines(const Lines& lines, std::int64_t depth, Integers integers, Side side) {
+  PackedLines packed{.count = lines.count, .depth = depth, .integers = integers};
+  HWY_DYNAMIC_DISPATCH(pack_side)(lines, side, packed);
+  return packed;
+}
+
+void integer_product(const PackedLines& left, std::span<const RightSide> rights) {
+  HWY_DYNAMIC_DISPATCH(multiply_sides)(left, rights);
 }
 
 }  // namespace bitwright::kernels

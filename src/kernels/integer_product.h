@@ -1,6 +1,9 @@
 #pragma once
 
+#include <hwy/aligned_allocator.h>
+
 #include <cstdint>
+#include <span>
 
 #include "kernels/values.h"
 
@@ -21,18 +24,35 @@ struct Lines {
   std::int64_t depth_stride = 0;  ///< along the summed axis
 };
 
+enum class Integers : std::uint8_t { Of16Bits, Of8Bits };
+enum class Side : std::uint8_t { Left, Right };
+
+/// Lines as a product takes them, which can serve many.
+struct PackedLines {
+  std::int64_t count = 0;
+  std::int64_t depth = 0;
+  Integers integers = Integers::Of16Bits;
+  hwy::AlignedFreeUniquePtr<float[]> words;  // NOLINT(modernize-avoid-c-arrays)
+};
+
+/// A value that is not finite will make its line's results NaN.
+PackedLines pack_lines(const Lines& lines, std::int64_t depth, Integers integers, Side side);
+
 /// Row-major.
 struct ProductOutput {
   Values values;
   std::int64_t stride = 0;
-  bool add = false;  ///< to what is there
+  bool add = false;    ///< to what is there
+  bool lower = false;  ///< nothing is needed above the diagonal that ends in the last element
 };
 
-enum class Integers : std::uint8_t { Of16Bits, Of8Bits };
+struct RightSide {
+  const PackedLines* lines = nullptr;
+  ProductOutput out;
+};
 
-/// out[i, j] = the sum over k < depth of left[i, k] right[j, k], on all threads. The result does
-/// not depend on their number. A value that is not finite makes its line's results NaN.
-void integer_product(const Lines& left, const Lines& right, std::int64_t depth,
-                     const ProductOutput& out, Integers integers);
+/// For each right side, out[i, j] = the sum over k of left[i, k] right[j, k], on all threads. The
+/// result does not depend on their number.
+void integer_product(const PackedLines& left, std::span<const RightSide> rights);
 
 }  // namespace bitwright::kernels

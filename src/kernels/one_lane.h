@@ -2,12 +2,15 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <limits>
 
 #include "base/float_types.h"
+#include "kernels/codebook.h"
 #include "kernels/grid_search.h"
 
-// The grid search for a vector of one float, which is what a GPU's thread works on.
+// The searches for grids and words, for a vector of one float, which is what a GPU's thread works
+// on.
 
 namespace bitwright::kernels::one_lane {
 
@@ -26,6 +29,14 @@ BITWRIGHT_HOST_DEVICE float Max(float a, float b) { return std::max(a, b); }
 BITWRIGHT_HOST_DEVICE float MulAdd(float a, float b, float c) { return std::fma(a, b, c); }
 BITWRIGHT_HOST_DEVICE float NegMulAdd(float a, float b, float c) { return std::fma(-a, b, c); }
 BITWRIGHT_HOST_DEVICE float NegMulSub(float a, float b, float c) { return std::fma(-a, b, -c); }
+BITWRIGHT_HOST_DEVICE float Abs(float a) { return std::abs(a); }
+BITWRIGHT_HOST_DEVICE float And(float a, float b) {
+  return std::bit_cast<float>(std::bit_cast<std::uint32_t>(a) & std::bit_cast<std::uint32_t>(b));
+}
+BITWRIGHT_HOST_DEVICE float Xor(float a, float b) {
+  return std::bit_cast<float>(std::bit_cast<std::uint32_t>(a) ^ std::bit_cast<std::uint32_t>(b));
+}
+BITWRIGHT_HOST_DEVICE bool Eq(float a, float b) { return a == b; }
 BITWRIGHT_HOST_DEVICE bool Lt(float a, float b) { return a < b; }
 BITWRIGHT_HOST_DEVICE bool Gt(float a, float b) { return a > b; }
 BITWRIGHT_HOST_DEVICE float IfThenElse(bool test, float a, float b) { return test ? a : b; }
@@ -75,5 +86,9 @@ class Nearest {
 #define BITWRIGHT_LANES BITWRIGHT_HOST_DEVICE
 #define BITWRIGHT_LANES_LAMBDA
 #include "kernels/grid_fit-inl.h"
+
+#define BITWRIGHT_LANES BITWRIGHT_HOST_DEVICE
+#define BITWRIGHT_LANES_LAMBDA
+#include "kernels/word_fit-inl.h"
 
 }  // namespace bitwright::kernels::one_lane

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "base/parallel.h"
+
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/sweep.cpp"
 #include <hwy/foreach_target.h>
@@ -41,6 +43,16 @@ HWY_NOINLINE void multiply(const MatrixView& matrix, const float* tile, float* s
   }
   for (; r < rows; ++r)
     multiply_panel<1>(data + r * stride, stride, cols, tile, sums + r * kTileRows);
+}
+
+void multiply_on_threads(const MatrixView& matrix, const float* tile, float* sums) {
+  constexpr std::int64_t kElementsInTask = 1 << 16;
+  if (matrix.cols == 0) return;
+  const std::int64_t step = kPanel * (1 + kElementsInTask / kPanel / matrix.cols);
+  parallel_for_runs(matrix.rows, step, [&](std::int64_t first, std::int64_t end) HWY_ATTR {
+    multiply({matrix.data + first * matrix.stride, end - first, matrix.cols, matrix.stride}, tile,
+             sums + first * kTileRows);
+  });
 }
 
 // Calls body(index into the tile, scale, 1 / scale, offset) for each vector of a tile.
@@ -85,9 +97,14 @@ void sweep(const TileGrids& grids, const float* weights, std::span<const std::in
   with_nearest(grids.levels, [&](const auto& nearest) HWY_ATTR {
     for (std::int64_t first = 0; first < cols; first += kPanel) {
       const std::int64_t end = std::min(cols, first + kPanel);
-      multiply(
-          {.data = feedback + first * cols, .rows = end - first, .cols = first, .stride = cols},
-          errors, errors + first * kTileRows);
+      const std::int64_t start = first / kStretchColumns * kStretchColumns;
+      const float* rows = feedback + first * cols;
+      if (first == start) {
+        multiply_on_threads({rows, std::min(kStretchColumns, cols - start), start, cols}, errors,
+                            errors + start * kTileRows);
+      }
+      multiply({rows + start, end - first, first - start, cols}, errors + start * kTileRows,
+               errors + first * kTileRows);
       for (std::int64_t j = first; j < end; ++j) {
         float* error = errors + j * kTileRows;
         multiply_panel<1>(feedback + j * cols + first, cols, j - first, errors + first * kTileRows,
@@ -136,14 +153,14 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace bitwright::kernels {
 
-HWY_EXPORT(multiply);
+HWY_EXPORT(multiply_on_threads);
 HWY_EXPORT(plain);
 HWY_EXPORT(subtract);
 HWY_EXPORT(sweep);
 HWY_EXPORT(descend);
 
 void multiply_add(const MatrixView& matrix, const float* tile, float* sums) {
-  HWY_DYNAMIC_DISPATCH(multiply)(matrix, tile, sums);
+  HWY_DYNAMIC_DISPATCH(multiply_on_threads)(matrix, tile, sums);
 }
 
 void round_plainly(const TileGrids& grids, std::span<const float> weights,

@@ -23,7 +23,11 @@ struct MatrixView {
   std::int64_t stride = 0;
 };
 
-/// sums[matrix.rows][16] += matrix x tile[matrix.cols][16]
+/// A tile's columns depend on each other in turn. But what reaches a stretch of so many from
+/// outside it is one product, which idle threads can share.
+inline constexpr std::int64_t kStretchColumns = 256;
+
+/// sums[matrix.rows][16] += matrix x tile[matrix.cols][16], on all threads
 void multiply_add(const MatrixView& matrix, const float* tile, float* sums);
 
 /// Gives each weight its nearest level.

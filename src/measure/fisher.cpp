@@ -74,7 +74,8 @@ class ForwardTap : public RangeTap {
 // Returns the stream after the last block, and leaves each block's input in the work folder.
 Stream sweep_forward(const Measurement& measurement, const fs::path& work, Savepoints& savepoints,
                      Progress& progress) {
-  const Model& model = measurement.model;
+  Model model = measurement.model;
+  model.precision = Precision::Full;  // rounding aims at what this sweep computes
   const std::optional<Savepoints::Saved>& saved = savepoints.found();
   Stream stream = saved ? restore_stream(model.context, saved->values.at("forward"), saved->folder)
                         : start_stream(model, measurement.tokens);
@@ -123,6 +124,7 @@ void measure_branch(Measurement& measurement, const Path& path, const Branch& br
     }
   };
   trace_part(Part::Fitted);
+  loaded.release();
   for (StageMeasure& stage : stages) stage.prepare(weights);
   trace_part(Part::Scored);
   trace_part(Part::HeldOut);
@@ -193,6 +195,7 @@ Damage measure_fisher(const Context& context, const Source& source, const Menus&
                           .method = method,
                           .work = WorkFolder(context, work),
                           .tokens = Tokens(context, statistics, scoring, context.ranks.own)};
+  measurement.model.precision = Precision::Rough;
   const auto is_packed = [](const auto& entry) { return entry.second.mxfp4; };
   measurement.norms_fold =
       source.architecture().streams == 1 && std::ranges::none_of(source.tensors(), is_packed);
@@ -202,10 +205,8 @@ Damage measure_fisher(const Context& context, const Source& source, const Menus&
     descent = restore_descent(context, *saved);
     saved->values.at("damage").get_to(measurement.damage);
     done = saved->values.at("done");
-    measurement.model.precision = Precision::Rough;
   } else {
     Stream last = sweep_forward(measurement, work, savepoints, progress);
-    measurement.model.precision = Precision::Rough;
     descent = start_descent(measurement, std::move(last), progress);
     if (source.has(kHead)) measure_table(measurement, kHead, std::exchange(descent.head, {}), {});
   }

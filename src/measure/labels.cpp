@@ -5,6 +5,7 @@
 #include "base/parallel.h"
 #include "base/random.h"
 #include "kernels/softmax.h"
+#include "model/machine.h"
 #include "model/matmul.h"
 #include "model/tokens.h"
 
@@ -12,7 +13,6 @@ namespace bitwright {
 namespace {
 
 constexpr std::int64_t kDraws = 32;
-constexpr std::int64_t kTokensAtOnce = 1024;
 constexpr std::int64_t kStretch = 64;
 
 // Finds where a running sum of probabilities passes a value, a stretch at a time.
@@ -43,11 +43,12 @@ class Quantiles {
 // Reservoir sampling over slabs of the vocabulary: each draw moves into this slab with the slab's
 // share of the mass seen so far.
 void redraw(std::span<float> logits, float scale, std::int64_t first_id, std::uint64_t key,
-            double& log_mass, std::span<std::int64_t> draws) {
+            float& log_mass, std::span<std::int64_t> draws) {
   const double log_slab = kernels::softmax(logits, scale);
-  const double top = std::max(log_mass, log_slab);
-  log_mass = top + std::log(std::exp(log_mass - top) + std::exp(log_slab - top));
-  const double share = std::exp(log_slab - log_mass);
+  const double top = std::max<double>(log_mass, log_slab);
+  const double log_total = top + std::log(std::exp(log_mass - top) + std::exp(log_slab - top));
+  const double share = std::exp(log_slab - log_total);
+  log_mass = static_cast<float>(log_total);
   std::optional<Quantiles> quantiles;
   for (std::size_t k = 0; k < draws.size(); ++k) {
     const double u = keyed_uniform({key, k});
@@ -74,22 +75,22 @@ struct Reservoirs {
     const std::int64_t width = logits.size(1);
     parallel_for(logits.size(0), [&](std::int64_t i) {
       redraw(elements(logits).subspan(i * width, width), scale, first_id, key(i, first_id),
-             elements<double>(log_mass)[i],
-             elements<std::int64_t>(ids).subspan(i * kDraws, kDraws));
+             elements(log_mass)[i], elements<std::int64_t>(ids).subspan(i * kDraws, kDraws));
     });
   }
 
   // What redraw does, with the same random numbers.
   void offer_on_gpu(const Tensor& logits, std::int64_t first_id) const {
-    const Tensor uniforms = at::empty(ids.sizes(), at::kDouble);
+    const Tensor uniforms = at::empty(ids.sizes());
     parallel_for(ids.size(0), [&](std::int64_t i) {
-      const std::span row = elements<double>(uniforms).subspan(i * kDraws, kDraws);
-      for (std::size_t k = 0; k < row.size(); ++k) row[k] = keyed_uniform({key(i, first_id), k});
+      const std::span row = elements(uniforms).subspan(i * kDraws, kDraws);
+      for (std::size_t k = 0; k < row.size(); ++k)
+        row[k] = std::min(static_cast<float>(keyed_uniform({key(i, first_id), k})), 1 - 0x1p-24F);
     });
-    const Tensor log_slab = logits.logsumexp(1).to(at::kDouble);
+    const Tensor log_slab = logits.logsumexp(1);
     log_mass.copy_(at::logaddexp(log_mass, log_slab));
     const Tensor within = uniforms.to(logits.device()) / (log_slab - log_mass).exp().unsqueeze(1);
-    const Tensor found = at::searchsorted(logits.softmax(1).cumsum(1), within.to(at::kFloat),
+    const Tensor found = at::searchsorted(logits.softmax(1).cumsum(1), within,
                                           /*out_int32=*/false, /*right=*/true);
     ids.copy_(at::where(within.lt(1), found.clamp_max(logits.size(1) - 1) + first_id, ids));
   }
@@ -128,15 +129,16 @@ LogitGradient draw_logit_gradient(const Model& model, const Tensor& hidden, cons
   const Tensor ids = at::zeros({tokens, kDraws}, on_device(model.context, at::kLong));
   const double cap = model.architecture.logits_cap * divisor;
   const Tensor slopes = at::ones({tokens, kDraws}, on_device(model.context));
-  const Tensor log_mass = at::full(tokens, -INFINITY, on_device(model.context, at::kDouble));
+  const Tensor log_mass = at::full(tokens, -INFINITY, on_device(model.context));
+  const std::int64_t step = batch_tokens(model.context.device.is_gpu());
   progress.step("draw labels", "row", 0, model.architecture.vocabulary);
   model.for_each_slab(model.head(), [&](std::int64_t first_id, const Tensor& slab) {
     const Tensor rows = slab.to(model.type);
     const std::int64_t width = rows.size(0);
-    for (std::int64_t first = 0; first < tokens; first += kTokensAtOnce) {
+    for (std::int64_t first = 0; first < tokens; first += step) {
       release_spilled(hidden);
-      const Tensor logits = product(hidden.slice(0, first, first + kTokensAtOnce), rows.t(),
-                                    at::kFloat, model.precision);
+      const Tensor logits =
+          product(hidden.slice(0, first, first + step), rows.t(), at::kFloat, model.precision);
       const Tensor slab_slopes = cap > 0 ? cap_logits(logits, cap) : Tensor();
       const auto part = [&](const Tensor& x) { return x.narrow(0, first, logits.size(0)); };
       const Reservoirs reservoirs{part(ids), part(log_mass),

@@ -1,13 +1,22 @@
 #include "measure/probe.h"
 
-#include "base/error.h"
-#include "base/parallel.h"
 #include "base/random.h"
-#include "model/matmul.h"
 #include "round/rounded_inputs.h"
 #include "round/stage_sums.h"
 
 namespace bitwright {
+namespace {
+
+// It holds any matrix, and its 13 levels are no format's, so a source seldom lies on them.
+Codec yardstick() {
+  return {.name = "yardstick",
+          .bits = 4,
+          .levels = {.low = -6, .high = 6},
+          .group = 32,
+          .scale_type = FloatType::F32};
+}
+
+}  // namespace
 
 RowSample sample_rows(const Tensor& importance, std::int64_t count, std::uint64_t key) {
   const std::int64_t size = importance.size(0);
@@ -26,30 +35,39 @@ RowSample sample_rows(const Tensor& importance, std::int64_t count, std::uint64_
           .weights = chance.index_select(0, rows).reciprocal().to(importance.options())};
 }
 
+std::vector<RoundingErrors> try_codecs(std::span<const Tryout> tryouts, const Tensor& fold,
+                                       const Ranks& ranks) {
+  std::vector<Tensor> folded;
+  std::vector<RoundJob> jobs;
+  for (const auto& [menu, rows, options] : tryouts) {
+    folded.push_back(fold.defined() ? rows * fold : rows);
+    for (std::int64_t i = 0; i < std::ssize(menu); ++i) {
+      if (ranks.own.has(i)) jobs.push_back({menu[i], folded.back(), options});
+    }
+  }
+  std::vector<Tensor> values = rounded_values(jobs);
+  auto next = values.begin();
+  std::vector<RoundingErrors> results;
+  for (const Tensor& rows : folded) {
+    std::vector rounded(tryouts[results.size()].menu.size(), rows);
+    std::vector<char> holds(rounded.size(), 0);
+    for (std::int64_t i = 0; i < std::ssize(rounded); ++i) {
+      const Tensor own = ranks.own.has(i) ? std::move(*next++) : Tensor();
+      holds[i] = own.defined() ? 1 : 0;
+      if (own.defined()) rounded[i] = own;
+    }
+    const Tensor errors = at::stack(rounded).sub_(rows);
+    add_other_ranks(ranks, errors);
+    ranks.merge(std::as_writable_bytes(std::span(holds)));
+    if (fold.defined()) errors.div_(fold);
+    results.push_back({.errors = errors, .holds = {holds.begin(), holds.end()}});
+  }
+  return results;
+}
+
 RoundingErrors try_codecs(const std::vector<Codec>& menu, const Tensor& rows, const Tensor& fold,
                           const EncodeOptions& options, const Ranks& ranks) {
-  const Tensor folded = fold.defined() ? rows * fold : rows;
-  const Tensor errors = folded.unsqueeze(0).repeat({std::ssize(menu), 1, 1});
-  std::vector<char> holds(menu.size(), 0);
-  const auto try_one = [&](std::int64_t i) {
-    if (!ranks.own.has(i)) return;
-    holds[i] = 1;
-    try {
-      errors[i].copy_(rounded_values(menu[i], folded, options));
-    } catch (const InputError&) {
-      holds[i] = 0;
-    }
-  };
-  if (rows.is_cpu()) {
-    parallel_for(std::ssize(menu), try_one);
-  } else {
-    for (std::int64_t i = 0; i < std::ssize(menu); ++i) try_one(i);
-  }
-  errors.sub_(folded);
-  add_other_ranks(ranks, errors);
-  ranks.merge(std::as_writable_bytes(std::span(holds)));
-  if (fold.defined()) errors.div_(fold);
-  return {.errors = errors, .holds = {holds.begin(), holds.end()}};
+  return try_codecs(std::array{Tryout{menu, rows, options}}, fold, ranks).front();
 }
 
 void rule_out_overflow(const std::vector<Codec>& menu, const Tensor& weights, const Tensor& fold,
@@ -62,29 +80,46 @@ void rule_out_overflow(const std::vector<Codec>& menu, const Tensor& weights, co
   for (std::size_t i = 0; i < menu.size(); ++i) holds[i] = holds[i] && tried.holds[i];
 }
 
-Probe::Probe(const Context& context, std::vector<Codec> menu, const Tensor& weights,
-             RowSample sample, const Tensor& fold, const EncodeOptions& options,
-             float largest_input, std::int64_t sequences)
-    : menu_(std::move(menu)),
-      sample_(std::move(sample)),
-      tried_(
-          try_codecs(menu_, weights.index_select(0, sample_.rows), fold, options, context.ranks)),
-      sums_(at::zeros({sequences, std::ssize(menu_), sample_.rows.size(0)}, on_device(context))),
+Probe::Probe(const Context& context, std::vector<Codec> menu, Tensor weights, RowSample many,
+             RowSample few, float largest_input, std::int64_t sequences)
+    : type_(fast_type(context.device)),
+      menu_(std::move(menu)),
+      weights_(std::move(weights)),
+      many_(std::move(many)),
+      few_(std::move(few)),
+      sums_(at::zeros({sequences, many_.rows.size(0)}, on_device(context))),
       largest_input_(largest_input) {
-  rule_out_overflow(menu_, weights, fold, tried_.holds);
-  tried_.errors = tried_.errors.flatten(0, 1).to(fast_type(context.device));
   for (const Codec& codec : menu_) {
     if (codec.inputs != InputKind::Float)
       input_sums_[codec.inputs] = at::zeros(sequences, on_device(context));
   }
-  if (!input_sums_.empty()) weights_ = weights.to(fast_type(context.device));
+}
+
+std::array<Tryout, 2> Probe::tryouts(const EncodeOptions& options) const {
+  std::vector<Codec> all = menu_;
+  all.push_back(yardstick());
+  return {Tryout{{yardstick()}, weights_.index_select(0, many_.rows), options},
+          Tryout{all, weights_.index_select(0, few_.rows), options}};
+}
+
+void Probe::take(RoundingErrors on_many, RoundingErrors on_few, const Tensor& fold) {
+  holds_ = std::move(on_few.holds);
+  rule_out_overflow(menu_, weights_, fold, holds_);
+  errors_.emplace(at::cat({on_many.errors[0], on_few.errors.flatten(0, 1)}), type_,
+                  Precision::Rough);
+  squares_ = weights_.new_zeros({on_few.errors.size(0), on_few.errors.size(1)});
+  weights_ = input_sums_.empty() ? Tensor() : weights_.to(type_);
 }
 
 void Probe::add(const Tensor& x, const Tensor& gradient, const Tensor& sequences) {
-  const Tensor moved = product(x, tried_.errors.t(), at::kFloat, Precision::Rough)
-                           .view({x.size(0), sums_.size(1), -1});
-  const Tensor picked = gradient.index_select(1, sample_.rows).to(at::kFloat);
-  sums_.index_add_(0, sequences, moved.mul_(picked.unsqueeze(1)));
+  if (!errors_) return;
+  const Tensor moved = Matrix::forward(x.contiguous(), {&*errors_, 1}).front();
+  const auto at_rows = [&](const RowSample& sample) {
+    return gradient.index_select(1, sample.rows).to(at::kFloat);
+  };
+  sums_.index_add_(0, sequences, at_rows(many_).mul_(moved.slice(1, 0, sums_.size(1))));
+  const Tensor each = moved.slice(1, sums_.size(1)).unflatten(1, squares_.sizes()).to(at::kFloat);
+  squares_.add_(each.mul_(at_rows(few_).unsqueeze(1)).square_().sum(0));
   if (input_sums_.empty()) return;
   const Tensor at_input = product(gradient, weights_, at::kFloat, Precision::Rough);
   const Tensor wide = x.to(at::kFloat);
@@ -95,14 +130,19 @@ void Probe::add(const Tensor& x, const Tensor& gradient, const Tensor& sequences
 }
 
 std::vector<double> Probe::damage(double gain) const {
-  const Tensor of_weights = (sums_.to(at::kDouble).square().sum(0) * sample_.weights).sum(1) * gain;
+  const auto wide = [](const Tensor& x) { return to_host(x).to(at::kDouble); };
+  const Tensor by_token = (wide(squares_) * wide(few_.weights)).sum(1);
+  const std::span shares = elements<double>(by_token);
+  const auto whole = (wide(sums_).square() * wide(many_.weights)).sum().item<double>();
+  // Where the yardstick is exact, the sums by token must serve as they are.
+  const double factor = gain * (shares.back() > 0 ? whole / shares.back() : 1);
   std::vector<double> damage;
   for (std::size_t i = 0; i < menu_.size(); ++i) {
-    auto total = of_weights[static_cast<std::int64_t>(i)].item<double>();
+    double total = factor * shares[i];
     if (const auto found = input_sums_.find(menu_[i].inputs); found != input_sums_.end()) {
       total += found->second.square().sum().item<double>();
     }
-    damage.push_back(tried_.holds[i] ? total / 2 : std::numeric_limits<double>::infinity());
+    damage.push_back(holds_[i] ? total / 2 : std::numeric_limits<double>::infinity());
   }
   return damage;
 }

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "codec/encode.h"
-#include "model/device.h"
+#include "model/matmul.h"
 
 namespace bitwright {
 
@@ -21,7 +21,18 @@ struct RoundingErrors {
   std::vector<bool> holds;  ///< false where a codec overflows
 };
 
-/// Rounds `rows` x `fold` (if defined) to each codec, and unfolds the errors.
+struct Tryout {
+  std::vector<Codec> menu;
+  Tensor rows;
+  EncodeOptions options;
+};
+
+/// Rounds each one's rows x `fold` (if defined) to each of its codecs, all together, and unfolds
+/// the errors.
+std::vector<RoundingErrors> try_codecs(std::span<const Tryout> tryouts, const Tensor& fold,
+                                       const Ranks& ranks = {});
+
+/// The same for one.
 RoundingErrors try_codecs(const std::vector<Codec>& menu, const Tensor& rows, const Tensor& fold,
                           const EncodeOptions& options, const Ranks& ranks = {});
 
@@ -29,13 +40,18 @@ RoundingErrors try_codecs(const std::vector<Codec>& menu, const Tensor& rows, co
 void rule_out_overflow(const std::vector<Codec>& menu, const Tensor& weights, const Tensor& fold,
                        std::vector<bool>& holds);
 
-/// Scores a matrix's codecs on held-out text: for each sampled row and sequence, the sum over
-/// tokens of g . E x, squared. Rounded inputs add the same sum for their own error.
+/// Scores a matrix's codecs on held-out text. The damage of an error E is, for each row and
+/// sequence, the sum over tokens of g . E x, squared. That varies much from row to row, so it is
+/// taken on many, for one yardstick codec. How other codecs compare with that one varies little. It
+/// is taken on few rows, and token by token. Rounded inputs add the first sum for their own error.
 class Probe {
  public:
-  Probe(const Context& context, std::vector<Codec> menu, const Tensor& weights, RowSample sample,
-        const Tensor& fold, const EncodeOptions& options, float largest_input,
-        std::int64_t sequences);
+  Probe(const Context& context, std::vector<Codec> menu, Tensor weights, RowSample many,
+        RowSample few, float largest_input, std::int64_t sequences);
+
+  /// What must be tried before the probe is used: the yardstick on many rows, and all on few.
+  [[nodiscard]] std::array<Tryout, 2> tryouts(const EncodeOptions& options) const;
+  void take(RoundingErrors on_many, RoundingErrors on_few, const Tensor& fold);
 
   /// `sequences` numbers each token's sequence.
   void add(const Tensor& x, const Tensor& gradient, const Tensor& sequences);
@@ -44,11 +60,15 @@ class Probe {
   [[nodiscard]] std::vector<double> damage(double gain) const;
 
  private:
+  at::ScalarType type_;
   std::vector<Codec> menu_;
-  RowSample sample_;
-  RoundingErrors tried_;
-  Tensor sums_;     // [sequences, codecs, rows]
   Tensor weights_;  // kept only if some codec rounds its inputs
+  RowSample many_;
+  RowSample few_;
+  std::vector<bool> holds_;
+  std::optional<Matrix> errors_;  // [many + codecs x few, columns]; the yardstick is the last codec
+  Tensor sums_;                   // [sequences, many]
+  Tensor squares_;                // [codecs, few]
   float largest_input_;
   std::map<InputKind, Tensor> input_sums_;  // [sequences]
 };

@@ -1,5 +1,6 @@
 #include "measure/stage_measure.h"
 
+#include "base/parallel.h"
 #include "base/random.h"
 #include "round/fold.h"
 #include "round/stage_sums.h"
@@ -18,13 +19,19 @@ constexpr std::int64_t kExpertSampledRows = 16;
 constexpr std::int64_t kTokensForEachCapped = 100;
 constexpr double kOutputTempering = 0.75;
 
+// Only the lower half of each block is summed on the CPU.
 void add_output_blocks(const Tensor& blocks, const Tensor& gradient) {
   const std::int64_t size = blocks.size(1);
-  for (std::int64_t first = 0; first < blocks.size(0); first += size) {
-    const Tensor part = gradient.slice(1, first, first + size);
-    add_product(blocks.narrow(0, first, part.size(1)).narrow(1, 0, part.size(1)), part.t(), part,
-                Precision::Rough);
+  const std::int64_t whole = blocks.is_cpu() ? 0 : blocks.size(0) / size * size;
+  if (whole > 0) {
+    const Tensor parts = gradient.slice(1, 0, whole).unflatten(1, {-1, size}).transpose(0, 1);
+    blocks.slice(0, 0, whole).add_(at::bmm(parts.mT(), parts).flatten(0, 1));
   }
+  parallel_for_runs(blocks.size(0) - whole, size, [&](std::int64_t first, std::int64_t end) {
+    const Tensor part = gradient.slice(1, whole + first, whole + end);
+    add_lower_product(blocks.slice(0, whole + first, whole + end).narrow(1, 0, end - first),
+                      part.t(), part, Precision::Rough);
+  });
 }
 
 Tensor diagonal_of(const Tensor& blocks) {
@@ -93,11 +100,10 @@ void StageMeasure::add_statistics(const StageTrace& trace, const Batch& batch) {
   // Ranks split an expert's tokens, so each caps one as soon as one process would.
   const std::int64_t least =
       batch.count > 1 && batch.count * measurement_.ranks().count() >= kTokensForEachCapped ? 1 : 0;
-  const std::int64_t uncapped =
-      weights.size(0) - std::max(least, batch.count / kTokensForEachCapped);
+  const std::int64_t capped_tokens = std::max(least, batch.count / kTokensForEachCapped);
   for (std::size_t i = 0; i < output_blocks_.size(); ++i) {
     const Tensor energy = at::linalg_vector_norm(trace.gradients[i], 2, 1).to(at::kFloat).square();
-    const Tensor capped = energy.clamp_max(std::get<0>(energy.kthvalue(uncapped)));
+    const Tensor capped = energy.clamp_max(std::get<0>(energy.topk(capped_tokens + 1))[-1]);
     weights.add_(capped);
     const Tensor tempering = capped.pow(kOutputTempering) / energy.clamp_min(1e-30);
     add_output_blocks(output_blocks_[i], weighted(trace.gradients[i], tempering));
@@ -133,18 +139,28 @@ void StageMeasure::prepare(const Parameters& weights) {
   const Method& method = measurement_.method;
   largest_input_ = measurement_.ranks().largest(largest_input_);
   if (!input_.factor) take_input_statistics(weights);
+  std::vector<Tryout> tryouts;
   for (std::size_t i = 0; i < stage_.readers.size(); ++i) {
     const Role role = stage_.readers[i];
     const auto menu = measurement_.menus.find(role);
     if (menu == measurement_.menus.end()) continue;
     const Tensor importance = diagonal_of(output_blocks_[i]);
     add_other_ranks(measurement_.ranks(), importance);
-    const RowSample sample =
-        sample_rows(importance, role.expert < 0 ? method.sampled_rows : kExpertSampledRows,
-                    sample_key(method.seed, role));
-    probes_.try_emplace(i, measurement_.context(), menu->second, weights.at(role), sample,
-                        input_.fold, input_.factor->options(method, menu->second), largest_input_,
-                        measurement_.sequences());
+    const auto sample = [&](std::int64_t count) {
+      return sample_rows(importance, role.expert < 0 ? count : kExpertSampledRows,
+                         sample_key(method.seed, role));
+    };
+    const auto [probe, added] = probes_.try_emplace(
+        i, measurement_.context(), menu->second, weights.at(role), sample(2 * method.sampled_rows),
+        sample(method.sampled_rows / 4), largest_input_, measurement_.sequences());
+    std::ranges::move(probe->second.tryouts(input_.factor->options(method, menu->second)),
+                      std::back_inserter(tryouts));
+  }
+  std::vector<RoundingErrors> tried = try_codecs(tryouts, input_.fold, measurement_.ranks());
+  auto next = tried.begin();
+  for (auto& [reader, probe] : probes_) {
+    probe.take(std::move(next[0]), std::move(next[1]), input_.fold);
+    next += 2;
   }
   input_ = {};
 }

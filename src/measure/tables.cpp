@@ -48,7 +48,7 @@ Tensor row_gradients(const Model& model, const std::vector<Use>& uses, const Ten
   Tensor gradients = at::zeros({rows, uses.front().vectors.size(1)}, on_device(model.context));
   for (const Use& use : uses) {
     const Tensor dense = gradients.new_zeros({count, rows + 1});  // the last column: other rows
-    dense.scatter_add_(1, slots.take(use.ids.narrow(0, first, count)),
+    dense.scatter_add_(1, picked(slots, use.ids.narrow(0, first, count)),
                        use.coefficients.narrow(0, first, count));
     add_product(gradients, dense.narrow(1, 0, rows).to(model.type).t(),
                 use.vectors.narrow(0, first, count).to(model.type));

@@ -68,23 +68,31 @@ struct Strip {
   }
 };
 
+// A head's strips are dealt to so many tasks, each of which takes its own in order. The number is
+// fixed, so that sums over strips do not depend on the threads.
+constexpr std::int64_t kTasksOfAHead = 4;
+
 void for_each_strip(const Tensor& keys, const Mask& mask,
-                    const std::function<void(const Strip&)>& body) {
+                    const std::function<void(const Strip&, std::int64_t task)>& body) {
   const std::int64_t length = keys.size(1);
   const std::int64_t step =
       kStripPositions * std::max<std::int64_t>(1, length / kStripPositions / kKeyLengths);
-  parallel_for(keys.size(0), [&](std::int64_t head) {
+  const std::int64_t heads = keys.size(0);
+  parallel_for(heads * kTasksOfAHead, [&](std::int64_t index) {
     const at::AutoDispatchBelowADInplaceOrView plain;
-    for (std::int64_t first = 0; first < length; first += kStripPositions) {
+    const std::int64_t task = kTasksOfAHead - 1 - index / heads;  // later strips see more keys
+    for (std::int64_t first = task * kStripPositions; first < length;
+         first += kTasksOfAHead * kStripPositions) {
       const std::int64_t end = std::min(length, first + kStripPositions);
       const std::int64_t seen = (end - mask.first_seen(first) + step - 1) / step * step;
       const std::int64_t first_key = std::max<std::int64_t>(0, end - seen);
       body({.mask = mask,
-            .head = head,
+            .head = index % heads,
             .first = first,
             .end = end,
             .first_key = first_key,
-            .end_key = std::min(length, first_key + seen)});
+            .end_key = std::min(length, first_key + seen)},
+           task);
     }
   });
 }
@@ -96,7 +104,7 @@ struct ByStrips : torch::autograd::Function<ByStrips> {
     Tensor out = at::empty({q.size(0), q.size(1), v.size(2)}, q.options());
     const Mask mask{
         .group = q.size(1) / k.size(1), .window = window, .scale = scale, .sinks = sinks};
-    for_each_strip(k, mask, [&](const Strip& strip) {
+    for_each_strip(k, mask, [&](const Strip& strip, std::int64_t /*task*/) {
       set_product(strip.queries(out), strip.probabilities(q, k).to(q.dtype()), strip.keys(v));
     });
     context->save_for_backward({q, k, v});
@@ -118,17 +126,22 @@ struct ByStrips : torch::autograd::Function<ByStrips> {
                     .sinks = context->saved_data["sinks"].toDoubleVector()};
     const Tensor d_out = gradients[0].contiguous();
     const Tensor d_q = at::empty_like(q);
-    const Tensor d_k = at::zeros(k.sizes());
-    const Tensor d_v = at::zeros(v.sizes());
-    for_each_strip(k, mask, [&](const Strip& strip) {
+    const Tensor d_k = at::zeros({kTasksOfAHead, k.size(0), k.size(1), k.size(2)});
+    const Tensor d_v = at::zeros({kTasksOfAHead, v.size(0), v.size(1), v.size(2)});
+    for_each_strip(k, mask, [&](const Strip& strip, std::int64_t task) {
       const Tensor p = strip.probabilities(q, k);
       const Tensor d_p = product(strip.queries(d_out), strip.keys(v).t());
       const Tensor d_scores = at::_softmax_backward_data(d_p, p, 1, at::kFloat).to(q.dtype());
-      add_product(strip.keys(d_v), p.to(q.dtype()).t(), strip.queries(d_out));
-      add_product(strip.keys(d_k), d_scores.t(), strip.queries(q));
+      add_product(strip.keys(d_v[task]), p.to(q.dtype()).t(), strip.queries(d_out));
+      add_product(strip.keys(d_k[task]), d_scores.t(), strip.queries(q));
       set_product(strip.queries(d_q), d_scores, strip.keys(k));
     });
-    return {d_q * mask.scale, (d_k * mask.scale).to(q.dtype()), d_v.to(q.dtype()), {}, {}, {}};
+    for (std::int64_t task = 1; task < kTasksOfAHead; ++task) {
+      d_k[0].add_(d_k[task]);
+      d_v[0].add_(d_v[task]);
+    }
+    return {
+        d_q * mask.scale, (d_k[0] * mask.scale).to(q.dtype()), d_v[0].to(q.dtype()), {}, {}, {}};
   }
 };
 
@@ -172,10 +185,9 @@ Tensor rotate(const Tensor& x, const Rope& rope) {
 
 Tensor grow_queries(const Tensor& queries, const Rope& rope) {
   if (rope.query_growth == 0) return queries;
-  const Tensor spans =
-      (at::arange(queries.size(1), queries.options().dtype(at::kDouble)) / rope.original_context)
-          .floor();
-  return queries * (1 + rope.query_growth * spans.log1p()).to(queries.dtype()).view({-1, 1, 1});
+  const Tensor spans = (at::arange(queries.size(1), at::kDouble) / rope.original_context).floor();
+  const Tensor growth = (1 + rope.query_growth * spans.log1p()).to(queries.dtype());
+  return queries * growth.to(queries.device()).view({-1, 1, 1});
 }
 
 Tensor attend(const Tensor& queries, const Tensor& keys, const Tensor& values, double scale,

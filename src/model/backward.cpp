@@ -66,7 +66,7 @@ std::vector<StageTrace> BackwardPass::trace(const LoadedBranch& loaded, const Ba
   const Tensor mixed = loaded.mixed(x, batch.length, tape, &side);
   Tensor at_writer =
       (batch.take(at_sum_) * model_.architecture.residual_multiplier).to(model_.type);
-  Tensor at_mixed = product(at_writer, loaded.get(branch.writer()), model_.type, model_.precision);
+  Tensor at_mixed = loaded.matrix(branch.writer()).backward(at_writer);
   if (batch.gains.defined()) {
     routing_.add_gain_gradient(batch, (at_mixed * mixed.detach()).sum(1, false, at::kFloat));
     const Tensor gains = batch.gains.to(model_.type).unsqueeze(1);

@@ -20,6 +20,11 @@ inline Tensor to_device(const Context& context, const Tensor& tensor) {
 }
 inline Tensor to_host(const Tensor& tensor) { return tensor.contiguous().cpu(); }
 
+/// at::take, which Apple's GPUs lack.
+inline Tensor picked(const Tensor& all, const Tensor& places) {
+  return all.flatten().index_select(0, places.flatten()).view(places.sizes());
+}
+
 /// Lets the CPU change a contiguous tensor's elements, wherever it lives.
 void edit_on_host(const Tensor& tensor, const std::function<void(const Tensor&)>& edit);
 

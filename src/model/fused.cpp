@@ -8,9 +8,8 @@ namespace {
 using torch::autograd::AutogradContext;
 
 kernels::Values values_of(const Tensor& x) {
-  const bool narrow = x.scalar_type() == at::kBFloat16;
-  TORCH_INTERNAL_ASSERT(x.is_contiguous() && x.is_cpu() && (narrow || x.dtype() == at::kFloat));
-  return {x.data_ptr(), narrow};
+  TORCH_INTERNAL_ASSERT(x.is_contiguous());
+  return values_in(x);
 }
 
 Tensor empty_as(const Tensor& x, at::ScalarType type) {
@@ -85,6 +84,12 @@ struct FusedTurn : torch::autograd::Function<FusedTurn> {
 };
 
 }  // namespace
+
+kernels::Values values_in(const Tensor& x) {
+  const bool narrow = x.scalar_type() == at::kBFloat16;
+  TORCH_INTERNAL_ASSERT(x.is_cpu() && (narrow || x.dtype() == at::kFloat));
+  return {x.data_ptr(), narrow};
+}
 
 Tensor rms_norm(const Tensor& x, const Tensor& weight, double epsilon, at::ScalarType type) {
   if (has_norm_kernel(x, weight)) return FusedNorm::apply(x.contiguous(), weight, epsilon, type);

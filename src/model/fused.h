@@ -1,10 +1,14 @@
 #pragma once
 
+#include "kernels/values.h"
 #include "model/torch.h"
 
 // What lies between a pass's products. On the CPU each is one of kernels/rows.h, and elsewhere
 // LibTorch's operators. Operands are float32 or bfloat16.
 namespace bitwright {
+
+/// The first element of a tensor of the CPU, as kernels take it.
+kernels::Values values_in(const Tensor& x);
 
 /// The RMS norm over the last axis, computed in float32. It has a gradient for x.
 Tensor rms_norm(const Tensor& x, const Tensor& weight, double epsilon, at::ScalarType type);

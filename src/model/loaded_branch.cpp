@@ -28,15 +28,55 @@ LoadedBranch::LoadedBranch(const Model& model, const Branch& branch, const Param
 }
 
 void LoadedBranch::set(Role role, const Tensor& values) {
-  parameters_[role] = is_matrix({.kind = role.kind}) ? values.to(model_.type) : values;
+  if (is_matrix(role)) {
+    matrices_.insert_or_assign(role, Matrix(values, model_.type, model_.precision));
+  } else {
+    floats_[role] = is_matrix({.kind = role.kind}) ? values.to(model_.type) : values;
+  }
+}
+
+Tensor LoadedBranch::get(Role role) const {
+  return floats_.contains(role) ? floats_.at(role) : matrix(role).values();
 }
 
 Tensor LoadedBranch::project(Role role, const Tensor& x, Tap& tap) const {
+  return project({&role, 1}, x, tap).front();
+}
+
+std::vector<Tensor> LoadedBranch::project(std::span<const Role> roles, const Tensor& x,
+                                          Tap& tap) const {
   model_.context.check_stop();
-  Tensor y = apply_matrix(tap.input(role, x), get(role), model_.precision);
-  if (parameters_.contains(bias_of(role))) y = y + get(bias_of(role));
-  tap.output(role, x, y);
-  return y;
+  std::vector<Tensor> outputs;
+  std::vector<Matrix> sharing;  // the latest ones, which read x itself
+  const auto multiply = [&](const Tensor& input, std::vector<Matrix> matrices) {
+    if (!matrices.empty())
+      std::ranges::copy(apply_matrices(input, std::move(matrices)), std::back_inserter(outputs));
+  };
+  for (const Role role : roles) {
+    if (const Tensor input = tap.input(role, x); input.is_same(x)) {
+      sharing.push_back(matrix(role));
+    } else {
+      multiply(x, std::exchange(sharing, {}));
+      multiply(input, {matrix(role)});
+    }
+  }
+  multiply(x, sharing);
+  for (std::size_t i = 0; i < roles.size(); ++i) {
+    if (has(bias_of(roles[i]))) outputs[i] = outputs[i] + get(bias_of(roles[i]));
+    tap.output(roles[i], x, outputs[i]);
+  }
+  return outputs;
+}
+
+void LoadedBranch::release() const {
+  for (const auto& [role, matrix] : matrices_) matrix.release();
+}
+
+std::vector<Tensor> Pass::project_all(const std::vector<Kind>& kinds) const {
+  std::vector<Role> roles;
+  roles.reserve(kinds.size());
+  for (const Kind kind : kinds) roles.push_back(loaded.branch().role(kind));
+  return loaded.project(roles, x, tap);
 }
 
 Tensor LoadedBranch::stage_input(std::size_t stage, const Tensor& x, std::int64_t length, Tap& tap,

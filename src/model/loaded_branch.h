@@ -40,14 +40,24 @@ class LoadedBranch {
  public:
   LoadedBranch(const Model& model, const Branch& branch, const Parameters& parameters);
 
+  /// It may keep `values` themselves, as it may `parameters`.
   void set(Role role, const Tensor& values);
-  [[nodiscard]] const Tensor& get(Role role) const { return parameters_.at(role); }
-  [[nodiscard]] bool has(Role role) const { return parameters_.contains(role); }
+  [[nodiscard]] Tensor get(Role role) const;
+  [[nodiscard]] const Matrix& matrix(Role role) const { return matrices_.at(role); }
+  [[nodiscard]] bool has(Role role) const {
+    return floats_.contains(role) || matrices_.contains(role);
+  }
   [[nodiscard]] const Model& model() const { return model_; }
   [[nodiscard]] const Branch& branch() const { return branch_; }
 
   /// One matrix, with its bias.
   Tensor project(Role role, const Tensor& x, Tap& tap) const;
+
+  /// Several, as one product unless `tap` alters what they read.
+  std::vector<Tensor> project(std::span<const Role> roles, const Tensor& x, Tap& tap) const;
+
+  /// Matrix::release for all of them, before something else needs the memory.
+  void release() const;
 
   /// The input of a stage, from the normed stream `x` of sequences `length` long.
   /// `side` is needed if the branch takes or leaves anything.
@@ -62,7 +72,8 @@ class LoadedBranch {
  private:
   const Model& model_;
   const Branch& branch_;
-  Parameters parameters_;
+  Parameters floats_;
+  std::map<Role, Matrix> matrices_;
 };
 
 /// One batch on its way through a branch: what a mixer's `forward` works with.
@@ -75,14 +86,13 @@ struct Pass {
 
   [[nodiscard]] const Model& model() const { return loaded.model(); }
   [[nodiscard]] bool has(Kind kind) const { return loaded.has(loaded.branch().role(kind)); }
-  [[nodiscard]] const Tensor& get(Kind kind) const {
-    return loaded.get(loaded.branch().role(kind));
-  }
+  [[nodiscard]] Tensor get(Kind kind) const { return loaded.get(loaded.branch().role(kind)); }
 
   [[nodiscard]] Tensor project(Kind kind, const Tensor& input) const {
     return loaded.project(loaded.branch().role(kind), input, tap);
   }
   [[nodiscard]] Tensor project(Kind kind) const { return project(kind, x); }
+  [[nodiscard]] std::vector<Tensor> project_all(const std::vector<Kind>& kinds) const;
 
   /// From [tokens, heads x width] to [sequences, positions, heads, width].
   [[nodiscard]] Tensor by_head(const Tensor& y, std::int64_t heads) const {

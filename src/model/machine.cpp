@@ -52,6 +52,11 @@ std::string arithmetic(const Device& device) {
                      static_cast<unsigned>(dnnl_get_effective_cpu_isa()));
 }
 
+std::int64_t slab_rows(const Device& device, std::int64_t cols) {
+  const std::int64_t rows = 128 * std::clamp<std::int64_t>((1 << 22) / cols / 128, 1, 32);
+  return device.is_gpu() ? 8 * rows : rows;
+}
+
 int fast_type_bytes(const Device& device) {
   return static_cast<int>(c10::elementSize(fast_type(device)));
 }
@@ -68,6 +73,7 @@ std::int64_t logit_tokens_at_once(std::int64_t vocabulary, bool frugal) {
 ProductRates measure_product_rates() {
   return {.fast = product_rate(fast_type(Device()), Precision::Full),
           .rough = product_rate(fast_type(Device()), Precision::Rough),
+          .fine = product_rate(at::kFloat, Precision::Fine),
           .float32 = product_rate(at::kFloat, Precision::Full)};
 }
 

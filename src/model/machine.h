@@ -33,6 +33,13 @@ std::string arithmetic(const Device& device);
 /// Query positions that attention takes at once, on each thread of the CPU.
 inline constexpr std::int64_t kStripPositions = 64;
 
+/// The tokens that pass through a branch together: enough for a product to reach its full rate, and
+/// on a GPU for launches to be few.
+constexpr std::int64_t batch_tokens(bool on_gpu) { return on_gpu ? 4096 : 1024; }
+
+/// The rows of a table that are read at once.
+std::int64_t slab_rows(const Device& device, std::int64_t cols);
+
 /// The bytes of a value in the type that calibration multiplies in.
 int fast_type_bytes(const Device& device);
 
@@ -44,9 +51,10 @@ std::int64_t logit_tokens_at_once(std::int64_t vocabulary, bool frugal);
 
 /// Operations a second in matrix products, on all the CPU's threads.
 struct ProductRates {
-  double fast = 0;     ///< in the fast type
-  double rough = 0;    ///< the same for statistics and gradients
-  double float32 = 0;  ///< as finely as the check needs
+  double fast = 0;   ///< in the fast type
+  double rough = 0;  ///< the same for statistics and gradients
+  double fine = 0;   ///< of float32, as finely as factoring and a run's check need
+  double float32 = 0;
 };
 
 /// Takes some tens of milliseconds.

@@ -3,7 +3,9 @@
 #include <array>
 #include <oneapi/dnnl/dnnl.hpp>
 
+#include "base/parallel.h"
 #include "kernels/integer_product.h"
+#include "model/fused.h"
 
 namespace bitwright {
 namespace {
@@ -72,15 +74,33 @@ bool cpu_has(dnnl::cpu_isa isa) {
   return (present & static_cast<unsigned>(isa)) == static_cast<unsigned>(isa);
 }
 
-kernels::Values values_of(const Tensor& matrix) {
-  return {matrix.data_ptr(), matrix.scalar_type() == at::kBFloat16};
+bool takes_integers(at::Device device, at::ScalarType type, Precision precision) {
+  return device.is_cpu() && ((precision != Precision::Full && multiplies_as_integers()) ||
+                             (type == at::kBFloat16 && !cpu_has(dnnl::cpu_isa::avx512_core_bf16)));
 }
 
-kernels::Lines lines_of(const Tensor& matrix, int axis) {
-  return {.values = values_of(matrix),
-          .count = matrix.size(axis),
-          .line_stride = matrix.stride(axis),
-          .depth_stride = matrix.stride(1 - axis)};
+// The rows of a product's left side, or the columns of its right.
+kernels::PackedLines packed(const Tensor& matrix, kernels::Side side, Precision precision) {
+  using enum kernels::Integers;
+  const int axis = side == kernels::Side::Left ? 0 : 1;
+  const bool rough = precision == Precision::Rough && multiplies_as_integers();
+  return kernels::pack_lines({.values = values_in(matrix),
+                              .count = matrix.size(axis),
+                              .line_stride = matrix.stride(axis),
+                              .depth_stride = matrix.stride(1 - axis)},
+                             matrix.size(1 - axis), rough ? Of8Bits : Of16Bits, side);
+}
+
+kernels::ProductOutput output_in(const Tensor& out, bool add, bool lower = false) {
+  TORCH_INTERNAL_ASSERT(strides_of(out)[1] == 1);
+  return {values_in(out), out.stride(0), add, lower};
+}
+
+void multiply_as_integers(const Tensor& a, const kernels::PackedLines& b,
+                          const kernels::ProductOutput& out, Precision precision) {
+  TORCH_INTERNAL_ASSERT(b.depth == a.size(1));
+  kernels::integer_product(packed(a, kernels::Side::Left, precision),
+                           std::array{kernels::RightSide{&b, out}});
 }
 
 void multiply_on_gpu(const Tensor& out, const Tensor& a, const Tensor& b, bool add) {
@@ -96,15 +116,9 @@ void multiply_on_gpu(const Tensor& out, const Tensor& a, const Tensor& b, bool a
 void multiply(const Tensor& out, const Tensor& a, const Tensor& b, bool add, Precision precision) {
   TORCH_INTERNAL_ASSERT(a.device() == out.device() && b.device() == out.device());
   if (!out.is_cpu()) return multiply_on_gpu(out, a, b, add);
-  if (!multiplies_as_integers()) precision = Precision::Full;
-  if (precision != Precision::Full ||
-      (a.scalar_type() == at::kBFloat16 && !cpu_has(dnnl::cpu_isa::avx512_core_bf16))) {
-    using enum kernels::Integers;
-    TORCH_INTERNAL_ASSERT(b.dtype() == a.dtype() && b.size(0) == a.size(1) &&
-                          strides_of(out)[1] == 1);
-    return kernels::integer_product(lines_of(a, 0), lines_of(b, 1), a.size(1),
-                                    {values_of(out), out.stride(0), add},
-                                    precision == Precision::Rough ? Of8Bits : Of16Bits);
+  if (takes_integers(a.device(), a.scalar_type(), precision)) {
+    return multiply_as_integers(a, packed(b, kernels::Side::Right, precision), output_in(out, add),
+                                precision);
   }
   // Describing a product costs as much as running one of attention's, so each thread keeps its own.
   thread_local std::map<std::vector<std::int64_t>, Multiplier> cache;
@@ -129,23 +143,45 @@ void multiply(const Tensor& out, const Tensor& a, const Tensor& b, bool add, Pre
 }
 
 struct Linear : torch::autograd::Function<Linear> {
-  static Tensor forward(torch::autograd::AutogradContext* context, const Tensor& x,
-                        const Tensor& weight, Precision precision) {
-    context->save_for_backward({weight});
-    context->saved_data["precision"] = static_cast<std::int64_t>(precision);
-    return product(x.contiguous(), weight.t(), x.scalar_type(), precision);
+  struct Saved : torch::CustomClassHolder {
+    std::vector<Matrix> matrices;
+  };
+
+  static std::vector<Tensor> forward(torch::autograd::AutogradContext* context, const Tensor& x,
+                                     const c10::intrusive_ptr<Saved>& saved) {
+    context->saved_data["matrices"] = c10::IValue::make_capsule(saved);
+    return Matrix::forward(x.contiguous(), saved->matrices);
   }
 
   static std::vector<Tensor> backward(torch::autograd::AutogradContext* context,
                                       const std::vector<Tensor>& gradients) {
-    const Tensor weight = context->get_saved_variables()[0];
-    const auto precision = static_cast<Precision>(context->saved_data["precision"].toInt());
-    return {product(gradients[0].contiguous(), weight, weight.scalar_type(), precision), {}, {}};
+    const auto saved = context->saved_data["matrices"].toCapsule();
+    auto gradient = gradients.begin();
+    Tensor sum;
+    for (const Matrix& matrix : static_cast<const Saved&>(*saved).matrices)
+      sum = matrix.backward(gradient++->contiguous(), sum);
+    return {sum, {}};
   }
 };
 
-std::int64_t gram_step(std::int64_t width) {
-  return std::max<std::int64_t>(256, width / 1024 * 128);
+// The rows that a library is given at once, of a product whose lower half is wanted.
+std::int64_t band_rows(const Tensor& sum) {
+  return sum.is_cpu() ? std::max<std::int64_t>(256, sum.size(1) / 1024 * 128) : 4096;
+}
+
+void mirror_on_cpu(const Tensor& lower) {
+  constexpr std::int64_t kSide = 16;  // a cache line
+  const std::span values = elements(lower);
+  const std::int64_t size = lower.size(0);
+  parallel_for_runs(size, kSide, [&](std::int64_t first, std::int64_t end) {
+    for (std::int64_t start = first; start < size; start += kSide) {
+      for (std::int64_t row = first; row < end; ++row) {
+        for (std::int64_t col = std::max(start, row + 1); col < std::min(size, start + kSide);
+             ++col)
+          values[row * size + col] = values[col * size + row];
+      }
+    }
+  });
 }
 
 }  // namespace
@@ -176,30 +212,96 @@ void add_product(const Tensor& sum, const Tensor& a, const Tensor& b, Precision 
   multiply(sum, a, b, true, precision);
 }
 
-Tensor apply_matrix(const Tensor& x, const Tensor& weight, Precision precision) {
-  return Linear::apply(x, weight, precision);
-}
-
-void Gram::add(const Tensor& x) {
-  const std::int64_t step = gram_step(x.size(1));
-  for (std::int64_t first = 0; first < x.size(1); first += step) {
-    add_product(upper_.slice(0, first, first + step).slice(1, first),
-                x.slice(1, first, first + step).t(), x.slice(1, first), Precision::Rough);
+void add_lower_product(const Tensor& sum, const Tensor& a, const Tensor& b, Precision precision) {
+  if (takes_integers(a.device(), a.scalar_type(), precision)) {
+    return multiply_as_integers(a, packed(b, kernels::Side::Right, precision),
+                                output_in(sum, /*add=*/true, /*lower=*/true), precision);
+  }
+  for (std::int64_t first = 0; first < sum.size(0); first += band_rows(sum)) {
+    const std::int64_t end = std::min(sum.size(0), first + band_rows(sum));
+    const std::int64_t width = end + sum.size(1) - sum.size(0);
+    add_product(sum.slice(0, first, end).slice(1, 0, width), a.slice(0, first, end),
+                b.slice(1, 0, width));
   }
 }
+
+struct Matrix::Packs {
+  kernels::PackedLines forward;
+  kernels::PackedLines backward;
+};
+
+Matrix::Matrix(const Tensor& weights, at::ScalarType type, Precision precision)
+    : type_(type),
+      precision_(precision),
+      packs_(takes_integers(weights.device(), type, precision) ? std::make_shared<Packs>()
+                                                               : nullptr) {
+  weights_ = packs_ ? weights : weights.to(type);
+}
+
+std::vector<Tensor> Matrix::forward(const Tensor& x, std::span<const Matrix> matrices) {
+  std::vector<Tensor> outputs;
+  std::vector<kernels::RightSide> rights;
+  for (const auto& [weights, type, precision, packs] : matrices) {
+    TORCH_INTERNAL_ASSERT(weights.size(1) == x.size(1));
+    const Tensor& y = outputs.emplace_back(at::empty({x.size(0), weights.size(0)}, x.options()));
+    if (!packs) {
+      set_product(y, x, weights.t());
+      continue;
+    }
+    if (!packs->forward.words)
+      packs->forward = packed(weights.t(), kernels::Side::Right, precision);
+    rights.push_back({&packs->forward, output_in(y, /*add=*/false)});
+  }
+  if (!rights.empty())
+    kernels::integer_product(packed(x, kernels::Side::Left, matrices.front().precision_), rights);
+  return outputs;
+}
+
+Tensor Matrix::backward(const Tensor& gradient, Tensor sum) const {
+  const bool add = sum.defined();
+  if (!add) sum = at::empty({gradient.size(0), weights_.size(1)}, gradient.options());
+  if (!packs_) {
+    multiply(sum, gradient, weights_, add, precision_);
+    return sum;
+  }
+  if (!packs_->backward.words)
+    packs_->backward = packed(weights_, kernels::Side::Right, precision_);
+  multiply_as_integers(gradient, packs_->backward, output_in(sum, add), precision_);
+  return sum;
+}
+
+void Matrix::release() const {
+  if (packs_) *packs_ = {};
+}
+
+std::vector<Tensor> apply_matrices(const Tensor& x, std::vector<Matrix> matrices) {
+  const auto saved = c10::make_intrusive<Linear::Saved>();
+  saved->matrices = std::move(matrices);
+  return Linear::apply(x, saved);
+}
+
+Tensor apply_matrix(const Tensor& x, const Tensor& weights) {
+  return apply_matrices(x, {Matrix(weights, x.scalar_type(), Precision::Full)}).front();
+}
+
+void Gram::add(const Tensor& x) { add_lower_product(lower_, x.t(), x, Precision::Rough); }
 
 const Tensor& Gram::whole() {
-  const std::int64_t step = gram_step(upper_.size(0));
-  for (std::int64_t first = step; first < upper_.size(0); first += step) {
-    const Tensor above = upper_.slice(1, first, first + step).slice(0, 0, first);
-    upper_.slice(0, first, first + step).slice(1, 0, first).copy_(above.t());
+  if (lower_.is_cpu()) {
+    mirror_on_cpu(lower_);
+    return lower_;
   }
-  return upper_;
+  const std::int64_t step = band_rows(lower_);
+  for (std::int64_t first = step; first < lower_.size(0); first += step) {
+    const Tensor left = lower_.slice(0, first, first + step).slice(1, 0, first);
+    lower_.slice(1, first, first + step).slice(0, 0, first).copy_(left.t());
+  }
+  return lower_;
 }
 
 Tensor Gram::take() {
   add_other_ranks(ranks_, whole());
-  return std::move(upper_);
+  return std::move(lower_);
 }
 
 }  // namespace bitwright

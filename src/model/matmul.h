@@ -1,5 +1,7 @@
 #pragma once
 
+#include <memory>
+
 #include "model/device.h"
 
 // Matrix products, summed in float32. Operands are 2-D, of one type, and may be
@@ -32,14 +34,47 @@ void set_product(const Tensor& out, const Tensor& a, const Tensor& b,
 void add_product(const Tensor& sum, const Tensor& a, const Tensor& b,
                  Precision precision = Precision::Full);
 
-/// x weight^T in x's type, with a gradient for x alone.
-Tensor apply_matrix(const Tensor& x, const Tensor& weight, Precision precision = Precision::Full);
+/// The same for a sum that is needed only up to the diagonal that ends in its last element.
+void add_lower_product(const Tensor& sum, const Tensor& a, const Tensor& b, Precision precision);
 
-/// A rough running sum of x^T x that computes only the blocks on and above the diagonal.
+/// Weights that many batches meet. Where the CPU multiplies as integers, they are packed once for
+/// each direction, and its copies share that.
+class Matrix {
+ public:
+  /// For batches of `type`. It may keep `weights` themselves, which must not change.
+  Matrix(const Tensor& weights, at::ScalarType type, Precision precision);
+
+  [[nodiscard]] Tensor values() const { return weights_.to(type_); }
+
+  /// x W^T for each of several matrices of one type and precision, as one product.
+  static std::vector<Tensor> forward(const Tensor& x, std::span<const Matrix> matrices);
+
+  /// gradient W, which is added to `sum` if that is defined.
+  [[nodiscard]] Tensor backward(const Tensor& gradient, Tensor sum = {}) const;
+
+  /// Frees what was packed, until it is needed again.
+  void release() const;
+
+ private:
+  struct Packs;
+
+  Tensor weights_;
+  at::ScalarType type_;
+  Precision precision_;
+  std::shared_ptr<Packs> packs_;  // null unless it is multiplied as integers
+};
+
+/// Matrix::forward, with a gradient for x alone.
+std::vector<Tensor> apply_matrices(const Tensor& x, std::vector<Matrix> matrices);
+
+/// The same for one that is used once.
+Tensor apply_matrix(const Tensor& x, const Tensor& weights);
+
+/// A rough running sum of x^T x that computes only its lower half.
 class Gram {
  public:
   Gram(const Context& context, std::int64_t width)
-      : ranks_(context.ranks), upper_(at::zeros({width, width}, on_device(context))) {}
+      : ranks_(context.ranks), lower_(at::zeros({width, width}, on_device(context))) {}
 
   void add(const Tensor& x);
 
@@ -51,7 +86,7 @@ class Gram {
 
  private:
   Ranks ranks_;
-  Tensor upper_;
+  Tensor lower_;
 };
 
 }  // namespace bitwright

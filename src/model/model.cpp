@@ -9,19 +9,16 @@
 namespace bitwright {
 namespace {
 
-constexpr std::int64_t kSlabWeights = 1 << 22;
-
-constexpr std::int64_t kTokensInMemory = 1024;
-constexpr std::int64_t kWeightsInTask = 1 << 19;
+constexpr std::int64_t kTokensInTask = 16;
+constexpr std::int64_t kWeightsInTask = 1 << 18;
 
 Tensor read_rows(const Weights& weights, Role role, std::int64_t first, std::int64_t count) {
   const std::int64_t cols = weights.shape(role).cols;
   Tensor rows = at::empty({count, cols});
   const std::span values = elements(rows);
   const std::int64_t step = std::max<std::int64_t>(1, kWeightsInTask / cols);
-  parallel_for((count + step - 1) / step, [&](std::int64_t task) {
-    const std::int64_t row = task * step;
-    weights.read(role, first + row, values.subspan(row * cols, std::min(step, count - row) * cols));
+  parallel_for_runs(count, step, [&](std::int64_t row, std::int64_t end) {
+    weights.read(role, first + row, values.subspan(row * cols, (end - row) * cols));
   });
   return rows;
 }
@@ -35,9 +32,9 @@ void add_rows_on_gpu(const Tensor& sums, const Tensor& slab, const Tensor& ids_i
                           .nonzero()
                           .squeeze(1);
   for (const Tensor& part : hits.split(kRowsAtOnce)) {
-    sums.index_add_(
-        0, at::floor_divide(part, ids_in_slab.size(1)),
-        slab.index_select(0, ids_in_slab.take(part)).mul_(coefficients.take(part).unsqueeze(1)));
+    sums.index_add_(0, at::floor_divide(part, ids_in_slab.size(1)),
+                    slab.index_select(0, picked(ids_in_slab, part))
+                        .mul_(picked(coefficients, part).unsqueeze(1)));
   }
 }
 
@@ -71,7 +68,7 @@ Tensor Model::read(Role role) const {
 void Model::for_each_slab(Role role,
                           const std::function<void(std::int64_t, const Tensor&)>& body) const {
   const auto [rows, cols] = weights.shape(role);
-  const std::int64_t step = 128 * std::clamp<std::int64_t>(kSlabWeights / cols / 128, 1, 32);
+  const std::int64_t step = slab_rows(context.device, cols);
   for (std::int64_t first = 0; first < rows; first += step) {
     context.check_stop();
     body(first, to_device(context, read_rows(weights, role, first, std::min(step, rows - first))));
@@ -98,14 +95,20 @@ Tensor Model::mix_rows(Role table, const Tensor& ids, const Tensor& coefficients
   for_each_slab(table, [&](std::int64_t first, const Tensor& slab) {
     const std::span rows = elements(slab);
     const std::int64_t end = first + slab.size(0);
-    for (std::int64_t i = 0; i < std::ssize(id); ++i) {
-      if (i % (kTokensInMemory * draws) == 0) release_spilled(mixed);
-      if (id[i] < first || id[i] >= end || coefficient[i] == 0) continue;
-      const std::span sum = sums.subspan(i / draws * cols, cols);
-      std::ranges::transform(
-          sum, rows.subspan((id[i] - first) * cols, cols), sum.begin(),
-          [c = coefficient[i]](float so_far, float w) { return so_far + c * w; });
-    }
+    const auto add_rows = [&](std::int64_t token) {
+      for (std::int64_t i = token * draws; i < (token + 1) * draws; ++i) {
+        if (id[i] < first || id[i] >= end || coefficient[i] == 0) continue;
+        const std::span sum = sums.subspan(token * cols, cols);
+        std::ranges::transform(
+            sum, rows.subspan((id[i] - first) * cols, cols), sum.begin(),
+            [c = coefficient[i]](float so_far, float w) { return so_far + c * w; });
+      }
+    };
+    for_each_stretch(mixed, [&](const Tensor& some, std::int64_t top) {
+      parallel_for_runs(some.size(0), kTokensInTask, [&](std::int64_t from, std::int64_t to) {
+        for (; from < to; ++from) add_rows(top + from);
+      });
+    });
   });
   return mixed;
 }
@@ -125,7 +128,7 @@ Tensor Model::logits_buffer(std::int64_t tokens) const {
 void Model::logits(const Tensor& hidden, const Tensor& out) const {
   const Tensor scaled = hidden / architecture.logits_divisor;
   for_each_slab(head(), [&](std::int64_t first, const Tensor& rows) {
-    set_product(out.narrow(1, first, rows.size(0)), scaled, rows.to(type).t());
+    set_product(out.narrow(1, first, rows.size(0)), scaled, rows.to(type).t(), precision);
   });
   if (const double cap = architecture.logits_cap; cap > 0) out.div_(cap).tanh_().mul_(cap);
 }

@@ -2,12 +2,11 @@
 
 #include <cmath>
 
+#include "model/machine.h"
 #include "model/matmul.h"
 
 namespace bitwright {
 namespace {
-
-constexpr std::int64_t kBatchTokens = 1024;
 
 // oneDNN compiles code for each shape, so batches are padded to a few sizes with gains of 0.
 constexpr std::int64_t kPadding = 64;
@@ -36,7 +35,7 @@ Routing::Choice Routing::choose(const Tensor& x) const {
   const Tensor chosen = std::get<1>(merit.topk(experts_.used));
   Tensor gains = scores.gather(1, chosen);
   if (experts_.normalize) gains = gains / (gains.sum(1, true) + 1e-20);
-  if (scales_.defined()) gains = gains * scales_.take(chosen);
+  if (scales_.defined()) gains = gains * picked(scales_, chosen);
   return {.experts = chosen, .gains = gains * experts_.multiplier};
 }
 
@@ -73,10 +72,11 @@ Routing::Routing(const Model& model, const Path& path, const Tokens& tokens, con
 
 std::vector<Batch> Routing::batches(const Branch& branch) const {
   if (branch.expert < 0) return tokens_.batches;
+  const std::int64_t most = batch_tokens(model_.context.device.is_gpu());
   std::vector<Batch> batches;
   for (const auto& [part, all] : slots_[branch.expert]) {
-    for (std::int64_t first = 0; first < std::ssize(all); first += kBatchTokens) {
-      const std::int64_t count = std::min(kBatchTokens, std::ssize(all) - first);
+    for (std::int64_t first = 0; first < std::ssize(all); first += most) {
+      const std::int64_t count = std::min(most, std::ssize(all) - first);
       Tensor slots =
           at::full({(count + kPadding - 1) / kPadding * kPadding}, all[first], at::kLong);
       std::copy_n(&all[first], count, elements<std::int64_t>(slots).begin());

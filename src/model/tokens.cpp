@@ -3,12 +3,10 @@
 #include "base/parallel.h"
 #include "base/spill.h"
 #include "model/fused.h"
+#include "model/machine.h"
 
 namespace bitwright {
 namespace {
-
-// Enough that packing a weight matrix is a small part of multiplying by it.
-constexpr std::int64_t kBatchTokens = 1024;
 
 // What a spilled tensor's storage holds.
 struct Spilled {
@@ -25,6 +23,16 @@ void free_spilled(void* held) {
 
 Tensor token_zeros(const Context& context, at::IntArrayRef sizes, at::ScalarType type) {
   const std::size_t bytes = c10::multiply_integers(sizes) * c10::elementSize(type);
+  if (bytes > 0 && context.spills_to_host) {
+    const at::Device gpu(context.device.name);
+    const std::shared_ptr<void> memory = context.device.allocate_pageable(gpu.index(), bytes);
+    return at::for_blob(memory.get(), sizes)
+        .deleter([memory](void*) {})
+        .options(on_device(context, type))
+        .target_device(gpu)
+        .make_tensor()
+        .zero_();
+  }
   if (bytes == 0 || !context.spill || context.device.is_gpu())
     return at::zeros(sizes, on_device(context, type));
   const std::span memory = context.spill->allocate(bytes);
@@ -41,9 +49,10 @@ void release_spilled(const Tensor& all) {
 
 void for_each_stretch(const Tensor& all,
                       const std::function<void(const Tensor&, std::int64_t)>& body) {
-  for (std::int64_t first = 0; first < all.size(0); first += kBatchTokens) {
+  const std::int64_t step = batch_tokens(!all.is_cpu());
+  for (std::int64_t first = 0; first < all.size(0); first += step) {
     release_spilled(all);
-    body(all.slice(0, first, first + kBatchTokens), first);
+    body(all.slice(0, first, first + step), first);
   }
 }
 
@@ -102,8 +111,8 @@ void Batch::add_output(const Tensor& stream, const Tensor& output, double factor
   const std::span row = elements<std::int64_t>(rows);
   const std::span gain = elements(gains);
   constexpr std::int64_t kRowsInTask = 64;
-  parallel_for((count + kRowsInTask - 1) / kRowsInTask, [&](std::int64_t task) {
-    for (std::int64_t i = task * kRowsInTask; i < std::min(count, (task + 1) * kRowsInTask); ++i) {
+  parallel_for_runs(count, kRowsInTask, [&](std::int64_t from, std::int64_t end) {
+    for (std::int64_t i = from; i < end; ++i) {
       const std::span sum = all.subspan(row[i] * width, width);
       std::ranges::transform(sum, values.subspan(i * width, width), sum.begin(),
                              [c = gain[i] * static_cast<float>(factor)](float so_far, float y) {
@@ -151,7 +160,7 @@ void Tokens::lay_out(const Context& context, std::initializer_list<Pick> parts) 
       if (!pick.piece.has(turn)) continue;
       const std::int64_t window = pick.piece.first_of(pick.text.count()) + turn / pick.piece.count;
       if (batches.empty() || batches.back().part != part ||
-          batches.back().count + length > kBatchTokens)
+          batches.back().count + length > batch_tokens(context.device.is_gpu()))
         batches.push_back({.part = part, .length = length, .first = std::ssize(all_ids)});
       batches.back().count += length;
       numbers.insert(numbers.end(), length, numbers.empty() ? 0 : numbers.back() + 1);

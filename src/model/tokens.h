@@ -7,7 +7,8 @@
 namespace bitwright {
 
 /// Zeros with a row for each token. In a frugal run on the CPU they lie in a file, and stay out of
-/// memory as long as they are reached through Batch or for_each_stretch alone.
+/// memory as long as they are reached through Batch or for_each_stretch alone. On a GPU that
+/// spills, their pages move to the host by themselves.
 Tensor token_zeros(const Context& context, at::IntArrayRef sizes, at::ScalarType type = at::kFloat);
 
 /// If `all` is such a file, drops the pages of every one that its run has.

@@ -17,6 +17,26 @@ std::vector<Role> first_matrices(const Model& model, const Block& block) {
   return roles;
 }
 
+// Has the disk read a block's matrices while the one before is computed.
+std::future<void> prefetch(const Weights& weights, const Block& block) {
+  constexpr std::int64_t kMostWeights = 1 << 30;  // more could push itself out of the cache
+  std::vector<Role> roles;
+  std::int64_t count = 0;
+  for (const Path& path : block.paths) {
+    for (const Branch& branch : path.branches(weights)) {
+      for (const Stage& stage : branch.stages) {
+        for (const Role role : stage.readers) {
+          count += weights.shape(role).size();
+          if (count <= kMostWeights) roles.push_back(role);
+        }
+      }
+    }
+  }
+  return std::async(std::launch::async, [&weights, roles] {
+    for (const Role role : roles) weights.prefetch(role);
+  });
+}
+
 }  // namespace
 
 void walk(const Model& model, Direction direction, std::string_view stage, Progress& progress,
@@ -31,9 +51,12 @@ void walk(const Model& model, Direction direction, std::string_view stage, Progr
   });
   progress.step(stage, "layer", done, architecture.layers);
   for (std::size_t i = 0; i < blocks.size(); ++i) {
-    // On the CPU, reading would only take threads from the products.
-    if (model.context.device.is_gpu() && i + 1 < blocks.size())
-      model.read_ahead(first_matrices(model, blocks[i + 1]));
+    std::future<void> fetching;
+    if (i + 1 < blocks.size()) {
+      fetching = prefetch(model.weights, blocks[i + 1]);
+      // On the CPU, converting them would only take threads from the products.
+      if (model.context.device.is_gpu()) model.read_ahead(first_matrices(model, blocks[i + 1]));
+    }
     visit(blocks[i]);
     // An expert that got no token was never asked for.
     for (const Role role : first_matrices(model, blocks[i])) model.coming.erase(role);

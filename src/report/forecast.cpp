@@ -16,16 +16,15 @@ View forecast_view(const Forecast& forecast, const std::vector<std::string>& war
       {"peak memory", format_bytes(forecast.memory_bytes)},
       {"disk", format_bytes(forecast.disk_bytes)},
       {"time", "about " + format_duration(forecast.seconds)}};
+  if (forecast.gpu_bytes > 0) rows.push_back({"GPU memory", format_bytes(forecast.gpu_bytes)});
   if (forecast.download_bytes > 0)
     rows.push_back({"and a download of", format_bytes(forecast.download_bytes)});
-  Json json{{"parameters", forecast.parameters},
-            {"matrices", forecast.matrices},
-            {"memory_bytes", forecast.memory_bytes},
-            {"disk_bytes", forecast.disk_bytes},
-            {"download_bytes", forecast.download_bytes},
-            {"seconds", forecast.seconds},
-            {"warnings", warnings}};
+  Json json{{"parameters", forecast.parameters},           {"matrices", forecast.matrices},
+            {"memory_bytes", forecast.memory_bytes},       {"disk_bytes", forecast.disk_bytes},
+            {"download_bytes", forecast.download_bytes},   {"seconds", forecast.seconds},
+            {"product_seconds", forecast.product_seconds}, {"warnings", warnings}};
   if (forecast.bytes) json["bytes"] = *forecast.bytes;
+  if (forecast.gpu_bytes > 0) json["gpu_memory_bytes"] = forecast.gpu_bytes;
   return {.text = format_table(rows),
           .json = json.dump(2, ' ', false, Json::error_handler_t::replace) + "\n"};
 }

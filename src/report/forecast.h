@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -15,10 +16,12 @@ struct Forecast {
   std::int64_t parameters = 0;
   std::int64_t matrices = 0;  ///< of the source, among those that will be quantized
   std::int64_t memory_bytes = 0;
+  std::int64_t gpu_bytes = 0;  ///< 0 unless a GPU with memory of its own is used
   std::int64_t disk_bytes = 0;
   std::int64_t work_bytes = 0;  ///< the part of the disk that --work can move
   std::int64_t download_bytes = 0;
   double seconds = 0;
+  std::map<std::string, double> product_seconds;  ///< by phase, if its products ran at their peak
 };
 
 /// For --dry-run.

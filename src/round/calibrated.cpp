@@ -1,386 +1,246 @@
+#include "base/memory.h"
 #include "model/ngram_memory.h"
-#include "model/walker.h"
-#include "round/expert_errors.h"
-#include "round/matrix_rounder.h"
 #include "round/report_json.h"
+#include "round/sweep.h"
 #include "round/tensor_files.h"
 
 namespace bitwright {
 namespace {
 
 constexpr std::int64_t kHeldOutTokens = 2048;
+constexpr int kLayersBetweenTrims = 4;
 
-// Rounds inputs as the runtime will, and notes the range of what it would cache.
-struct QuantizedTap : RoundedInputs {
-  KeysAndValues cache(int /*layer*/, KeysAndValues fresh) override {
-    largest_key = std::max(largest_key, largest_element(fresh.keys));
-    largest_value = std::max(largest_value, largest_element(fresh.values));
-    return fresh;
+Json save(const Sweep& sweep, int done, const fs::path& folder) {
+  Json sizes = Json::array();
+  for (const SweptSize& size : sweep.sizes) {
+    sizes.push_back(
+        {{"stream", save_stream(size.stream, folder, fmt::format("size-{}", sizes.size()))},
+         {"rounder", size.rounder.save()},
+         {"experts", size.experts}});
   }
+  return {
+      {"done", done}, {"source", save_stream(sweep.source, folder, "source")}, {"sizes", sizes}};
+}
 
-  float largest_key = 0;
-  float largest_value = 0;
-};
-
-// The two models' views of one tensor with a row for each token. The source's is undefined when
-// there is no upstream correction.
-struct Pair {
-  Tensor source;
-  Tensor quantized;
-};
-
-// What a path's branches read, and what they add to.
-struct PathWork {
-  Pair normed;
-  Pair sum;
-  bool sum_is_stream = false;
-  Tensor fold;
-  Tensor pooled;          // H over all tokens, toward which an expert's is shrunk
-  Correction correction;  // from all tokens, for every routed expert
-};
-
-// One branch while it is rounded, in the folded basis.
-struct BranchWork {
-  Parameters weights;
-  std::map<Role, Scaling> scalings;
-  LoadedBranch source;
-  LoadedBranch quantized;
-  std::vector<Batch> batches;
-  QuantizedTap tap;
-  ExpertSample sample;
-
-  [[nodiscard]] const Branch& branch() const { return source.branch(); }
-};
-
-// The last sweep: rounds in model order, and carries the source's stream beside the quantized one.
-// Both follow the source's routing.
-class Sweep {
- public:
-  Sweep(const Context& context, const Source& source, const RoundingPlan& plan, Tokens tokens,
-        const Method& method, const fs::path& work, TensorSink& sink, Progress& progress)
-      : context_(context),
-        plan_(plan),
-        method_(method),
-        model_(fast_model(context, source.architecture(), source)),
-        tokens_(std::move(tokens)),
-        work_(context, work),
-        sink_(sink),
-        progress_(progress),
-        rounder_(context, source, plan, method, work_, sink, progress),
-        upstream_(method.upstream && method.rounding == Rounding::Gptq) {}
-
-  RoundingReport run(Savepoints& savepoints) {
-    const std::optional<Savepoints::Saved>& saved = savepoints.found();
-    if (saved) {
-      restore(*saved);
-    } else {
-      start_streams();
-    }
-    const auto reached = [&](int done) {
-      savepoints.offer([&](Json& values, const fs::path& folder) { values = save(done, folder); });
-    };
-    walk(model_, Direction::Forward, "round", progress_,
-         [&](const Block& block) { round_block(block); },
-         {saved ? saved->values.at("done").get<int>() : 0, reached});
-    round_head();
-    return {.weights = rounder_.finish(), .experts = std::move(experts_)};
+void restore(Sweep& sweep, const Savepoints::Saved& saved) {
+  sweep.source = restore_stream(sweep.context(), saved.values.at("source"), saved.folder);
+  for (std::size_t i = 0; i < sweep.sizes.size(); ++i) {
+    const Json& own = saved.values.at("sizes").at(i);
+    sweep.sizes[i].stream = restore_stream(sweep.context(), own.at("stream"), saved.folder);
+    sweep.sizes[i].rounder.restore(own.at("rounder"));
+    own.at("experts").get_to(sweep.sizes[i].experts);
   }
+}
 
- private:
-  [[nodiscard]] Json save(int done, const fs::path& folder) const {
-    return {{"done", done},
-            {"source", save_stream(source_, folder, "source")},
-            {"quantized", save_stream(quantized_, folder, "quantized")},
-            {"rounder", rounder_.save()},
-            {"experts", experts_}};
-  }
-
-  void restore(const Savepoints::Saved& saved) {
-    source_ = restore_stream(context_, saved.values.at("source"), saved.folder);
-    quantized_ = restore_stream(context_, saved.values.at("quantized"), saved.folder);
-    rounder_.restore(saved.values.at("rounder"));
-    saved.values.at("experts").get_to(experts_);
-  }
-
-  // Returns the tokens' rows of the rounded table.
-  Tensor round_table(Role table) {
-    const auto [total, width] = model_.weights.shape(table);
-    const InputFactor factor(
-        work_.load(Kept::Hessian, table, {width, width}),
-        effective_tokens(context_.ranks, work_.load(Kept::TokenWeights, table)));
-    Tensor picked = token_zeros(context_, {tokens_.size(), width});
-    progress_.step("round embedding", "row", 0, total);
-    model_.for_each_slab(table, [&](std::int64_t first, const Tensor& rows) {
-      const Tensor decoded = rounder_.write_rows(
-          table, first, rows, rows, {}, factor.options(method_, {&plan_.codecs.at(table), 1}));
-      for (const Batch& batch : tokens_.batches) {
-        const Tensor local = batch.take(tokens_.ids) - first;
+// Returns the tokens' rows of the rounded table, for each size.
+std::vector<Tensor> round_table(Sweep& sweep, Role table, Progress& progress) {
+  const Tokens& tokens = sweep.tokens;
+  const auto [total, width] = sweep.model.weights.shape(table);
+  const InputFactor factor(
+      sweep.work.load(Kept::Hessian, table, {width, width}),
+      effective_tokens(sweep.ranks(), sweep.work.load(Kept::TokenWeights, table)));
+  std::vector<Tensor> picked(sweep.sizes.size());
+  for (Tensor& rows : picked) rows = token_zeros(sweep.context(), {tokens.size(), width});
+  progress.step("round embedding", "row", 0, total);
+  sweep.model.for_each_slab(table, [&](std::int64_t first, const Tensor& rows) {
+    for (std::size_t i = 0; i < picked.size(); ++i) {
+      SweptSize& size = sweep.sizes[i];
+      const Tensor decoded =
+          size.rounder.write_rows({table, rows, rows, {}, first},
+                                  factor.options(sweep.method, {&size.plan.codecs.at(table), 1}));
+      for (const Batch& batch : tokens.batches) {
+        const Tensor local = batch.take(tokens.ids) - first;
         const Tensor here = local.ge(0).logical_and(local.lt(rows.size(0))).nonzero().squeeze(1);
-        batch.take(picked).index_copy_(0, here,
-                                       decoded.index_select(0, local.index_select(0, here)));
+        batch.take(picked[i]).index_copy_(0, here,
+                                          decoded.index_select(0, local.index_select(0, here)));
       }
-      progress_.step("round embedding", "row", first + rows.size(0), total);
-    });
-    return picked;
-  }
-
-  void start_streams() {
-    const Tensor rows = round_table(kEmbedding);
-    const bool two_tables = model_.weights.has(kLayerEmbedding);
-    quantized_ =
-        start_stream(model_, tokens_, rows, two_tables ? round_table(kLayerEmbedding) : Tensor());
-    if (upstream_) source_ = start_stream(model_, tokens_);
-  }
-
-  // Writes a norm, folded where measuring chose so, and applies it to both streams.
-  PathWork apply_norm(const std::optional<Role>& role) {
-    Norm reading = read_norm(model_, role);
-    FoldedNorm norm{.weight = reading.weight};
-    if (role && work_.has(Kept::Fold, *role)) {
-      norm = fold_norm(norm.weight, work_.load(Kept::Fold, *role), sink_.float_type(*role),
-                       sink_.stored_centre(*role));
     }
-    if (role) rounder_.write_floats(*role, norm.weight);
-    reading.weight = norm.weight;
-    Pair normed{.quantized = normed_stream(model_, tokens_, quantized_.values, reading)};
-    if (upstream_) normed.source = normed_stream(model_, tokens_, source_.values, reading);
-    return {.normed = normed, .fold = norm.fold};
-  }
+    progress.step("round embedding", "row", first + rows.size(0), total);
+  });
+  return picked;
+}
 
-  // The sums of a stage that reads the normed stream, over all the statistics' tokens.
-  [[nodiscard]] StageSums sum_normed(const Pair& normed, const Tensor& weights) const {
-    StageSums sums(context_, model_.architecture.hidden, upstream_);
-    for (const Batch& batch : tokens_.batches) {
-      if (!batch.gives_statistics()) continue;
-      const Tensor z = batch.take(normed.quantized);
-      sums.add(upstream_ ? batch.take(normed.source) : z, z, batch.take(weights));
-    }
-    return sums;
-  }
+void start_streams(Sweep& sweep, Progress& progress) {
+  const std::vector<Tensor> rows = round_table(sweep, kEmbedding, progress);
+  const std::vector<Tensor> layer_rows = sweep.model.weights.has(kLayerEmbedding)
+                                             ? round_table(sweep, kLayerEmbedding, progress)
+                                             : std::vector<Tensor>(rows.size());
+  for (std::size_t i = 0; i < rows.size(); ++i)
+    sweep.sizes[i].stream = start_stream(sweep.model, sweep.tokens, rows[i], layer_rows[i]);
+  if (sweep.upstream()) sweep.source = start_stream(sweep.model, sweep.tokens);
+}
 
-  void pool(PathWork& input, const Tensor& weights) const {
-    StageSums sums = sum_normed(input.normed, weights);
+// Writes a norm, folded where measuring chose so, and applies it to every stream.
+PathWork apply_norm(Sweep& sweep, const std::optional<Role>& role) {
+  Norm norm = read_norm(sweep.model, role);
+  PathWork path;
+  if (role && sweep.work.has(Kept::Fold, *role)) {
+    const TensorSink& sink = sweep.sizes.front().sink;
+    const FoldedNorm folded = fold_norm(norm.weight, sweep.work.load(Kept::Fold, *role),
+                                        sink.float_type(*role), sink.stored_centre(*role));
+    norm.weight = folded.weight;
+    path.fold = folded.fold;
+  }
+  const auto normed = [&](const Stream& stream) {
+    return normed_stream(sweep.model, sweep.tokens, stream.values, norm);
+  };
+  for (SweptSize& size : sweep.sizes) {
+    if (role) size.rounder.write_floats(*role, norm.weight);
+    path.sizes.push_back({.normed = normed(size.stream)});
+  }
+  if (sweep.upstream()) path.source.normed = normed(sweep.source);
+  return path;
+}
+
+// The sums of a stage that reads one size's normed stream, over all the statistics' tokens.
+StageSums sum_normed(const Sweep& sweep, const PathWork& path, std::size_t size,
+                     const Tensor& weights) {
+  StageSums sums(sweep.context(), sweep.model.architecture.hidden, sweep.upstream());
+  for (const Batch& batch : sweep.tokens.batches) {
+    if (!batch.gives_statistics()) continue;
+    const Tensor z = batch.take(path.sizes[size].normed);
+    sums.add(sweep.upstream() ? batch.take(path.source.normed) : z, z, batch.take(weights));
+  }
+  return sums;
+}
+
+void route(Sweep& sweep, const Path& path, PathWork& work) {
+  const auto routing = [&](const Stream& stream, const PathInput& input) {
+    return std::make_shared<Routing>(sweep.model, path, sweep.tokens, stream.values, input.normed,
+                                     work.fold);
+  };
+  if (sweep.upstream()) work.source.routing = routing(sweep.source, work.source);
+  for (std::size_t i = 0; i < work.sizes.size(); ++i) {
+    PathInput& input = work.sizes[i];
+    input.routing = sweep.upstream() ? work.source.routing : routing(sweep.sizes[i].stream, input);
+    if (!path.experts) continue;
+    sweep.sizes[i].rounder.write_floats(path.router(), input.routing->router());
+    const Tensor weights = sweep.work.load(Kept::TokenWeights, path.router());
+    StageSums sums = sum_normed(sweep, work, i, weights);
     input.pooled = sums.hessian();
-    if (!upstream_) return;
-    sums.factor(effective_tokens(context_.ranks, weights));
+    if (!sweep.upstream()) continue;
+    sums.factor(effective_tokens(sweep.ranks(), weights));
     input.correction = sums.correction();
   }
+}
 
-  void round_block(const Block& block) {
-    add_memory(model_, block, tokens_, quantized_);
-    if (upstream_) add_memory(model_, block, tokens_, source_);
-    const std::vector<Tensor> sums = path_sums(model_, block, quantized_.values);
-    std::vector<Tensor> source_sums(sums.size());
-    if (upstream_) source_sums = path_sums(model_, block, source_.values);
-    for (std::size_t i = 0; i < sums.size(); ++i) {
-      PathWork input = apply_norm(block.paths[i].norm);
-      input.sum = {.source = source_sums[i], .quantized = sums[i]};
-      input.sum_is_stream = !model_.architecture.sums_apart(block);
-      round_path(block.paths[i], input);
-    }
-    end_block(model_, block, tokens_, sums, quantized_.values);
-    if (upstream_) end_block(model_, block, tokens_, source_sums, source_.values);
-    rounder_.note_range(fmt::format("the outputs of layer {}", block.layer()),
-                        largest_of_tokens(context_.ranks, quantized_.values));
+// The branches that are rounded with the first of `rest`.
+std::span<const Branch> next_group(const Sweep& sweep, std::span<const Branch> rest) {
+  if (rest.front().expert < 0) return rest.first(1);
+  std::int64_t weights = 0;
+  for (const Stage& stage : rest.front().stages) {
+    for (const Role role : stage.readers) weights += sweep.model.weights.shape(role).size();
   }
+  const std::int64_t routed =
+      std::ranges::find_if(rest, [](const Branch& branch) { return branch.expert < 0; }) -
+      rest.begin();
+  return rest.first(
+      std::min(routed, experts_at_once(sweep.context(), sweep.model.architecture, weights)));
+}
 
-  void round_path(const Path& path, PathWork& input) {
-    const Routing routing(model_, path, tokens_, (upstream_ ? source_ : quantized_).values,
-                          upstream_ ? input.normed.source : input.normed.quantized, input.fold);
-    if (path.experts) {
-      rounder_.write_floats(path.router(), routing.router());
-      pool(input, work_.load(Kept::TokenWeights, path.router()));
-    }
-    for (const Branch& branch : path.branches(model_.weights))
-      round_branch(branch, input, routing.batches(branch));
+void round_block(Sweep& sweep, const Block& block) {
+  const Model& model = sweep.model;
+  std::vector<Stream*> streams;  // the sizes', and then the source's
+  for (SweptSize& size : sweep.sizes) streams.push_back(&size.stream);
+  if (sweep.upstream()) streams.push_back(&sweep.source);
+  std::vector<std::vector<Tensor>> sums;
+  for (Stream* stream : streams) {
+    add_memory(model, block, sweep.tokens, *stream);
+    sums.push_back(path_sums(model, block, stream->values));
   }
-
-  void round_branch(const Branch& branch, const PathWork& input, std::vector<Batch> batches) {
-    Parameters weights = read_parameters(model_, branch);
-    auto scalings = fold_branch(branch, input.fold, work_, weights);
-    for (const auto& [role, values] : weights) {
-      if (!is_matrix(role)) rounder_.write_floats(role, values);
-    }
-
-    if (branch.expert >= 0) {
-      std::int64_t own = 0;
-      for (const Batch& batch : batches) own += batch.gives_statistics() ? batch.count : 0;
-      std::int64_t& count = experts_[branch.layer].tokens.emplace_back();
-      for (const std::int64_t part : context_.ranks.gather(own)) count += part;
-    }
-    const LoadedBranch loaded(model_, branch, weights);
-    BranchWork work{.weights = std::move(weights),
-                    .scalings = std::move(scalings),
-                    .source = loaded,
-                    .quantized = loaded,
-                    .batches = std::move(batches)};
-    for (std::size_t stage = 0; stage + 1 < branch.stages.size(); ++stage)
-      round_inner_stage(work, stage, input);
-    round_writer(work, input);
-    if (std::holds_alternative<Attention>(branch.mixer) && !branch.takes) {
-      const float largest_key = context_.ranks.largest(work.tap.largest_key);
-      sink_.write_cache_range(branch.layer, largest_key,
-                              context_.ranks.largest(work.tap.largest_value));
+  for (std::size_t i = 0; i < block.paths.size(); ++i) {
+    PathWork work = apply_norm(sweep, block.paths[i].norm);
+    work.sum_is_stream = !model.architecture.sums_apart(block);
+    for (std::size_t k = 0; k < streams.size(); ++k)
+      (k < work.sizes.size() ? work.sizes[k] : work.source).sum = sums[k][i];
+    route(sweep, block.paths[i], work);
+    const std::vector<Branch> branches = block.paths[i].branches(model.weights);
+    for (std::span rest = branches; !rest.empty();) {
+      const std::span group = next_group(sweep, rest);
+      round_branches(sweep, work, group);
+      rest = rest.subspan(group.size());
     }
   }
-
-  void round_inner_stage(BranchWork& work, std::size_t index, const PathWork& input) {
-    const Stage& stage = work.branch().stages[index];
-    const bool routed = work.branch().expert >= 0;
-    const Tensor weights = work_.load(Kept::TokenWeights, stage.readers.front());
-    const bool corrects = upstream_ && !routed;
-    StageSums sums(context_, model_.weights.shape(stage.readers.front()).cols, corrects);
-    Tap untapped;
-    for (const Batch& batch : work.batches) {
-      if (!batch.gives_statistics() && !routed) continue;
-      const Tensor z = work.quantized.stage_input(index, batch.take(input.normed.quantized),
-                                                  batch.length, work.tap);
-      if (routed) work.sample.offer(batch, z);
-      if (!batch.gives_statistics()) continue;
-      const Tensor x = corrects ? work.source.stage_input(index, batch.take(input.normed.source),
-                                                          batch.length, untapped)
-                                : z;
-      sums.add(x, z, batch.take_weights(weights));
-    }
-    sums.factor(effective_tokens(context_.ranks, weights), routed ? input.pooled : Tensor());
-    round_stage(work, stage, sums, routed ? input.correction : sums.correction());
+  for (std::size_t k = 0; k < streams.size(); ++k)
+    end_block(model, block, sweep.tokens, sums[k], streams[k]->values);
+  for (SweptSize& size : sweep.sizes) {
+    size.rounder.note_range(fmt::format("the outputs of layer {}", block.layer()),
+                            largest_of_tokens(sweep.ranks(), size.stream.values));
   }
+}
 
-  // What the writer's output on z lacks of the source's `output` and of the drift.
-  [[nodiscard]] Tensor shortfall(const BranchWork& work, const Batch& batch, const Tensor& z,
-                                 const Tensor& output) const {
-    Tap untapped;
-    const Tensor lack = batch.take(source_.values) - batch.take(quantized_.values);
-    lack.div_(model_.architecture.residual_multiplier);
-    add_multiple(lack, 1, output);
-    add_multiple(lack, -1, work.source.project(work.branch().writer(), z, untapped));
-    return lack.to(model_.type);
-  }
-
-  // Adds the writer's batch to `sums`, and the source's output to its stream.
-  void follow_source(const BranchWork& work, const PathWork& input, const Batch& batch,
-                     const Tensor& z, const Tensor& weights, StageSums& sums) {
-    const Role writer = work.branch().writer();
-    Tap untapped;
-    Tensor x;
-    Tensor output;
-    if (batch.gives_statistics() && work_.has(Kept::Output, writer)) {
-      output = work_.load_rows(Kept::Output, writer, batch.first,
-                               {batch.count, model_.architecture.hidden}, model_.type);
-    } else {
-      x = mix(work.source, input.normed.source, source_.sides, batch, untapped);
-      output = work.source.project(writer, x, untapped);
-    }
-    if (batch.gives_statistics() && takes_drift(writer, input.sum_is_stream)) {
-      sums.add_for_writer(shortfall(work, batch, z, output), z, batch.take_weights(weights));
-    } else if (batch.gives_statistics()) {
-      sums.add(x, z, batch.take_weights(weights));
-    }
-    batch.add_output(input.sum.source, output, model_.architecture.residual_multiplier);
-  }
-
-  // Also adds the branch's output to both sums.
-  void round_writer(BranchWork& work, const PathWork& input) {
-    const Role writer = work.branch().writer();
-    const double multiplier = model_.architecture.residual_multiplier;
-    const Tensor weights = work_.load(Kept::TokenWeights, writer);
-    StageSums sums(context_, model_.weights.shape(writer).cols, upstream_);
-    std::vector<Tensor> mixed;
-    for (const Batch& batch : work.batches) {
-      const Tensor z =
-          mix(work.quantized, input.normed.quantized, quantized_.sides, batch, work.tap);
-      mixed.push_back(context_.spill ? token_zeros(context_, z.sizes(), z.scalar_type()).copy_(z)
-                                     : z);
-      if (writer.expert >= 0) work.sample.offer(batch, z);
-      if (upstream_) {
-        follow_source(work, input, batch, z, weights, sums);
-      } else if (batch.gives_statistics()) {
-        sums.add(z, z, batch.take_weights(weights));
-      }
-    }
-    sums.factor(effective_tokens(context_.ranks, weights));
-    round_stage(work, work.branch().stages.back(), sums, sums.correction());
-    for (std::size_t i = 0; i < mixed.size(); ++i) {
-      work.batches[i].add_output(input.sum.quantized,
-                                 work.quantized.project(writer, mixed[i], work.tap), multiplier);
-    }
-  }
-
-  void round_stage(BranchWork& work, const Stage& stage, const StageSums& sums,
-                   const Correction& correction) {
-    Parameters targets;
-    for (const Role role : stage.readers) targets[role] = correction.apply(work.weights.at(role));
-    for (const Role role : stage.readers) {
-      const Tensor decoded =
-          rounder_.write_matrix(role, work.weights.at(role), targets, work.scalings.at(role), sums);
-      work.tap.roundings[role] = rounder_.note_inputs(role, sums);
-      work.quantized.set(role, decoded);
-      if (role.expert < 0 || !context_.ranks.leads()) continue;
-      ExpertLayerReport& report = experts_[role.layer];
-      const auto side = role.kind == Kind::Down ? &ExpertText::down : &ExpertText::gate_up;
-      work.sample.compare(plan_.codecs.at(role), targets.at(role), work.scalings.at(role).columns,
-                          decoded, report.calibration.*side, report.held_out.*side);
-    }
-    work.sample = {};
-  }
-
-  void round_head() {
-    const PathWork input = apply_norm(kFinalNorm);
-    if (!model_.weights.has(kHead)) return;
-    const Tensor weights = work_.load(Kept::TokenWeights, kHead);
-    StageSums sums = sum_normed(input.normed, weights);
-    sums.factor(effective_tokens(context_.ranks, weights));
-    const auto for_each_target = [&](const auto& body) {
-      model_.for_each_slab(kHead, [&](std::int64_t first, const Tensor& rows) {
-        if (input.fold.defined()) rows.mul_(input.fold);
-        body(first, rows, sums.correction().apply(rows));
-      });
-    };
-    EncodeOptions options = sums.input_factor().options(method_, {&plan_.codecs.at(kHead), 1});
-    if (plan_.codecs.at(kHead).has_global_scale()) {
-      for_each_target([&](std::int64_t, const Tensor&, const Tensor& target) {
-        options.largest = std::max(options.largest, largest_element(target));
-      });
-    }
-    const std::int64_t total = model_.architecture.vocabulary;
-    progress_.step("round head", "row", 0, total);
-    for_each_target([&](std::int64_t first, const Tensor& rows, const Tensor& target) {
-      rounder_.write_rows(kHead, first, rows, target, {.columns = input.fold}, options);
-      progress_.step("round head", "row", first + rows.size(0), total);
+void round_head(Sweep& sweep, const PathWork& input, std::size_t index, Progress& progress) {
+  SweptSize& size = sweep.sizes[index];
+  const Codec& codec = size.plan.codecs.at(kHead);
+  const Tensor weights = sweep.work.load(Kept::TokenWeights, kHead);
+  StageSums sums = sum_normed(sweep, input, index, weights);
+  sums.factor(effective_tokens(sweep.ranks(), weights));
+  const auto for_each_target = [&](const auto& body) {
+    sweep.model.for_each_slab(kHead, [&](std::int64_t first, const Tensor& rows) {
+      if (input.fold.defined()) rows.mul_(input.fold);
+      body(AimedRows{kHead, rows, sums.correction().apply(rows), {.columns = input.fold}, first});
     });
-    rounder_.note_inputs(kHead, sums);
+  };
+  EncodeOptions options = sums.input_factor().options(sweep.method, {&codec, 1});
+  if (codec.has_global_scale()) {
+    for_each_target([&](const AimedRows& rows) {
+      options.largest = std::max(options.largest, largest_element(rows.target));
+    });
   }
+  const std::int64_t total = sweep.model.architecture.vocabulary;
+  progress.step("round head", "row", 0, total);
+  for_each_target([&](const AimedRows& rows) {
+    size.rounder.write_rows(rows, options);
+    progress.step("round head", "row", rows.first + rows.weights.size(0), total);
+  });
+  size.rounder.note_inputs(kHead, sums);
+}
 
-  const Context& context_;
-  const RoundingPlan& plan_;
-  const Method& method_;
-  Model model_;
-  Tokens tokens_;
-  WorkFolder work_;
-  TensorSink& sink_;
-  Progress& progress_;
-  MatrixRounder rounder_;
-  bool upstream_;
-  Stream source_;  // empty without upstream correction
-  Stream quantized_;
-  std::map<int, ExpertLayerReport> experts_;
-};
+Windows carried_for_experts(const Architecture& architecture, Windows held_out) {
+  if (architecture.experts.count == 0 || held_out.count() == 0) return {};
+  held_out.ids.resize(held_out.length * std::clamp<std::int64_t>(kHeldOutTokens / held_out.length,
+                                                                 1, held_out.count()));
+  return held_out;
+}
 
 }  // namespace
 
-RoundingReport round_calibrated(const Context& context, const Source& source,
-                                const RoundingPlan& plan, const Windows& statistics,
-                                const Windows& held_out, const Method& method, const fs::path& work,
-                                TensorSink& sink, Savepoints& savepoints, Progress& progress) {
-  Windows carried;
-  if (source.architecture().experts.count > 0 && held_out.count() > 0) {
-    carried = held_out;
-    carried.ids.resize(held_out.length * std::clamp<std::int64_t>(kHeldOutTokens / held_out.length,
-                                                                  1, held_out.count()));
+std::vector<RoundingReport> round_calibrated(const Context& context, const Source& source,
+                                             std::span<const SizeToRound> sizes,
+                                             const Windows& statistics, const Windows& held_out,
+                                             const Method& method, const fs::path& work,
+                                             Savepoints& savepoints, Progress& progress) {
+  Sweep sweep{method, fast_model(context, source.architecture(), source),
+              Tokens(context, statistics, carried_for_experts(source.architecture(), held_out),
+                     context.ranks.own),
+              WorkFolder(context, work)};
+  for (const auto& [plan, sink, warnings] : sizes) {
+    sweep.sizes.push_back(
+        {plan, sink, MatrixRounder(context, source, plan, method, sweep.work, sink, warnings)});
   }
-  return Sweep(context, source, plan, Tokens(context, statistics, carried, context.ranks.own),
-               method, work, sink, progress)
-      .run(savepoints);
+  const std::optional<Savepoints::Saved>& saved = savepoints.found();
+  if (saved) {
+    restore(sweep, *saved);
+  } else {
+    start_streams(sweep, progress);
+  }
+  const auto reached = [&](int done) {
+    // Each layer leaves holes in the heap that the next one's aligned blocks do not fit.
+    if (done % kLayersBetweenTrims == 0) release_freed_memory();
+    savepoints.offer(
+        [&](Json& values, const fs::path& folder) { values = save(sweep, done, folder); });
+  };
+  walk(sweep.model, Direction::Forward, "round", progress,
+       [&](const Block& block) { round_block(sweep, block); },
+       {saved ? saved->values.at("done").get<int>() : 0, reached});
+
+  const PathWork last = apply_norm(sweep, kFinalNorm);
+  std::vector<RoundingReport> reports;
+  for (SweptSize& size : sweep.sizes) {
+    if (source.has(kHead)) round_head(sweep, last, reports.size(), progress);
+    reports.push_back({.weights = size.rounder.finish(), .experts = std::move(size.experts)});
+  }
+  return reports;
 }
 
 }  // namespace bitwright

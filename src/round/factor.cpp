@@ -6,7 +6,9 @@
 #include "base/memory.h"
 #include "base/parallel.h"
 #include "kernels/codebook.h"
-#include "model/matmul.h"
+#include "model/device.h"
+#include "round/cholesky.h"
+#include "round/round_tensor.h"
 
 namespace bitwright {
 namespace {
@@ -21,7 +23,6 @@ constexpr double kScarcityDamping = 0.7;  // times the root of channels / tokens
 constexpr double kFloorDamping = 0.02;    // of the mean diagonal, for channels that never fire
 constexpr double kPriorTokens = 16;       // the worth of the guess that all channels are alike
 constexpr int kDampingSteps = 4;
-constexpr std::int64_t kPanel = 128;
 constexpr std::int64_t kWide = 2048;
 
 struct Damping {
@@ -44,60 +45,23 @@ Tensor permute_columns(const Tensor& matrix, const Tensor& rows, const Tensor& c
   const std::span row = elements<std::int64_t>(rows);
   const std::span column = elements<std::int64_t>(columns);
   const std::int64_t width = matrix.size(1);
-  parallel_for(std::ssize(row), [&](std::int64_t r) {
-    std::ranges::transform(column, &to[r * column.size()],
-                           [source = &from[row[r] * width]](std::int64_t c) { return source[c]; });
+  parallel_for_runs(std::ssize(row), 32, [&](std::int64_t first, std::int64_t end) {
+    for (std::int64_t r = first; r < end; ++r) {
+      std::ranges::transform(
+          column, &to[r * column.size()],
+          [source = &from[row[r] * width]](std::int64_t c) { return source[c]; });
+    }
   });
   return out;
 }
 
+// As `elements`, in memory that may be a GPU's.
+template <class T = float>
+std::span<const T> on_rounder(const Tensor& vector) {
+  return {vector.data_ptr<T>(), static_cast<std::size_t>(vector.size(0))};
+}
+
 Tensor falling_order(const Tensor& values) { return values.argsort(true, 0, true); }
-
-// Overwrites the symmetric A with the lower triangular L for which A = L^T L. This is Cholesky's
-// method from the last row up, by panels, with the bulk of the work in matrix products.
-bool factor_in_place(const Tensor& a) {
-  for (std::int64_t end = a.size(0); end > 0; end -= kPanel) {
-    const std::int64_t first = std::max<std::int64_t>(0, end - kPanel);
-    const Tensor panel = a.slice(0, first, end).slice(1, 0, end);
-    if (end < a.size(0)) {
-      const Tensor done = a.slice(0, end);
-      add_product(panel, done.slice(1, first, end).t().neg().contiguous(), done.slice(1, 0, end),
-                  Precision::Fine);
-    }
-    const Tensor corner = panel.slice(1, first);
-    const auto [flipped, failure] = at::linalg_cholesky_ex(corner.flip({0, 1}));
-    if (failure.item<int>() != 0) return false;
-    const Tensor upper = flipped.flip({0, 1});
-    corner.copy_(upper.t());
-    if (first == 0) break;
-    const Tensor inverse =
-        at::linalg_solve_triangular(upper, at::eye(end - first, a.options()), true);
-    const Tensor left = panel.slice(1, 0, first);
-    left.copy_(product(inverse.contiguous(), left));
-  }
-  a.tril_();
-  return at::isfinite(a.diagonal()).all().item<bool>();
-}
-
-// Overwrites B with B L^-1, or with B L^-T, for a unit lower triangular L.
-void solve_in_place(const Tensor& b, const Tensor& lower, bool transposed) {
-  const std::int64_t size = lower.size(0);
-  const std::int64_t panels = (size + kPanel - 1) / kPanel;
-  const Tensor factor = transposed ? lower.t() : lower;
-  for (std::int64_t i = 0; i < panels; ++i) {
-    const std::int64_t first = (transposed ? i : panels - 1 - i) * kPanel;
-    const std::int64_t end = std::min(size, first + kPanel);
-    const auto solved = [&](const Tensor& x, int axis) {
-      return transposed ? x.slice(axis, 0, first) : x.slice(axis, end);
-    };
-    const Tensor columns = factor.slice(1, first, end);
-    Tensor rest = b.slice(1, first, end).clone(at::MemoryFormat::Contiguous);
-    if (i > 0) rest -= product(solved(b, 1), solved(columns, 0), at::kFloat, Precision::Fine);
-    const Tensor inverse = at::linalg_solve_triangular(
-        columns.slice(0, first, end), at::eye(end - first, b.options()), transposed);
-    set_product(b.slice(1, first, end), rest, inverse.contiguous());
-  }
-}
 
 // Factors one block of G, and returns the damage that is left for each unit of error.
 double factor_block(const Tensor& g, double tokens, std::int64_t first, RowFeedback::Block& block) {
@@ -107,10 +71,10 @@ double factor_block(const Tensor& g, double tokens, std::int64_t first, RowFeedb
   const auto trace = g.diagonal().sum().item<double>();
   if (!(trace > 0) || !std::isfinite(trace)) return trace;
 
-  const Tensor lower = permute_columns(g.contiguous(), order, order).div_(trace / size);
+  const Tensor lower = permute_columns(g.tril() + g.tril(-1).t(), order, order).div_(trace / size);
   const Damping damping = damping_for(kOutputDamping, size, tokens);
   lower.diagonal().mul_(1 + damping.own).add_(damping.mean);
-  if (!factor_in_place(lower)) return trace;
+  if (!lower_factor(lower).defined()) return trace;
 
   // A tile's rows are rounded together, so each tile of L is divided by its own diagonal block.
   const std::span l = elements(lower);
@@ -138,13 +102,14 @@ double factor_block(const Tensor& g, double tokens, std::int64_t first, RowFeedb
 }  // namespace
 
 double effective_tokens(const Ranks& ranks, const Tensor& token_weights) {
-  const Tensor d = token_weights.to(at::kDouble);
+  const Tensor d = to_host(token_weights).to(at::kDouble);
   std::array sums{d.sum().item<double>(), d.square().sum().item<double>()};
   ranks.sum(sums);
   return sums[1] > 0 ? sums[0] * sums[0] / sums[1] : 0;
 }
 
-InputFactor::InputFactor(Tensor hessian, double tokens) : hessian_(std::move(hessian)) {
+InputFactor::InputFactor(Tensor hessian, double tokens)
+    : hessian_(to_rounder(std::exchange(hessian, {}))) {
   const std::int64_t size = hessian_.size(0);
   // Memory peaks from here on, and the batches that were summed have left holes in the heap.
   if (size > kWide) release_freed_memory();
@@ -166,9 +131,10 @@ InputFactor::InputFactor(Tensor hessian, double tokens) : hessian_(std::move(hes
 }
 
 InputFactor::Factors InputFactor::factor(const Tensor& order, const Tensor& damping) const {
-  const Tensor lower = permute_columns(hessian_, order, order);
+  Tensor lower = permute_columns(hessian_, order, order);
   lower.diagonal().add_(damping.index_select(0, order));
-  if (!factor_in_place(lower)) return {};
+  lower = lower_factor(std::move(lower));
+  if (!lower.defined()) return {};
   const Tensor roots = lower.diagonal().clone();
   return {.order = order,
           .steps = order.to(at::kInt),
@@ -180,8 +146,7 @@ bool InputFactor::try_factor(const Tensor& damping) {
   factors_ = factor(falling_order(hessian_.diagonal()), damping);
   if (!factors_.feedback.defined()) return false;
   hessian_.diagonal().add_(damping);
-  columns_ = {.order = {factors_.steps.data_ptr<std::int32_t>(),
-                        static_cast<std::size_t>(hessian_.size(0))},
+  columns_ = {.order = on_rounder<std::int32_t>(factors_.steps),
               .feedback = factors_.feedback.data_ptr<float>(),
               .hessian = hessian_.data_ptr<float>()};
   return true;
@@ -194,32 +159,29 @@ const GroupFeedback& InputFactor::by_groups() const {
                            .view({-1, kernels::kWordGroup})
                            .index_select(0, falling_order(loudness))
                            .flatten();
-  const Factors found = factor(order, at::zeros_like(factors_.pivots));
-  if (!found.feedback.defined())
+  group_factors_ = factor(order, at::zeros_like(factors_.pivots));
+  if (!group_factors_.feedback.defined())
     fail("the damped statistics factored in one order, but not in another");
-  group_factors_ = {.steps = to_host(found.steps),
-                    .feedback = to_host(found.feedback),
-                    .pivots = to_host(found.pivots)};
-  groups_ = {.order = elements<std::int32_t>(group_factors_.steps),
+  groups_ = {.order = on_rounder<std::int32_t>(group_factors_.steps),
              .feedback = group_factors_.feedback.data_ptr<float>(),
-             .pivots = elements(group_factors_.pivots)};
+             .pivots = on_rounder(group_factors_.pivots)};
   return groups_;
 }
 
 Tensor InputFactor::solve(const Tensor& rows) const {
   const Tensor all = at::arange(rows.size(0), factors_.order.options());
-  const Tensor sorted = permute_columns(rows.contiguous(), all, factors_.order);
+  const Tensor sorted = permute_columns(to_rounder(rows.contiguous()), all, factors_.order);
   solve_in_place(sorted, factors_.feedback, false);
   sorted.div_(factors_.pivots.index_select(0, factors_.order) * unit_);
   solve_in_place(sorted, factors_.feedback, true);
-  return permute_columns(sorted, all, factors_.order.argsort());
+  return permute_columns(sorted, all, factors_.order.argsort()).to(rows.device());
 }
 
 EncodeOptions InputFactor::options(const Method& method, std::span<const Codec> codecs) const {
   if (method.rounding != Rounding::Gptq) return {.search = method.rounding == Rounding::Search};
   const auto has_codebook = [](const Codec& codec) { return codec.codebook != nullptr; };
   return {.search = true,
-          .importance = {factors_.pivots.data_ptr<float>(), columns_.order.size()},
+          .importance = on_rounder(factors_.pivots),
           .columns = &columns_,
           .groups = std::ranges::any_of(codecs, has_codebook) ? &by_groups() : nullptr,
           .refit = method.refit};

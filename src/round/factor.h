@@ -31,8 +31,8 @@ class InputFactor {
   /// rows H^-1
   [[nodiscard]] Tensor solve(const Tensor& rows) const;
 
-  /// Options that take the steps of `method`. They point into this object, on H's device.
-  /// If one of `codecs` has a codebook, H is factored a second time, and that is kept on the host.
+  /// Options that take the steps of `method`. They point into this object, in the rounder's memory.
+  /// If one of `codecs` has a codebook, H is factored a second time.
   [[nodiscard]] EncodeOptions options(const Method& method,
                                       std::span<const Codec> codecs = {}) const;
 
@@ -68,7 +68,7 @@ struct OutputFactor {
   double gain = 1;  ///< the share of the damage that remains with this feedback
 };
 
-/// `blocks` is [rows, block]: G's diagonal blocks, one under another.
+/// `blocks` is [rows, block]: G's diagonal blocks, one under another. Their lower halves are read.
 OutputFactor factor_outputs(const Tensor& blocks, double tokens);
 
 }  // namespace bitwright

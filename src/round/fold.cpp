@@ -19,13 +19,13 @@ Tensor fold_of_rows(const Tensor& fold, const Stage& stage) {
 }  // namespace
 
 Tensor choose_fold(const Tensor& pivots, const std::vector<Tensor>& readers) {
-  const Tensor variance = at::zeros_like(pivots);
+  const Tensor variance = readers.front().new_zeros(pivots.sizes());
   for (const Tensor& weights : readers) {
     const Tensor squares = weights.square();
     variance.add_(squares.div_(squares.mean(1, true).clamp_min(1e-30)).sum(0));
   }
   const Tensor floor = variance.mean() * 1e-3 + 1e-30;
-  const Tensor logs = (pivots / (variance + floor)).log() * kFoldExponent;
+  const Tensor logs = (pivots.to(variance.device()) / (variance + floor)).log() * kFoldExponent;
   return (logs - logs.mean()).exp().nan_to_num(1).clamp(1 / kLargestFold, kLargestFold);
 }
 

@@ -12,16 +12,18 @@
 namespace bitwright {
 namespace {
 
-constexpr std::int64_t kRows = 96;
+constexpr std::int64_t kRows = 48;
 constexpr std::int64_t kCols = 256;
 constexpr double kTokens = 1e5;
 
 std::vector<Codec> codecs_of(Breadth breadth) {
-  if (breadth == Breadth::EveryKernel) return {*find_ggml_codec("Q4_K")};
+  if (breadth == Breadth::EveryKernel) {
+    return {*find_ggml_codec("Q4_K"), *find_ggml_codec("IQ2_XXS"),
+            fp8_codec(0, 1, FloatType::F32, InputKind::Float)};
+  }
   std::vector<Codec> codecs = compressed_codecs(FloatType::BF16);
-  std::ranges::copy_if(ggml_codecs(), std::back_inserter(codecs), [](const Codec& codec) {
-    return !codec.plain && codec.codebook == nullptr;
-  });
+  std::ranges::copy_if(ggml_codecs(), std::back_inserter(codecs),
+                       [](const Codec& codec) { return !codec.plain; });
   for (const int bits : kMlxWidths) {
     for (const int group : kMlxGroups)
       codecs.push_back(mlx_affine_codec(bits, group, FloatType::BF16));
@@ -30,21 +32,23 @@ std::vector<Codec> codecs_of(Breadth breadth) {
 }
 
 std::vector<std::string> kernels_of(const Codec& codec, const EncodeOptions& options) {
-  std::vector<std::string> names{"Decode", options.columns != nullptr ? "Sweep" : "RoundPlainly"};
+  if (codec.codebook != nullptr) return {"Aim", "FitGrids", "FitBlocks", "SweepWords", "Decode"};
+  std::vector<std::string> names{"Aim", options.columns != nullptr ? "Sweep" : "RoundPlainly",
+                                 "Decode"};
   if (codec.group_rows == 1) names.insert(names.end(), {"FitGrids", "StoreGrids"});
   if (codec.has_block_scales()) names.emplace_back("FitBlocks");
-  if (options.refit) names.emplace_back("Descend");
-  if (options.refit && codec.group_rows == 1)
-    names.insert(names.end(), {"GroupProducts", "RefitGroup"});
+  if (options.refit) names.emplace_back("Refit");
+  if (options.refit && codec.group == 0 && codec.group_rows == 1) names.emplace_back("RefitRows");
   return names;
 }
 
 // Both what would be written and what the sweep goes on with must match.
 double rows_alike(const Tensor& expected, const RoundedTensor& found) {
+  if (found.refusal) return 0;
   const Tensor written = at::empty_like(expected);
   decode(found.quantized, elements(written));
   const auto same = [&](const Tensor& x) { return x.cpu().isclose(expected, 1e-5, 1e-6).all(1); };
-  return (same(written) & same(found.decoded)).to(at::kFloat).mean().item<double>();
+  return (same(written) & same(found.on_gpu)).to(at::kFloat).mean().item<double>();
 }
 
 }  // namespace
@@ -65,19 +69,21 @@ std::vector<Agreement> compare_with_cpu(const Device& gpu, Breadth breadth) {
     for (const auto& [name, method] : {Way{"nearest", {.rounding = Rounding::Nearest}},
                                        Way{"search", {.rounding = Rounding::Search}},
                                        Way{"gptq", {}}, Way{"gptq and refit", {.refit = true}}}) {
-      const EncodeOptions options = there.options(method);
-      results.push_back(
-          {.type = codec.name,
-           .rounding = name,
-           .kernels = kernels_of(codec, options),
-           .rows_alike = rows_alike(rounded_values(codec, weights, here.options(method)),
-                                    round_tensor(codec, weights.to(device), options))});
+      const std::array jobs{
+          RoundJob{codec, weights.to(device), there.options(method, {&codec, 1})}};
+      const Tensor expected = rounded_values(codec, weights, here.options(method, {&codec, 1}));
+      results.push_back({.type = codec.name,
+                         .rounding = name,
+                         .kernels = kernels_of(codec, jobs.front().options),
+                         .rows_alike = rows_alike(expected, round_tensors(jobs).front())});
     }
   }
   return results;
 }
 
 std::string obstacle_to_using(const Device& gpu) {
+  if (at::Device(gpu.name).is_mps())
+    return at::hasMPS() ? "" : "the installed torch cannot use this Mac's GPU";
   if (!at::Device(gpu.name).is_cuda() || at::hasCUDA()) return {};
   const long version = at::detail::getCUDAHooks().versionCUDART();
   return fmt::format("the installed torch is for CUDA {}.{}, which this driver cannot run",

@@ -20,7 +20,7 @@ struct Agreement {
 };
 
 enum class Breadth : std::uint8_t {
-  EveryKernel,  ///< one type, in milliseconds
+  EveryKernel,  ///< three types, in milliseconds
   EveryType,
 };
 

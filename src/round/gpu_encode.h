@@ -1,7 +1,8 @@
 #pragma once
 
-#include "codec/encode.h"
-#include "model/torch.h"
+#include <array>
+
+#include "round/round_tensor.h"
 
 namespace bitwright {
 
@@ -9,15 +10,14 @@ namespace bitwright {
 struct GpuRounded {
   Tensor decoded;
   Tensor codes;
-  Tensor scales;
-  Tensor offsets;
-  Tensor block_scales;
-  Tensor block_offsets;
+  std::array<Tensor, 4> grids;  ///< scales, offsets, block scales and block offsets
   float global_scale = 1;
+  bool overflows = false;
 };
 
-/// Takes the steps of `encode`, for any codec but a float one. Our kernels do what is sequential, a
-/// panel of columns at a time, and matrix products carry the errors from one panel to the rest.
-GpuRounded encode_on_gpu(const Codec& codec, const Tensor& weights, const EncodeOptions& options);
+/// Takes the steps of `encode`, for any codecs but float ones. A launch serves one tile of every
+/// block of all the matrices that are alike enough. Our kernels do what is sequential, a panel of
+/// columns at a time, and matrix products bring the errors of other panels.
+std::vector<GpuRounded> encode_on_gpu(std::span<const RoundJob> jobs);
 
 }  // namespace bitwright

@@ -1,5 +1,6 @@
 #include "round/matrix_rounder.h"
 
+#include "base/parallel.h"
 #include "codec/half_inputs.h"
 #include "round/report_json.h"
 
@@ -7,13 +8,27 @@ namespace bitwright {
 
 namespace {
 
-constexpr std::int64_t kComparedAtOnce = 1 << 20;
-
-WeightError error_between(const Tensor& source, const Tensor& decoded) {
-  if (source.is_cpu()) return weight_error(elements(source), elements(decoded));
-  const auto squares = [](const Tensor& x) { return x.square().sum(at::kDouble).item<double>(); };
-  return {
-      .source = squares(source), .decoded = squares(decoded), .error = squares(source - decoded)};
+// Undoing a fold makes copies, so few rows are taken at once.
+WeightError error_between(const AimedRows& rows, const Tensor& decoded) {
+  const std::int64_t at_once = decoded.is_cpu() ? 1 << 17 : 1 << 25;
+  const std::int64_t step = std::max<std::int64_t>(1, at_once / decoded.size(1));
+  std::vector<WeightError> parts((decoded.size(0) + step - 1) / step);
+  const auto compare = [&](std::int64_t part) {
+    const std::int64_t top = part * step;
+    const Tensor w = rows.scaling.undo(rows.weights.slice(0, top, top + step), top);
+    const Tensor q = rows.scaling.undo(decoded.slice(0, top, top + step), top);
+    const auto squares = [](const Tensor& x) { return std::pow(x.norm().item<double>(), 2); };
+    parts[part] = w.is_cpu() ? weight_error(elements(w), elements(q))
+                             : WeightError{squares(w), squares(q), squares(w - q)};
+  };
+  if (decoded.is_cpu()) {
+    parallel_for(std::ssize(parts), compare);
+  } else {
+    for (std::int64_t part = 0; part < std::ssize(parts); ++part) compare(part);
+  }
+  WeightError total;
+  for (const WeightError& part : parts) total += part;
+  return total;
 }
 
 }  // namespace
@@ -35,22 +50,19 @@ void MatrixRounder::write_floats(Role role, const Tensor& values) {
   written_.insert(role);
 }
 
-Tensor MatrixRounder::write_rows(Role role, std::int64_t first, const Tensor& weights,
-                                 const Tensor& target, const Scaling& scaling,
-                                 EncodeOptions options) {
+Tensor MatrixRounder::send(const AimedRows& rows, const RoundedTensor& rounded) {
+  if (rounded.refusal) refuse_matrix(source_, rows.role, *rounded.refusal);
+  sink_.write_rows(rows.role, rows.first, rounded.quantized);
+  written_.insert(rows.role);
+  Tensor decoded = rounded.decoded(rows.weights.device());
+  errors_[rows.role] += error_between(rows, decoded);
+  return decoded;
+}
+
+Tensor MatrixRounder::write_rows(const AimedRows& rows, const EncodeOptions& options) {
   context_.check_stop();
-  options.ranks = &context_.ranks;
-  const RoundedTensor rounded = naming_matrix(
-      source_, role, [&] { return round_tensor(plan_.codecs.at(role), target, options); });
-  sink_.write_rows(role, first, rounded.quantized);
-  written_.insert(role);
-  // Undoing a fold makes copies, so few rows are taken at once.
-  const std::int64_t step = std::max<std::int64_t>(1, kComparedAtOnce / weights.size(1));
-  for (std::int64_t top = 0; top < weights.size(0); top += step) {
-    errors_[role] += error_between(scaling.undo(weights.slice(0, top, top + step), top),
-                                   scaling.undo(rounded.decoded.slice(0, top, top + step), top));
-  }
-  return rounded.decoded;
+  const std::array jobs{RoundJob{plan_.codecs.at(rows.role), rows.target, options}};
+  return send(rows, round_tensors(jobs, context_.ranks).front());
 }
 
 OutputFactor MatrixRounder::output_factor(Role role, const Tensor& row_fold, double tokens) const {
@@ -66,27 +78,35 @@ OutputFactor MatrixRounder::output_factor(Role role, const Tensor& row_fold, dou
   return factor_outputs(blocks, tokens);
 }
 
-Tensor MatrixRounder::write_matrix(Role role, const Tensor& weights, const Parameters& targets,
-                                   const Scaling& scaling, const StageSums& sums) {
-  const Codec& codec = plan_.codecs.at(role);
-  if (const auto stored = rows_as_stored(source_, role, codec, 0, weights.size(0))) {
-    sink_.write_rows(role, 0, *stored);
-    written_.insert(role);
-    errors_[role] = error_between(weights, weights);
-    return weights;
-  }
-  EncodeOptions options = sums.input_factor().options(method_, {&codec, 1});
-  OutputFactor outputs;
-  if (options.columns != nullptr && !codec.plain) {
-    outputs = output_factor(role, scaling.rows, sums.tokens());
-    options.rows = &outputs.rows;
-  }
-  if (codec.has_global_scale()) {
-    for (const Role sharer : sharers_.of(role)) {
-      options.largest = std::max(options.largest, largest_element(targets.at(sharer)));
+void MatrixRounder::write_matrices(std::span<const AimedMatrix> matrices,
+                                   const std::function<void(std::size_t, const Tensor&)>& take) {
+  context_.check_stop();
+  std::vector<OutputFactor> outputs(matrices.size());
+  std::vector<RoundJob> jobs;
+  std::vector<std::size_t> places;
+  for (std::size_t i = 0; i < matrices.size(); ++i) {
+    const AimedMatrix& matrix = matrices[i];
+    const Codec& codec = plan_.codecs.at(matrix.role);
+    if (auto stored = rows_as_stored(source_, matrix.role, codec, 0, matrix.weights.size(0))) {
+      take(i, send(matrix, {std::move(*stored)}));
+      continue;
     }
+    EncodeOptions options = matrix.sums->input_factor().options(method_, {&codec, 1});
+    if (options.columns != nullptr && !codec.plain) {
+      outputs[i] = output_factor(matrix.role, matrix.scaling.rows, matrix.sums->tokens());
+      options.rows = &outputs[i].rows;
+    }
+    const std::vector<Role> sharers = sharers_.of(matrix.role);
+    for (const AimedMatrix& other : matrices) {
+      if (codec.has_global_scale() && std::ranges::count(sharers, other.role) > 0)
+        options.largest = std::max(options.largest, largest_element(other.target));
+    }
+    jobs.push_back({codec, matrix.target, options});
+    places.push_back(i);
   }
-  return write_rows(role, 0, weights, targets.at(role), scaling, options);
+  std::vector<RoundedTensor> rounded = round_tensors(jobs, context_.ranks);
+  for (std::size_t i = 0; i < places.size(); ++i)
+    take(places[i], send(matrices[places[i]], std::exchange(rounded[i], {})));
 }
 
 void MatrixRounder::note_range(const std::string& what, float largest) {

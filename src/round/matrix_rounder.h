@@ -9,6 +9,21 @@
 
 namespace bitwright {
 
+/// Rows of a matrix from `first` on, which are rounded toward `target`. Errors are counted against
+/// `weights`, with their `scaling` undone.
+struct AimedRows {
+  Role role;
+  Tensor weights;
+  Tensor target;
+  Scaling scaling;
+  std::int64_t first = 0;
+};
+
+/// A whole matrix, and the statistics of its input.
+struct AimedMatrix : AimedRows {
+  const StageSums* sums = nullptr;
+};
+
 /// Rounds matrices under their statistics, sends them to the sink, and keeps the account.
 class MatrixRounder {
  public:
@@ -17,14 +32,13 @@ class MatrixRounder {
 
   void write_floats(Role role, const Tensor& values);
 
-  /// Rounds rows from `first` on toward `target`, and returns them decoded. Errors are counted
-  /// against `weights`, with their `scaling` undone.
-  Tensor write_rows(Role role, std::int64_t first, const Tensor& weights, const Tensor& target,
-                    const Scaling& scaling, EncodeOptions options);
+  /// Returns them decoded.
+  Tensor write_rows(const AimedRows& rows, const EncodeOptions& options);
 
-  /// Rounds one of a stage's `targets` with feedback on both sides, and returns it decoded.
-  Tensor write_matrix(Role role, const Tensor& weights, const Parameters& targets,
-                      const Scaling& scaling, const StageSums& sums);
+  /// Rounds them together, with feedback on both sides. Those that share a global scale must all be
+  /// there. `take` is given each one's place, and its decoded weights.
+  void write_matrices(std::span<const AimedMatrix> matrices,
+                      const std::function<void(std::size_t, const Tensor&)>& take);
 
   /// Warns, once, of activations that FP16 cannot hold.
   void note_range(const std::string& what, float largest);
@@ -40,6 +54,7 @@ class MatrixRounder {
   void restore(const Json& saved);
 
  private:
+  Tensor send(const AimedRows& rows, const RoundedTensor& rounded);
   [[nodiscard]] OutputFactor output_factor(Role role, const Tensor& row_fold, double tokens) const;
 
   const Context& context_;

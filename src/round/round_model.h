@@ -71,12 +71,24 @@ WeightErrors round_data_free(const Context& context, const Source& source, const
                              Rounding rounding, TensorSink& sink, Savepoints& savepoints,
                              Progress& progress);
 
-/// Sends every tensor and range to `sink`, for any method.rounding. `work` is the folder that
-/// measure_fisher filled from the same `statistics` and `method`. `held_out` serves
-/// only the report on experts.
-RoundingReport round_calibrated(const Context& context, const Source& source,
-                                const RoundingPlan& plan, const Windows& statistics,
-                                const Windows& held_out, const Method& method, const fs::path& work,
-                                TensorSink& sink, Savepoints& savepoints, Progress& progress);
+/// One of the sizes that a walk carries.
+struct SizeToRound {
+  const RoundingPlan& plan;
+  TensorSink& sink;
+  Progress& warnings;
+};
+
+/// Sends every tensor and range of each size to its sink, for any method.rounding. A size comes out
+/// the same whichever others go with it. `work` is the folder that measure_fisher filled from the
+/// same `statistics` and `method`. `held_out` serves only the report on experts.
+std::vector<RoundingReport> round_calibrated(const Context& context, const Source& source,
+                                             std::span<const SizeToRound> sizes,
+                                             const Windows& statistics, const Windows& held_out,
+                                             const Method& method, const fs::path& work,
+                                             Savepoints& savepoints, Progress& progress);
+
+/// How many of a layer's routed experts are rounded together, if each has so many weights.
+std::int64_t experts_at_once(const Context& context, const Architecture& architecture,
+                             std::int64_t weights);
 
 }  // namespace bitwright

@@ -1,10 +1,16 @@
 #include "round/round_tensor.h"
 
+#include "base/parallel.h"
+#include "codec/tile_grid.h"
+#include "gpu/gpu.h"
 #include "model/device.h"
 #include "round/gpu_encode.h"
 
 namespace bitwright {
 namespace {
+
+constexpr std::array kGrids{&Quantized::scales, &Quantized::offsets, &Quantized::block_scales,
+                            &Quantized::block_offsets};
 
 template <class T>
 std::vector<T> download(const Tensor& tensor) {
@@ -13,40 +19,102 @@ std::vector<T> download(const Tensor& tensor) {
   return {values.begin(), values.end()};
 }
 
-// There are no kernels for codebooks.
-bool stays_on_host(const Codec& codec, const Tensor& weights) {
-  return weights.is_cpu() || codec.plain || codec.codebook != nullptr;
+RoundedTensor from_gpu(const RoundJob& job, const GpuRounded& rounded, bool with_codes) {
+  if (rounded.overflows) return {.refusal = scales_refusal(job.codec)};
+  RoundedTensor result{.quantized = {.codec = job.codec,
+                                     .rows = job.weights.size(0),
+                                     .cols = job.weights.size(1),
+                                     .global_scale = rounded.global_scale},
+                       .on_gpu = rounded.decoded};
+  if (!with_codes) return result;
+  result.quantized.codes = download<std::uint8_t>(rounded.codes);
+  for (std::size_t i = 0; i < kGrids.size(); ++i)
+    result.quantized.*kGrids[i] = download<float>(rounded.grids[i]);
+  return result;
+}
+
+RoundedTensor round_on_cpu(const RoundJob& job) {
+  try {
+    return {encode(job.codec, elements(job.weights), job.weights.size(1), job.options)};
+  } catch (const InputError& refusal) {
+    return {.refusal = refusal};
+  }
+}
+
+std::vector<RoundedTensor> round_all(std::span<const RoundJob> jobs, bool with_codes) {
+  std::vector<RoundJob> on_cpu;
+  std::vector<RoundJob> on_gpu;
+  std::vector<std::size_t> cpu_places;
+  std::vector<std::size_t> gpu_places;
+  for (std::size_t i = 0; i < jobs.size(); ++i) {
+    const auto& [codec, given, options] = jobs[i];
+    const Tensor weights = codec.plain ? given.cpu() : to_rounder(given);
+    (weights.is_cpu() ? on_cpu : on_gpu).push_back({codec, weights, options});
+    (weights.is_cpu() ? cpu_places : gpu_places).push_back(i);
+  }
+  std::vector<RoundedTensor> results(jobs.size());
+  const std::vector<GpuRounded> rounded = encode_on_gpu(on_gpu);
+  for (std::size_t i = 0; i < on_gpu.size(); ++i)
+    results[gpu_places[i]] = from_gpu(on_gpu[i], rounded[i], with_codes);
+  parallel_for(std::ssize(on_cpu),
+               [&](std::int64_t i) { results[cpu_places[i]] = round_on_cpu(on_cpu[i]); });
+  return results;
+}
+
+void merge_rows(const Ranks& ranks, const Codec& codec, RoundedTensor& own) {
+  if (!ranks.all(!own.refusal)) own = {.refusal = scales_refusal(codec)};
+  if (own.refusal) return;
+  own.on_gpu.reset();
+  ranks.merge(std::as_writable_bytes(std::span(own.quantized.codes)));
+  for (const auto grid : kGrids) {
+    if (codec.group_rows > 1 && grid == &Quantized::scales) {  // each rank has fitted them all
+      ranks.copy_from_leader(own.quantized.scales);
+    } else {
+      ranks.merge(std::as_writable_bytes(std::span(own.quantized.*grid)));
+    }
+  }
 }
 
 }  // namespace
 
-RoundedTensor round_tensor(const Codec& codec, const Tensor& weights,
-                           const EncodeOptions& options) {
-  if (stays_on_host(codec, weights)) {
-    const Tensor source = weights.cpu();
-    Quantized quantized = encode(codec, elements(source), weights.size(1), options);
-    const Tensor decoded = at::empty_like(source);
-    decode(quantized, elements(decoded));
-    return {.quantized = std::move(quantized), .decoded = decoded.to(weights.device())};
+Tensor to_rounder(const Tensor& tensor) { return gpu::has_kernels() ? tensor : tensor.cpu(); }
+
+Tensor RoundedTensor::decoded(at::Device device) const {
+  if (on_gpu.defined()) return on_gpu;
+  const Tensor values = at::empty({quantized.rows, quantized.cols});
+  decode(quantized, elements(values));
+  return values.to(device);
+}
+
+std::vector<RoundedTensor> round_tensors(std::span<const RoundJob> jobs, const Ranks& ranks) {
+  std::vector<RoundJob> shared(jobs.begin(), jobs.end());
+  Share share = ranks.own;
+  for (RoundJob& job : shared) {
+    job.options.share = share;
+    share.index = (share.index + 1) % share.count;  // or one rank would get every first block
   }
-  const GpuRounded rounded = encode_on_gpu(codec, weights, options);
-  // A GPU has threads to spare for every row, so ranks do not split them, and need only agree.
-  if (options.ranks != nullptr) take_from_leader(*options.ranks, rounded.decoded);
-  return {.quantized = {.codec = codec,
-                        .rows = weights.size(0),
-                        .cols = weights.size(1),
-                        .codes = download<std::uint8_t>(rounded.codes),
-                        .scales = download<float>(rounded.scales),
-                        .offsets = download<float>(rounded.offsets),
-                        .block_scales = download<float>(rounded.block_scales),
-                        .block_offsets = download<float>(rounded.block_offsets),
-                        .global_scale = rounded.global_scale},
-          .decoded = rounded.decoded};
+  std::vector<RoundedTensor> results = round_all(shared, /*with_codes=*/true);
+  for (std::size_t i = 0; ranks.count() > 1 && i < jobs.size(); ++i) {
+    if (!jobs[i].codec.plain) merge_rows(ranks, jobs[i].codec, results[i]);
+  }
+  return results;
+}
+
+std::vector<Tensor> rounded_values(std::span<const RoundJob> jobs) {
+  std::vector<RoundedTensor> results = round_all(jobs, /*with_codes=*/false);
+  std::vector<Tensor> values(jobs.size());
+  for (std::size_t i = 0; i < jobs.size(); ++i) {
+    const RoundedTensor result = std::move(results[i]);
+    if (!result.refusal) values[i] = result.decoded(jobs[i].weights.device());
+  }
+  return values;
 }
 
 Tensor rounded_values(const Codec& codec, const Tensor& weights, const EncodeOptions& options) {
-  if (stays_on_host(codec, weights)) return round_tensor(codec, weights, options).decoded;
-  return encode_on_gpu(codec, weights, options).decoded;
+  const std::array jobs{RoundJob{codec, weights, options}};
+  const std::vector<RoundedTensor> results = round_all(jobs, /*with_codes=*/false);
+  if (const auto& refusal = results.front().refusal) throw InputError(*refusal);
+  return results.front().decoded(weights.device());
 }
 
 }  // namespace bitwright

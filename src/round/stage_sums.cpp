@@ -94,7 +94,10 @@ void StageSums::factor(double tokens, const Tensor& pooled) {
 Tensor Correction::apply(const Tensor& weights) const {
   if (!matrix.defined()) return weights;
   if (of_outputs) return weights + matrix;
-  return product(weights.to(type), matrix.to(type), at::kFloat, Precision::Rough).add_(weights);
+  const auto narrowed = [&](const Tensor& x) {
+    return x.is_cpu() && multiplies_as_integers() ? x : x.to(type);
+  };
+  return product(narrowed(weights), narrowed(matrix), at::kFloat, Precision::Rough).add_(weights);
 }
 
 }  // namespace bitwright

@@ -98,4 +98,17 @@ void read_rows(const Location& location, std::int64_t first_row, std::span<float
   }
 }
 
+void fetch_rows(const Location& location) {
+  const std::int64_t width = location.matrix.shape.cols;
+  const auto fetch = [&](std::int64_t stored, std::int64_t rows) {
+    location.matrix.fetch(stored * width, rows * width);
+  };
+  if (location.transposed) {
+    return fetch(location.corner, (location.pieces - 1) * location.stride + location.shape.cols);
+  }
+  location.rows.for_each_run(
+      0, location.shape.rows,
+      [&](std::int64_t /*row*/, std::int64_t stored, std::int64_t rows) { fetch(stored, rows); });
+}
+
 }  // namespace bitwright

@@ -30,4 +30,7 @@ struct Location {
 /// Fills `values` with whole rows from `first_row` on. Refuses a NaN or an infinity.
 void read_rows(const Location& location, std::int64_t first_row, std::span<float> values);
 
+/// Starts to read all the stored rows that those lie in.
+void fetch_rows(const Location& location);
+
 }  // namespace bitwright

@@ -234,4 +234,6 @@ void Source::read(Role role, std::int64_t first_row, std::span<float> values) co
   tensors().at(role).values.from_stored(values);
 }
 
+void Source::prefetch(Role role) const { fetch_rows(entry_of(state_->binding.locations, role)); }
+
 }  // namespace bitwright

@@ -99,6 +99,7 @@ class Source : public Weights {
   [[nodiscard]] bool has(Role role) const override;
   [[nodiscard]] Shape shape(Role role) const override;
   void read(Role role, std::int64_t first_row, std::span<float> values) const override;
+  void prefetch(Role role) const override;
 
  private:
   struct State;

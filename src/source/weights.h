@@ -32,6 +32,9 @@ class Weights {
   /// Fills `values` with whole rows from `first_row` on, and releases the pages that it touched.
   /// Safe to call from several threads.
   virtual void read(Role role, std::int64_t first_row, std::span<float> values) const = 0;
+
+  /// Has the disk start on a tensor that will soon be read. That takes none of our memory.
+  virtual void prefetch(Role /*role*/) const {}
 };
 
 }  // namespace bitwright

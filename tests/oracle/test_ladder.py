@@ -10,7 +10,7 @@ from programs import ROOT, bitwright, bitwright_json, llama_tool, quantize
 from runtimes import llama_logits, mlx_logits, our_logits, relative_error
 from test_cli import refused
 from test_ranks import quantize_on
-from test_resume import DEEP, TEXT, stop_at
+from test_resume import DEEP, ROUNDING, TEXT, stop_at
 from tiny_models import token_ids
 
 PRESETS = [
@@ -97,14 +97,34 @@ def test_only_a_ladder_needs_its_record_to_be_read(tiny, tmp_path, form):
         assert all("bitwright.json" in refused(*call, ladder) for call in calls)
 
 
-def test_a_stopped_ladder_keeps_the_sizes_that_it_finished(tiny, tmp_path):
-    source, options = tiny("llama", **DEEP), ("--format", "gguf", "--bpw", "4,5,6", *TEXT)
+@pytest.mark.parametrize(
+    ("sizes", "sign", "note"),
+    [
+        ("4,5,6", ROUNDING, "resuming the rounding"),
+        ("4,4.3,4.6,4.9,5.2,5.5,5.8,6.1,7", ".bitwright-*/size-*", "which an earlier run finished"),
+    ],
+    ids=["within a walk", "between two"],
+)
+def test_a_stopped_ladder_goes_on(tiny, tmp_path, sizes, sign, note):
+    source, options = tiny("llama", **DEEP), ("--format", "gguf", "--bpw", sizes, *TEXT)
     expected = tree(quantize(source, tmp_path / "whole", *options))
     call = ("quantize", source, "-o", tmp_path / "out", *options)
-    stop_at(".bitwright-*/size-*", tmp_path, call)
+    stop_at(sign, tmp_path, call)
     assert not (tmp_path / "out").exists()
-    assert "which an earlier run finished" in bitwright(*call).stderr
+    assert note in bitwright(*call).stderr
     assert tree(tmp_path / "out") == expected
+
+
+@pytest.mark.parametrize("family", ["mixtral", "gemma3_text"])
+def test_sizes_share_one_walk_and_come_out_as_they_do_alone(tiny, tmp_path, family):
+    options = ("--format", "gguf", *TEXT)
+    said = bitwright(
+        "quantize", tiny(family), "-o", tmp_path / "out", "--bpw", "5,6.5", *options
+    ).stderr
+    assert (said.count("round: done"), said.count("check: done")) == (1, 1)
+    for bits, file in zip((5, 6.5), sorted((tmp_path / "out").glob("*.gguf")), strict=True):
+        alone = quantize(tiny(family), tmp_path / str(bits), "--bpw", bits, *options)
+        assert file.read_bytes() == (alone / file.name).read_bytes()
 
 
 def test_ranks_make_a_ladder(tiny, tmp_path):

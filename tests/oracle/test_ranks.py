@@ -11,10 +11,10 @@ from programs import BUILD, ROOT, quantize, run
 from test_resume import DEEP, MEASURING, ROUNDING, TEXT, contents, wait_for
 
 
-def mpirun(ranks, *arguments):
+def mpirun(ranks, *arguments, program=(BUILD / "bitwright",)):
     launcher = ROOT / ".env/build/bin/mpirun"
     local = ("--allow-run-as-root", "--map-by", ":oversubscribe", "--bind-to", "none")
-    words = (launcher, *local, "--mca", "btl", "self,sm", "-n", ranks, BUILD / "bitwright")
+    words = (launcher, *local, "--mca", "btl", "self,sm", "-n", ranks, *program)
     return [str(word) for word in (*words, *arguments)]
 
 
@@ -23,6 +23,15 @@ def quantize_on(ranks, source, out, *options):
     json.loads(done.stdout)  # one object, and not one from each rank
     assert done.stderr.count("wrote ") == 1
     return out
+
+
+def test_ranks_meet_by_what_srun_tells_them(tiny, tmp_path):
+    """mpirun plays `srun --mpi=pmix`. Without PMIx, as in srun's shell, a task is alone."""
+    slurm = ("env", "-u", "OMPI_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS=2", BUILD / "bitwright")
+    call = ("quantize", tiny("llama"), "--format", "mlx", "--bpw", 5, "--threads", 1, *TEXT)
+    said = run(*mpirun(2, *call, "-o", tmp_path / "two", program=slurm)).stderr
+    assert said.count("wrote ") == 1
+    assert "wrote " in run(*slurm, *call, "-o", tmp_path / "one").stderr
 
 
 def record(out):

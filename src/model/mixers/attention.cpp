@@ -26,15 +26,23 @@ std::vector<double> sinks_of(const Pass& pass) {
   return {elements(sinks).begin(), elements(sinks).end()};
 }
 
+// Queries, and then those of keys and values that the layer makes.
+std::vector<Tensor> projections(const Attention& sizes, const Pass& pass) {
+  std::vector kinds{Kind::Query, Kind::Key, Kind::Value};
+  kinds.resize(sizes.cache_owner ? 1 : 3 - static_cast<int>(sizes.keys_as_values));
+  return pass.project_all(kinds);
+}
+
 // As a side, a token's keys and values lie in one row, keys first.
-KeysAndValues keys_and_values(const Attention& sizes, const Pass& pass) {
+KeysAndValues keys_and_values(const Attention& sizes, const Pass& pass,
+                              const std::vector<Tensor>& projected) {
   const auto by_head = [&](const Tensor& y) { return pass.by_head(y, sizes.kv_heads); };
   if (sizes.cache_owner) {
     const auto halves = pass.side->taken.chunk(2, 1);
     return {by_head(halves[0]), by_head(halves[1])};
   }
-  const Tensor keys = by_head(pass.project(Kind::Key));
-  Tensor values = sizes.keys_as_values ? keys : by_head(pass.project(Kind::Value));
+  const Tensor keys = by_head(projected[1]);
+  Tensor values = by_head(projected.back());
   if (sizes.normed_values)
     values = pass.model().normalize(values, at::ones(1, on_device(pass.model().context)));
   KeysAndValues cached = pass.tap.cache(pass.loaded.branch().layer,
@@ -47,11 +55,11 @@ KeysAndValues keys_and_values(const Attention& sizes, const Pass& pass) {
 }  // namespace
 
 Tensor Attention::forward(const Pass& pass, std::size_t /*stage*/) const {
-  const auto halves =
-      pass.by_head(pass.project(Kind::Query), heads).chunk(gate == Gate::InQuery ? 2 : 1, 3);
+  const std::vector<Tensor> projected = projections(*this, pass);
+  const auto halves = pass.by_head(projected[0], heads).chunk(gate == Gate::InQuery ? 2 : 1, 3);
   const Tensor queries =
       grow_queries(positioned(*this, pass, halves.front(), Kind::QueryNorm), rope);
-  const auto [keys, values] = keys_and_values(*this, pass);
+  const auto [keys, values] = keys_and_values(*this, pass, projected);
   Tensor out = attend(queries, keys, values, scale, window, sinks_of(pass));
   if (gate == Gate::InQuery) out = out * halves.back().sigmoid();
   if (gate == Gate::Sigmoid || gate == Gate::Softplus) {
@@ -66,7 +74,7 @@ WorkingSet Attention::work(std::int64_t hidden) const {
   const std::int64_t keys = kv_heads * width;
   const bool normed = norms != Norms::None;
   return {.values = (gate == Gate::None ? 8 : 12) * queries + 8 * keys + 3 * hidden,
-          .floats = 2 * keys + (normed ? 2 * (queries + keys) : 0) + (normed_values ? 3 * keys : 0),
+          .floats = 8 * keys + (normed ? 2 * (queries + keys) : 0) + (normed_values ? 3 * keys : 0),
           .heads = heads,
           .key_heads = kv_heads};
 }

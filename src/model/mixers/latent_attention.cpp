@@ -66,7 +66,7 @@ Tensor LatentAttention::forward(const Pass& pass, std::size_t stage) const {
 
 WorkingSet LatentAttention::work(std::int64_t hidden) const {
   return {.values = heads * (9 * (key_width + rope_width) + 7 * value_width) + 3 * hidden,
-          .floats = heads * (key_width + rope_width + value_width) + 5 * (rank + query_rank),
+          .floats = 4 * heads * (key_width + rope_width + value_width) + 5 * (rank + query_rank),
           .heads = heads,
           .key_heads = heads};
 }

@@ -6,14 +6,16 @@ namespace {
 
 Tensor activated(const Pass& pass, Activation activation) {
   if (activation == Activation::SquaredRelu) return pass.project(Kind::Up).relu().square();
-  const Tensor raw = pass.project(Kind::Gate);
+  const std::vector<Tensor> both = pass.project_all({Kind::Gate, Kind::Up});
+  const Tensor& raw = both[0];
+  const Tensor& up = both[1];
   if (activation == Activation::ClampedSwiglu) {
     constexpr double kLimit = 7;
     const Tensor gate = raw.clamp_max(kLimit);
-    return gate * (1.702 * gate).sigmoid() * (pass.project(Kind::Up).clamp(-kLimit, kLimit) + 1);
+    return gate * (1.702 * gate).sigmoid() * (up.clamp(-kLimit, kLimit) + 1);
   }
-  if (activation == Activation::Silu) return swiglu(raw, pass.project(Kind::Up));
-  return at::gelu(raw, "tanh") * pass.project(Kind::Up);
+  if (activation == Activation::Silu) return swiglu(raw, up);
+  return at::gelu(raw, "tanh") * up;
 }
 
 }  // namespace

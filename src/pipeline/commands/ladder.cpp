@@ -1,6 +1,7 @@
 #include "pipeline/commands/ladder.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "base/error.h"
 #include "report/card.h"
@@ -78,6 +79,29 @@ std::vector<Record> write_index(const Output& output, std::vector<LadderSize> si
   return records;
 }
 
+/// Rounds and checks each plan, as many in one walk as may be, and moves its files to its folder.
+void finish_sizes(const Prepared& run, const Costs& costs, std::span<const Plan> plans,
+                  std::span<const fs::path> folders, const Output& output) {
+  for (std::size_t first = 0, end = 0; first < plans.size(); first = end) {
+    const auto joins = [&](std::size_t next) {
+      return std::cmp_less(next - first, run.workload.checked_models) &&
+             rounds_on_text(run, plans[first]) && rounds_on_text(run, plans[next]);
+    };
+    end = first + 1;
+    while (end < plans.size() && joins(end)) ++end;
+    std::vector<WrittenSize> sizes =
+        check(run, write(run, costs, plans.subspan(first, end - first), output, first == 0));
+    for (std::size_t i = 0; output.ranks().leads() && i < sizes.size(); ++i) {
+      sizes[i].record.cache = plan_cache(run, sizes[i]);
+      write_record(record_path(sizes[i].folder), sizes[i].record);
+    }
+    output.scratch().set_kept(true);
+    const auto lock = hold_scratch_folders();
+    for (std::size_t i = 0; output.ranks().leads() && i < sizes.size(); ++i)
+      fs::rename(sizes[i].folder, folders[first + i]);
+  }
+}
+
 }  // namespace
 
 std::vector<Record> write_ladder(const Prepared& run, const Costs& costs, const Output& output,
@@ -86,6 +110,8 @@ std::vector<Record> write_ladder(const Prepared& run, const Costs& costs, const 
   Progress& progress = run.journal;
   const Ranks& ranks = output.ranks();
   std::vector<Finished> sizes;
+  std::vector<Plan> unfinished;
+  std::vector<fs::path> folders;
   for (std::size_t rung = 0; rung < run.rungs.size(); ++rung) {
     const Plan chosen = choose(run, costs, run.rungs[rung]);
     const Record& plan = chosen.record;
@@ -103,14 +129,10 @@ std::vector<Record> write_ladder(const Prepared& run, const Costs& costs, const 
     progress.note(fmt::format("goal {} of {}: {}{}", rung + 1, run.rungs.size(), name,
                               finished ? ", which an earlier run finished" : ""));
     if (finished) continue;
-    Record record = check(run, write(run, costs, chosen, output, /*first=*/rung == 0), output);
-    if (ranks.leads()) {
-      record.cache = plan_cache(run, output);
-      write_record(record_path(output.folder()), record);
-      output.move_to(folder);
-    }
-    output.scratch().set_kept(true);
+    unfinished.push_back(chosen);
+    folders.push_back(folder);
   }
+  finish_sizes(run, costs, unfinished, folders, output);
   if (!ranks.leads()) return {};
   output.clear();
   const bool adds = !earlier.empty();

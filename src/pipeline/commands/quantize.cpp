@@ -15,6 +15,11 @@
 namespace bitwright {
 namespace {
 
+WrittenSize write_checked(const Prepared& run, const Costs& costs, const Plan& plan,
+                          const Output& output, bool first) {
+  return std::move(check(run, write(run, costs, {&plan, 1}, output, first)).front());
+}
+
 /// Leaves the smallest file that passed in `output`.
 Record meet_quality(const Prepared& run, const Costs& costs, const Output& output) {
   const Quality& quality = *run.request.quality;
@@ -24,7 +29,7 @@ Record meet_quality(const Prepared& run, const Costs& costs, const Output& outpu
   std::optional<Record> best;
   const fs::path aside = output.scratch().path() / "aside";
   while (is_worth_trying(quality, attempts, plan->record.bytes)) {
-    Record record = check(run, write(run, costs, *plan, output, attempts.empty()), output);
+    Record record = write_checked(run, costs, *plan, output, attempts.empty()).record;
     const Evaluation evaluation = record.evaluation.value_or(Evaluation{});
     const double figure =
         (quality.measure == Quality::Measure::Kl ? evaluation.kl : evaluation.ear).value_or(0);
@@ -72,13 +77,13 @@ Prepared look_ahead(const Context& context, Opened opened, Output& output) {
 
 Record write_once(const Prepared& run, const Costs& costs, const Output& output) {
   const Plan plan = choose(run, costs, run.rungs.front());
-  return check(run, write(run, costs, plan, output, /*first=*/true), output);
+  return write_checked(run, costs, plan, output, /*first=*/true).record;
 }
 
 Record write_one_size(const Prepared& run, const Costs& costs, const Output& output) {
   Record record = (run.request.quality ? meet_quality : write_once)(run, costs, output);
   if (!output.ranks().leads()) return record;
-  record.cache = plan_cache(run, output);
+  record.cache = plan_cache(run, {{}, output.folder(), output.staged()});
   write_record(record_path(output.staged()), record);
   if (!output.is_file()) write_text(output.folder() / kCardName, model_card({&record, 1}));
   return record;

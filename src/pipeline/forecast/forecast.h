@@ -6,11 +6,11 @@
 
 namespace bitwright {
 
-/// What a workload will take on this machine, which is timed for a moment.
-double forecast_seconds(const Source& source, const Workload& workload, bool frugal);
+/// Fills in the time that a workload will take on this machine, which is timed for a moment.
+void forecast_time(const Source& source, const Workload& workload, bool frugal, Forecast& forecast);
 
 /// The most that its files in the work folder come to, without what is spilled.
-std::int64_t work_bytes(const Source& source, const Workload& workload);
+std::int64_t work_bytes(const Device& device, const Source& source, const Workload& workload);
 
 /// The bytes of the savepoints beside OUT.
 std::int64_t savepoint_bytes(const Source& source, const Workload& workload);

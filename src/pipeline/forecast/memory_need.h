@@ -12,10 +12,16 @@ struct MemoryNeed {
   std::int64_t bytes = 0;
   bool frugal = false;  ///< see Context::spill
   std::int64_t spilled_bytes = 0;
+  std::int64_t gpu_bytes = 0;   ///< 0 unless a GPU with memory of its own is used
+  bool spills_to_host = false;  ///< see Context
 };
 
+/// Whether fit_memory would find the faster way.
+bool fits_with_ease(const Context& context, const Source& source, const Workload& workload,
+                    const std::string& memory);
+
 /// The faster way to run that stays within `memory`, which is --memory or empty. Refuses, with the
-/// least that would do, if neither does.
+/// least that would do, if neither does, or if the GPU is too small.
 MemoryNeed fit_memory(const Context& context, const Source& source, const Workload& workload,
                       const std::string& memory);
 

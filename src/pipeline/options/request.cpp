@@ -45,7 +45,8 @@ constexpr Words<Vision, 3> kVisions{
 constexpr Words<FloatType, 2> kDtypes{{{"bfloat16", FloatType::BF16}, {"float16", FloatType::F16}}};
 constexpr Words<Recipe, 2> kRecipes{{{"uniform", Recipe::Uniform}, {"by-role", Recipe::ByRole}}};
 constexpr Words<bool, 2> kMtp{{{"keep", true}, {"strip", false}}};
-constexpr Words<bool, 2> kDevices{{{"cuda", true}, {"cpu", false}}};
+constexpr Words<DeviceChoice, 3> kDevices{
+    {{"cuda", DeviceChoice::Cuda}, {"mps", DeviceChoice::Mps}, {"cpu", DeviceChoice::Cpu}}};
 constexpr Words<bool, 1> kCaches{{{"fp8", true}}};
 
 template <class T, std::size_t N>
@@ -280,7 +281,7 @@ void check_text_counts(std::optional<std::int64_t> tokens, std::optional<std::in
   check_range("--seq-len", seq_len, 2, kMaxTokens);
 }
 
-std::optional<bool> parse_resources(const Resources& resources) {
+std::optional<DeviceChoice> parse_resources(const Resources& resources) {
   check_range("--threads", resources.threads, 1, kMaxThreads);
   if (!resources.memory.empty()) parse_size(resources.memory);
   if (resources.device.empty()) return std::nullopt;

@@ -70,7 +70,9 @@ std::string score_name(Score score);
 /// Checks --tokens and --seq-len.
 void check_text_counts(std::optional<std::int64_t> tokens, std::optional<std::int64_t> seq_len);
 
-/// Checks --threads, --memory and --device. Says whether the last is a GPU, if it was given.
-std::optional<bool> parse_resources(const Resources& resources);
+enum class DeviceChoice : std::uint8_t { Cpu, Cuda, Mps };
+
+/// Checks --threads, --memory and --device. Returns the last, if it was given.
+std::optional<DeviceChoice> parse_resources(const Resources& resources);
 
 }  // namespace bitwright

@@ -11,8 +11,8 @@
 namespace bitwright {
 namespace {
 
-gpu::Opened open_gpu(int index) {
-  gpu::Opened opened = gpu::open(index);
+gpu::Opened open_gpu(gpu::Kind kind, int index) {
+  gpu::Opened opened = gpu::open(kind, index);
   if (!opened.device) return opened;
   const std::string obstacle = obstacle_to_using(*opened.device);
   return obstacle.empty() ? opened : gpu::Opened{.why_not = obstacle, .in_vain = true};
@@ -36,13 +36,19 @@ void require_agreement(const Device& gpu) {
       100 * (1 - worst.rows_alike), worst.type, worst.rounding);
 }
 
-Device choose_gpu(const Ranks& ranks, bool asked, Progress& progress) {
-  const gpu::Opened opened = open_gpu(ranks.on_this_machine.index);
-  if (!opened.device && asked) refuse("--device cuda has no GPU: {}", opened.why_not);
+// A Mac's GPU is used only when it is asked for.
+Device choose_gpu(const Ranks& ranks, std::optional<DeviceChoice> asked, Progress& progress) {
+  const bool apple = asked == DeviceChoice::Mps;
+  const gpu::Opened opened =
+      open_gpu(apple ? gpu::Kind::Mps : gpu::Kind::Cuda, ranks.on_this_machine.index);
+  if (!opened.device && asked)
+    refuse("--device {} has no GPU: {}", apple ? "mps" : "cuda", opened.why_not);
   if (opened.in_vain) progress.note("the GPU is not used, since " + opened.why_not);
   if (!ranks.all(opened.device.has_value())) return {};
-  require_agreement(*opened.device);
-  progress.note(fmt::format("running on {}, which rounds as the CPU does", opened.device->name));
+  if (gpu::has_kernels()) require_agreement(*opened.device);
+  progress.note(
+      fmt::format("running on {}, {}", opened.device->name,
+                  gpu::has_kernels() ? "which rounds as the CPU does" : "and rounding on the CPU"));
   return *opened.device;
 }
 
@@ -50,20 +56,20 @@ Device choose_gpu(const Ranks& ranks, bool asked, Progress& progress) {
 
 Context context_for(const Host& host, const Resources& resources, bool runs_model,
                     Progress& progress) {
-  const std::optional<bool> wants_gpu = parse_resources(resources);
+  const std::optional<DeviceChoice> asked = parse_resources(resources);
   Context context{.threads = resources.threads.value_or(thread_count()),
                   .ranks = host.ranks,
                   .stop = resources.stop,
                   .tune_allocator = host.tune_allocator};
   const ThreadScope threads(context.threads);
-  if (wants_gpu.value_or(runs_model))
-    context.device = choose_gpu(host.ranks, wants_gpu.has_value(), progress);
+  if (asked ? asked != DeviceChoice::Cpu : runs_model)
+    context.device = choose_gpu(host.ranks, asked, progress);
   return context;
 }
 
 Outcome check_kernels() {
   return run_command({}, {}, [](Journal& /*journal*/) {
-    const gpu::Opened opened = open_gpu(0);
+    const gpu::Opened opened = open_gpu(gpu::Kind::Cuda, 0);
     if (!opened.device) refuse("there is no GPU to check: {}", opened.why_not);
     Json results = Json::array();
     for (const Agreement& found : compare_with_cpu(*opened.device, Breadth::EveryType)) {

@@ -1,43 +1,74 @@
-#include <array>
-
 #include "base/memory.h"
 #include "pipeline/run/checking.h"
 #include "pipeline/run/run.h"
 
 namespace bitwright {
+namespace {
 
-Record check(const Prepared& run, Written written, const Output& output) {
-  Record record = std::move(written.record);
-  const std::array models{open_stored_model(output.staged(), *run.source)};
+// A quality target is a promise, and wide types lose too little to tell from quick products' noise.
+Products products_for(const Prepared& run, const Record& record) {
+  constexpr double kLeastError = 1e-4;  // of the weights' energy: between six bits and eight
+  double error = 0;
+  double source = 0;
+  for (const MatrixRecord& tensor : record.tensors) {
+    error += tensor.error_energy;
+    source += tensor.source_energy;
+  }
+  const bool quick = !run.request.quality && error > kLeastError * source;
+  return run.context.ranks.all(quick || !run.context.ranks.leads()) ? Products::Quick
+                                                                    : Products::Exact;
+}
+
+std::unique_ptr<StoredModel> read_back(const Prepared& run, const WrittenSize& size) {
+  std::unique_ptr<StoredModel> model = open_stored_model(size.model, *run.source);
   const std::uintmax_t apart =
       run.target->writes_projector()
-          ? fs::file_size(projector_path(output.folder() / run.request.target.file_name))
+          ? fs::file_size(projector_path(size.folder / run.request.target.file_name))
           : 0;
-  const std::int64_t bytes = models[0]->bytes() + static_cast<std::int64_t>(apart);
-  if (bytes != record.bytes) fail("wrote {} bytes of weights, but planned {}", bytes, record.bytes);
-  if (run.text) {
-    release_freed_memory();
-    record.evaluation =
-        evaluate_stored(run.context, *run.source, models, run.text->check, run.journal).front();
-    record.tokens.check = run.text->check.tokens();
-    if (const Windows& builtin = run.text->builtin_check; builtin.tokens() > 0)
-      record.builtin_evaluation =
-          evaluate_stored(run.context, *run.source, models, builtin, run.journal).front();
-  }
+  const std::int64_t bytes = model->bytes() + static_cast<std::int64_t>(apart);
+  if (bytes != size.record.bytes)
+    fail("wrote {} bytes of weights, but planned {}", bytes, size.record.bytes);
+  return model;
+}
+
+// The source runs once for all of them.
+void check_together(const Prepared& run, const std::vector<WrittenSize*>& sizes,
+                    Products products) {
+  std::vector<std::unique_ptr<StoredModel>> models;
+  models.reserve(sizes.size());
+  for (const WrittenSize* size : sizes) models.push_back(read_back(run, *size));
+  if (!run.text) return;
+  release_freed_memory();
+  const auto evaluate_on = [&](const Windows& text, std::optional<Evaluation> Record::* figure) {
+    const std::vector<Evaluation> found =
+        evaluate_stored(run.context, *run.source, models, text, run.journal, products);
+    for (std::size_t i = 0; i < sizes.size(); ++i) sizes[i]->record.*figure = found[i];
+  };
+  evaluate_on(run.text->check, &Record::evaluation);
+  if (run.text->builtin_check.tokens() > 0)
+    evaluate_on(run.text->builtin_check, &Record::builtin_evaluation);
+  for (WrittenSize* size : sizes) size->record.tokens.check = run.text->check.tokens();
+}
+
+}  // namespace
+
+std::vector<WrittenSize> check(const Prepared& run, Written written) {
+  std::map<Products, std::vector<WrittenSize*>> groups;
+  for (WrittenSize& size : written.sizes) groups[products_for(run, size.record)].push_back(&size);
+  for (const auto& [products, sizes] : groups) check_together(run, sizes, products);
   run.context.ranks.wait();
   if (run.request.quality)
     written.savepoints.clear();  // another rounding's files may take these ones' place
-  record.warnings = run.journal.warnings();
-  return record;
+  return std::move(written.sizes);
 }
 
-std::optional<std::vector<CacheLayer>> plan_cache(const Prepared& run, const Output& output) {
+std::optional<std::vector<CacheLayer>> plan_cache(const Prepared& run, const WrittenSize& size) {
   if (!run.cache_planner) return std::nullopt;
   const Windows windows = first_tokens(run.text->statistics, run.request.method.replay_tokens);
-  const auto model = open_stored_model(output.staged(), *run.source);
+  const auto model = open_stored_model(size.model, *run.source);
   std::vector<CacheLayer> layers =
       run.cache_planner->plan(run.context, *model, windows, run.work, run.journal);
-  write_cache_config(output.folder(), layers);
+  write_cache_config(size.folder, layers);
   return layers;
 }
 

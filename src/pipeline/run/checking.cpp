@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "base/error.h"
-#include "eval/evaluate.h"
 #include "text/tokenizer.h"
 
 namespace bitwright {
@@ -53,7 +52,8 @@ void check_token_ids(const Source& source, const Tokenizer& tokenizer, const Win
 
 std::vector<Evaluation> evaluate_stored(const Context& context, const Source& source,
                                         std::span<const std::unique_ptr<StoredModel>> models,
-                                        const Windows& windows, Progress& progress) {
+                                        const Windows& windows, Progress& progress,
+                                        Products products) {
   std::vector<Candidate> candidates;
   for (const auto& weights : models) {
     candidates.push_back({.weights = weights.get(),
@@ -62,7 +62,8 @@ std::vector<Evaluation> evaluate_stored(const Context& context, const Source& so
                           .half_inputs = weights->half_inputs()});
   }
   std::vector<Evaluation> evaluations;
-  for (const Fidelity& fidelity : evaluate(context, source, candidates, windows, progress)) {
+  for (const Fidelity& fidelity :
+       evaluate(context, source, candidates, windows, progress, products)) {
     evaluations.push_back(evaluation_of(fidelity));
   }
   return evaluations;

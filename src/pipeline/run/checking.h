@@ -6,6 +6,7 @@
 #include "base/context.h"
 #include "base/progress.h"
 #include "base/windows.h"
+#include "eval/evaluate.h"
 #include "report/record.h"
 #include "target/stored_model.h"
 
@@ -23,6 +24,7 @@ void check_token_ids(const Source& source, const Tokenizer& tokenizer, const Win
 /// Compares stored models with their source.
 std::vector<Evaluation> evaluate_stored(const Context& context, const Source& source,
                                         std::span<const std::unique_ptr<StoredModel>> models,
-                                        const Windows& windows, Progress& progress);
+                                        const Windows& windows, Progress& progress,
+                                        Products products = Products::Exact);
 
 }  // namespace bitwright

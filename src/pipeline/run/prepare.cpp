@@ -190,6 +190,19 @@ Workload with_tokens(const Prepared& run, Workload load) {
   return load;
 }
 
+// Each size in a walk has its own streams, so a ladder takes as many at once as memory allows.
+void choose_sizes_at_once(Prepared& run) {
+  constexpr int kMostSizes = 8;  // more would save little, and a stop would find none finished
+  Workload& load = run.workload;
+  if (!load.calibrates) return;
+  const auto fits = [&] {
+    return run.context.ranks.all(
+        fits_with_ease(run.context, *run.source, load, run.request.options.resources.memory));
+  };
+  load.checked_models = std::min(kMostSizes, static_cast<int>(run.rungs.size()));
+  while (load.checked_models > 1 && !fits()) --load.checked_models;
+}
+
 void add_forecast(Prepared& run) {
   const Source& source = *run.source;
   const Workload& load = run.workload;
@@ -203,13 +216,16 @@ void add_forecast(Prepared& run) {
   run.context.set_frugal(memory.frugal, run.work);
   forecast.parameters = source.parameters();
   if (run.weighs_any()) forecast.matrices = quantized_matrices(run.catalog, {});
+  run.context.spills_to_host = memory.spills_to_host;
   forecast.memory_bytes = memory.bytes;
+  forecast.gpu_bytes = memory.gpu_bytes;
   const int ranks = run.context.ranks.count();
-  forecast.work_bytes = ranks * (work_bytes(source, load) + memory.spilled_bytes);
+  forecast.work_bytes =
+      ranks * (work_bytes(run.context.device, source, load) + memory.spilled_bytes);
   forecast.disk_bytes =
       forecast.work_bytes +
       (run.writes ? on_disk + held_bytes(source, load) + ranks * savepoint_bytes(source, load) : 0);
-  forecast.seconds = forecast_seconds(source, load, memory.frugal);
+  forecast_time(source, load, memory.frugal, forecast);
 }
 
 }  // namespace
@@ -263,6 +279,7 @@ Prepared prepare(Context context, Opened opened) {
     run.record.tokens = {.statistics = statistics.tokens(), .seq_len = statistics.length};
     load = with_tokens(run, load);
   }
+  choose_sizes_at_once(run);
   add_forecast(run);
   return run;
 }

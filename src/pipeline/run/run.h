@@ -1,6 +1,6 @@
 #pragma once
 
-// A run is functions of values: open -> prepare -> measure, and then for each size choose -> write
+// A run is functions of values: open -> prepare -> measure, and then for the sizes choose -> write
 // -> check. Each result holds what the later steps need of it.
 
 #include "base/savepoints.h"
@@ -72,9 +72,16 @@ struct Costs {
   std::size_t warnings = 0;  ///< so many came before any size was chosen
 };
 
-struct Written {
+/// A size whose files are in the output's folder.
+struct WrittenSize {
   Record record;
-  Savepoints savepoints;  ///< of its rounding
+  fs::path folder;
+  fs::path model;  ///< that folder, or the GGUF file in it
+};
+
+struct Written {
+  std::vector<WrittenSize> sizes;
+  Savepoints savepoints;  ///< of their rounding
 };
 
 Opened open_model(const Setting& setting, const ModelFolder& model);
@@ -99,18 +106,21 @@ std::string size_name(const Prepared& run, const Plan& plan);
 /// Whether a rung needs statistics, given whether any of its types need ranges.
 bool rounds_on_text(const Prepared& run, const Rung& rung, bool needs_ranges);
 
+bool rounds_on_text(const Prepared& run, const Plan& plan);
+
 /// Names all that the files of a size depend on.
 std::uint64_t files_key(const Prepared& run, const Costs& costs, const Plan& plan);
 
-/// `first` is false if this run has rounded before.
-Written write(const Prepared& run, const Costs& costs, const Plan& plan, const Output& output,
-              bool first);
+/// Rounds one plan, or several that all round on text, in one walk. A ladder's sizes get a
+/// subfolder each. `first` is false if this run has rounded before.
+Written write(const Prepared& run, const Costs& costs, std::span<const Plan> plans,
+              const Output& output, bool first);
 
 /// Reads the written files back and, unless the run was data-free, evaluates them.
-Record check(const Prepared& run, Written written, const Output& output);
+std::vector<WrittenSize> check(const Prepared& run, Written written);
 
 /// For --kv-bits: measures the written model, and adds kv_config.json to it.
-std::optional<std::vector<CacheLayer>> plan_cache(const Prepared& run, const Output& output);
+std::optional<std::vector<CacheLayer>> plan_cache(const Prepared& run, const WrittenSize& size);
 
 /// As many whole windows as hold `tokens`, and at least `least` if there are so many.
 Windows first_tokens(Windows windows, std::int64_t tokens, std::int64_t least = 1);

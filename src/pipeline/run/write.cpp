@@ -1,4 +1,7 @@
+#include <deque>
+
 #include "base/memory.h"
+#include "base/random.h"
 #include "base/utf8.h"
 #include "distil/distil.h"
 #include "pipeline/run/recording.h"
@@ -12,12 +15,11 @@
 namespace bitwright {
 namespace {
 
-bool will_distil(const Prepared& run, const RoundingPlan& plan) {
+bool will_distil(const Prepared& run, const RoundingPlan& plan, Progress& progress) {
   if (!run.request.method.distil) return false;
   const std::string_view obstacle =
       obstacle_to_distilling(run.source->architecture(), plan, text_to_distil(*run.text));
-  if (!obstacle.empty())
-    run.journal.warn(fmt::format("there is no distillation, since {}", obstacle));
+  if (!obstacle.empty()) progress.warn(fmt::format("there is no distillation, since {}", obstacle));
   return obstacle.empty();
 }
 
@@ -39,31 +41,100 @@ Savepoints open_savepoints(const Prepared& run, const Output& output, bool first
   return savepoints;
 }
 
-std::int64_t statistics_tokens(const Prepared& run, const Rung& rung, bool on_text) {
+std::int64_t statistics_tokens(const Prepared& run, const Rung& rung, bool on_text,
+                               Progress& progress) {
   if (run.text && (on_text || run.is_weighed(rung) || run.cache_planner))
     return run.text->statistics.tokens();
   const Method& method = run.request.method;
   const QuantizeOptions& options = run.request.options;
   if (method.rounding != Rounding::Gptq && (!options.calibration.empty() || options.tokens ||
                                             (options.seq_len && !run.text) || method.rescore)) {
-    run.journal.warn("this run uses no text; add --rounding gptq to calibrate");
+    progress.warn("this run uses no text; add --rounding gptq to calibrate");
   }
   return 0;
 }
 
-void resume(const Savepoints::Saved& saved, WriterSink& sink, Journal& journal) {
-  journal.note(
-      fmt::format("resuming the rounding after layer {}", saved.values.at("done").get<int>()));
-  sink.restore(saved.values.at("sink"));
-  for (const std::string warning : saved.values.at("warnings")) journal.warn(warning);
-}
+// One size on its way into its files. It keeps its own warnings, for its record.
+class SizeWriter {
+ public:
+  SizeWriter(const Prepared& run, const Plan& plan, const Output& output, std::size_t index)
+      : run_(run),
+        plan_(plan),
+        rounding_{.codecs = plan.assignment(), .units = run.target->scale_sets()},
+        journal_({.warning = [&run](const std::string& text) { run.journal.warn(text); }}),
+        is_file_(output.is_file()),
+        held_folder_(run.scratch.path() / "held" / std::to_string(index)),
+        size_{plan.record, output.folder(), output.staged()} {
+    if (run.request.is_ladder()) size_.model = size_.folder /= std::to_string(index);
+    size_.record.tokens.statistics =
+        statistics_tokens(run, plan.rung, rounds_on_text(run, plan), journal_);
+  }
 
-void record_files(const Prepared& run, const Output& output, Record& record) {
-  if (record.is_gguf()) record.file = as_utf8(find_gguf(output.staged()).value_or("").filename());
-  if (!record.experts) return;
-  if (const auto warning = cold_experts_warning(*record.experts, record.tokens.statistics))
-    run.journal.warn(*warning);
-}
+  SizeToRound open() {
+    const bool leads = run_.context.ranks.leads();
+    if (leads) fs::create_directories(size_.folder);
+    const Destination destination{.folder = size_.folder,
+                                  .file_name = is_file_ ? "" : size_name(run_, plan_) + ".gguf",
+                                  .preset = size_.record.preset.value_or("")};
+    writer_ =
+        leads ? run_.target->create(destination, rounding_.codecs) : std::make_unique<NoWriter>();
+    sink_ = std::make_unique<WriterSink>(*run_.target, *writer_);
+    if (!rounds_on_text(run_, plan_) || !will_distil(run_, rounding_, journal_) || !leads)
+      return {rounding_, *sink_, journal_};
+    held_ = std::make_unique<HeldModel>(*run_.source, rounding_, held_folder_, *sink_);
+    return {rounding_, *held_, journal_};
+  }
+
+  [[nodiscard]] Json save() const {
+    if (held_) held_->sync();
+    return {{"sink", sink_->save()}, {"warnings", journal_.warnings()}};
+  }
+
+  void restore(const Json& saved) {
+    sink_->restore(saved.at("sink"));
+    for (const std::string warning : saved.at("warnings")) journal_.warn(warning);
+  }
+
+  WrittenSize finish(const RoundingReport& report, const std::vector<double>& layer_seconds) {
+    Record& record = size_.record;
+    if (held_) {
+      const Windows windows = text_to_distil(*run_.text);
+      const auto [before, after] = distil(run_.context, *held_, report.weights, windows,
+                                          run_.request.method.seed, run_.journal);
+      record.distillation = {.tokens = windows.tokens(), .kl_before = before, .kl_after = after};
+    }
+    writer_->finish();
+    run_.context.ranks.wait();
+    if (run_.context.ranks.leads()) {
+      record_rounding(plan_.catalog, report, layer_seconds, record);
+      record_files();
+    }
+    for (const std::string& warning : journal_.warnings()) {
+      if (std::ranges::count(record.warnings, warning) == 0) record.warnings.push_back(warning);
+    }
+    return std::move(size_);
+  }
+
+ private:
+  void record_files() {
+    Record& record = size_.record;
+    if (record.is_gguf()) record.file = as_utf8(find_gguf(size_.model).value_or("").filename());
+    if (!record.experts) return;
+    if (const auto warning = cold_experts_warning(*record.experts, record.tokens.statistics))
+      journal_.warn(*warning);
+  }
+
+  const Prepared& run_;
+  const Plan& plan_;
+  RoundingPlan rounding_;
+  Journal journal_;
+  bool is_file_;
+  fs::path held_folder_;
+  WrittenSize size_;
+  std::unique_ptr<Writer> writer_;
+  std::unique_ptr<WriterSink> sink_;
+  std::unique_ptr<HeldModel> held_;  // stands before the sink until it is distilled
+};
 
 }  // namespace
 
@@ -95,63 +166,52 @@ std::uint64_t files_key(const Prepared& run, const Costs& costs, const Plan& pla
                    run.request.options.quantized_by});
 }
 
-Written write(const Prepared& run, const Costs& costs, const Plan& plan, const Output& output,
-              bool first) {
-  const Context& context = run.context;
-  const Source& source = *run.source;
+bool rounds_on_text(const Prepared& run, const Plan& plan) {
+  return rounds_on_text(run, plan.rung, run.target->needs_ranges(plan.assignment()));
+}
+
+Written write(const Prepared& run, const Costs& costs, std::span<const Plan> plans,
+              const Output& output, bool first) {
   const Method& method = run.request.method;
-  const RoundingPlan rounding{.codecs = plan.assignment(), .units = run.target->scale_sets()};
-  const bool on_text = rounds_on_text(run, plan.rung, run.target->needs_ranges(rounding.codecs));
-  Record record = plan.record;
-  record.tokens.statistics = statistics_tokens(run, plan.rung, on_text);
+  std::deque<SizeWriter> writers;
+  std::uint64_t key = 0;
+  for (const Plan& plan : plans) {
+    writers.emplace_back(run, plan, output, writers.size());
+    key = keyed_bits({key, files_key(run, costs, plan)});
+  }
   release_freed_memory();
 
-  std::optional<WriterSink> sink;
-  std::optional<HeldModel> held;  // stands before the sink until it is distilled
-  const fs::path held_folder = run.scratch.path() / "held";
-  Savepoints savepoints = open_savepoints(run, output, first, files_key(run, costs, plan),
-                                          [&](Json& values, const fs::path&) {
-                                            if (held) held->sync();
-                                            values["sink"] = sink->save();
-                                            values["files"] = output.sizes();
-                                            values["warnings"] = run.journal.warnings();
-                                            run.scratch.set_kept(true);
-                                          });
-  if (!savepoints.found()) {
+  const auto save = [&](Json& values, const fs::path& /*folder*/) {
+    for (const SizeWriter& writer : writers) values["writers"].push_back(writer.save());
+    values["files"] = output.sizes();
+    run.scratch.set_kept(true);
+  };
+  Written written{.savepoints = open_savepoints(run, output, first, key, save)};
+  if (!written.savepoints.found()) {
     output.clear();
-    fs::remove_all(held_folder);
+    fs::remove_all(run.scratch.path() / "held");
   }
-  const Destination destination{.folder = output.folder(),
-                                .file_name = output.is_file() ? "" : size_name(run, plan) + ".gguf",
-                                .preset = record.preset.value_or("")};
-  const std::unique_ptr<Writer> writer = context.ranks.leads()
-                                             ? run.target->create(destination, rounding.codecs)
-                                             : std::make_unique<NoWriter>();
-  TensorSink* first_sink = &sink.emplace(*run.target, *writer);
-  if (on_text && will_distil(run, rounding) && context.ranks.leads())
-    first_sink = &held.emplace(source, rounding, held_folder, *sink);
-  if (const auto& saved = savepoints.found()) resume(*saved, *sink, run.journal);
+  std::vector<SizeToRound> sizes;
+  sizes.reserve(writers.size());
+  for (SizeWriter& writer : writers) sizes.push_back(writer.open());
+  if (const auto& saved = written.savepoints.found()) {
+    run.journal.note(
+        fmt::format("resuming the rounding after layer {}", saved->values.at("done").get<int>()));
+    for (std::size_t i = 0; i < writers.size(); ++i)
+      writers[i].restore(saved->values.at("writers").at(i));
+  }
 
-  const RoundingReport report =
-      on_text ? round_calibrated(context, source, rounding, run.text->statistics, run.text->check,
-                                 method, costs.statistics->folder(), *first_sink, savepoints,
-                                 run.journal)
-              : RoundingReport{round_data_free(context, source, rounding, method.rounding, *sink,
-                                               savepoints, run.journal)};
+  const std::vector<RoundingReport> reports =
+      rounds_on_text(run, plans.front())
+          ? round_calibrated(run.context, *run.source, sizes, run.text->statistics, run.text->check,
+                             method, costs.statistics->folder(), written.savepoints, run.journal)
+          : std::vector{RoundingReport{round_data_free(run.context, *run.source, sizes[0].plan,
+                                                       method.rounding, sizes[0].sink,
+                                                       written.savepoints, run.journal)}};
   const std::vector<double> layer_seconds = run.journal.layer_seconds();
-  if (held) {
-    const Windows windows = text_to_distil(*run.text);
-    const auto [before, after] =
-        distil(context, *held, report.weights, windows, method.seed, run.journal);
-    record.distillation = {.tokens = windows.tokens(), .kl_before = before, .kl_after = after};
-  }
-  writer->finish();
-  context.ranks.wait();
-  if (context.ranks.leads()) {
-    record_rounding(plan.catalog, report, layer_seconds, record);
-    record_files(run, output, record);
-  }
-  return {std::move(record), std::move(savepoints)};
+  for (std::size_t i = 0; i < writers.size(); ++i)
+    written.sizes.push_back(writers[i].finish(reports.at(i), layer_seconds));
+  return written;
 }
 
 }  // namespace bitwright

@@ -142,8 +142,9 @@ void Output::expect_model(const fs::path& source, bool one_file) const {
 FileSizes Output::sizes() const {
   FileSizes found;
   if (!ranks_.leads()) return found;
-  for (const fs::directory_entry& entry : fs::directory_iterator(folder())) {
-    if (entry.is_regular_file()) found[entry.path().filename()] = entry.file_size();
+  for (const fs::directory_entry& entry : fs::recursive_directory_iterator(folder())) {
+    if (entry.is_regular_file())
+      found[entry.path().lexically_relative(folder())] = entry.file_size();
   }
   return found;
 }

@@ -43,7 +43,7 @@ class Output {
   /// `source`. Refuses at once if that would meet files that loaders would mix with it.
   void expect_model(const fs::path& source, bool one_file) const;
 
-  /// Of each file in `folder()`.
+  /// Of each file in or below `folder()`.
   [[nodiscard]] FileSizes sizes() const;
 
   /// Removes the files that came after `sizes` was taken. False if one of those is gone or shorter.

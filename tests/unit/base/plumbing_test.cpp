@@ -2,6 +2,7 @@
 
 #include <array>
 #include <atomic>
+#include <thread>
 
 #include "base/files.h"
 #include "base/json.h"
@@ -98,6 +99,39 @@ TEST(Parallel, RunsEachIndexOnceUpToTheFirstErrorAndRethrowsIt) {
               ThrowsMessage<std::runtime_error>(testing::StrEq("index 17")));
   for (const std::atomic<int>& count : std::span(runs).first(18)) EXPECT_EQ(count, 1);
   EXPECT_EQ(runs.back(), 0);  // each thread fails at most once, and three failures come before it
+}
+
+TEST(Parallel, NestsLoopsAndPassesTheirErrorsOut) {
+  set_thread_count(5);
+  for (const std::int64_t outer : {1, 2, 9}) {
+    std::vector<std::atomic<int>> runs(outer * 7 * 11);
+    parallel_for(outer, [&](std::int64_t i) {
+      parallel_for(7, [&](std::int64_t j) {
+        parallel_for(11, [&](std::int64_t k) { ++runs[(i * 7 + j) * 11 + k]; });
+      });
+    });
+    for (const std::atomic<int>& count : runs) ASSERT_EQ(count, 1);
+  }
+  const auto failing = [](std::int64_t i) {
+    parallel_for(40, [&](std::int64_t j) {
+      if (j >= 30) fail("index {}, {}", i, j);
+    });
+  };
+  EXPECT_THAT([&] { parallel_for(2, failing); },
+              ThrowsMessage<std::runtime_error>(testing::StrEq("index 0, 30")));
+}
+
+TEST(Parallel, LendsIdleThreadsToAnInnerLoop) {
+  set_thread_count(3);
+  std::atomic<bool> helped = false;
+  parallel_for(2, [&](std::int64_t i) {
+    const std::thread::id owner = std::this_thread::get_id();
+    parallel_for(i * 10000, [&](std::int64_t /*j*/) {
+      if (std::this_thread::get_id() != owner) helped = true;
+      if (!helped) std::this_thread::sleep_for(std::chrono::milliseconds(1));
+    });
+  });
+  EXPECT_TRUE(helped);
 }
 
 TEST(Random, IsSplitMix64AndUniform) {

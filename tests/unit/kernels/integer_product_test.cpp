@@ -15,7 +15,7 @@ namespace {
 constexpr std::int64_t kMargin = 3;  // columns beside the output, which must stay as they are
 constexpr std::array kWidths{Integers::Of16Bits, Integers::Of8Bits};
 
-struct Side {
+struct Operand {
   std::int64_t count;
   std::int64_t depth;
   bool transposed;
@@ -30,18 +30,24 @@ struct Side {
   }
 };
 
-double dot(const Side& a, std::int64_t i, const Side& b, std::int64_t j) {
+double dot(const Operand& a, std::int64_t i, const Operand& b, std::int64_t j) {
   double sum = 0;
   for (std::int64_t k = 0; k < a.depth; ++k) sum += a.at(i, k) * b.at(j, k);
   return sum;
 }
 
+void multiply(Operand& a, Operand& b, const ProductOutput& out, Integers integers) {
+  const PackedLines right = pack_lines(b.lines(), b.depth, integers, Side::Right);
+  integer_product(pack_lines(a.lines(), a.depth, integers, Side::Left),
+                  std::array{RightSide{&right, out}});
+}
+
 // Compares with sums in double, in units of the two lines' lengths.
-void expect_product(Side a, Side b, bool bf16, float start) {
+void expect_product(Operand a, Operand b, bool bf16, float start) {
   const std::int64_t stride = b.count + kMargin;
   for (const Integers integers : kWidths) {
     TypedValues out(std::vector(a.count * stride, start), bf16);
-    integer_product(a.lines(), b.lines(), a.depth, {out.view(), stride, start != 0}, integers);
+    multiply(a, b, {out.view(), stride, start != 0}, integers);
     const double tolerance = integers == Integers::Of8Bits ? 0.04 : 3e-4;
     for (std::int64_t i = 0; i < a.count; ++i) {
       for (std::int64_t j = 0; j < b.count; ++j) {
@@ -74,8 +80,9 @@ TEST_P(IntegerProduct, MatchesSumsInDoubleAtAnyShapeLayoutAndType) {
     const std::int64_t depth = kDepths[seed % kDepths.size()];
     const auto side = [&](std::uint64_t which) {
       const std::int64_t count = 1 + draw(which, seed % 4 == which ? 150 : 40);
-      return Side{count, depth, draw(2 + which, 2) == 1,
-                  TypedValues(gaussian(count * depth, 2 * seed + which), draw(6 + which, 2) == 1)};
+      return Operand{
+          count, depth, draw(2 + which, 2) == 1,
+          TypedValues(gaussian(count * depth, 2 * seed + which), draw(6 + which, 2) == 1)};
     };
     expect_product(side(0), side(1), draw(4, 2) == 1, static_cast<float>(draw(5, 2)));
   }
@@ -100,10 +107,10 @@ TEST_P(IntegerProduct, NeitherOverflowsNorLosesTinyValues) {
 TEST_P(IntegerProduct, PassesOnWhatIsNotFinite) {
   for (const Integers integers : kWidths) {
     for (const float bad : {INFINITY, -INFINITY, NAN}) {
-      Side a{2, 2, false, TypedValues({1, bad, 1, 1}, true)};
-      Side b{1, 2, false, TypedValues({1, 1}, true)};
+      Operand a{2, 2, false, TypedValues({1, bad, 1, 1}, true)};
+      Operand b{1, 2, false, TypedValues({1, 1}, true)};
       std::array<float, 2> out{};
-      integer_product(a.lines(), b.lines(), 2, {{out.data()}, 1}, integers);
+      multiply(a, b, {{out.data()}, 1}, integers);
       EXPECT_FALSE(std::isfinite(out[0]));
       EXPECT_NEAR(out[1], 2, 1e-3);
     }

@@ -29,6 +29,41 @@ TEST(Products, TakeTransposedAndNarrowedViewsInEitherType) {
   }
 }
 
+TEST(Product, FillsALowerHalfOfAnyShape) {
+  at::manual_seed(4);
+  for (const auto& [rows, cols] : {std::pair{300, 300}, {129, 400}, {1, 130}}) {
+    const Tensor a = at::randn({rows, 40});
+    const Tensor b = at::randn({40, cols});
+    for (const Precision precision : {Precision::Full, Precision::Fine}) {
+      const Tensor sum = at::ones({rows, cols});
+      add_lower_product(sum, a, b, precision);
+      const Tensor expected = at::mm(a.to(at::kDouble), b.to(at::kDouble)) + 1;
+      EXPECT_LT(gap(sum.tril(cols - rows), expected.tril(cols - rows)), 1e-3) << rows;
+    }
+  }
+}
+
+TEST(Matrix, ServesManyBatchesInBothDirections) {
+  at::manual_seed(5);
+  const std::vector weights{at::randn({200, 70}), at::randn({3, 70}), at::randn({129, 70})};
+  for (const at::ScalarType type : {at::kFloat, at::kBFloat16}) {
+    std::vector<Matrix> matrices;
+    matrices.reserve(weights.size());
+    for (const Tensor& values : weights) matrices.emplace_back(values, type, Precision::Fine);
+    const Tensor all = at::cat(weights).to(at::kDouble);
+    const double tolerance = type == at::kFloat ? 1e-3 : 0.02;
+    for (const std::int64_t tokens : {600, 5, 130}) {
+      const Tensor x = at::randn({tokens, 70}).to(type).requires_grad_();
+      const Tensor y = at::cat(apply_matrices(x, matrices), 1);
+      const Tensor seed = at::randn_like(y);
+      EXPECT_LT(gap(y, at::mm(x.to(at::kDouble), all.t())), tolerance);
+      EXPECT_LT(gap(torch::autograd::grad({y}, {x}, {seed})[0], at::mm(seed.to(at::kDouble), all)),
+                tolerance);
+      if (tokens == 5) matrices[0].release();
+    }
+  }
+}
+
 TEST(Gram, HasBothHalves) {
   at::manual_seed(2);
   const Tensor x = at::randn({64, 600});
@@ -62,7 +97,7 @@ TEST(Tokens, RanksHoldEachWindowOnceInThePartThatOneProcessGivesIt) {
 
 TEST(Attention, MatchesAPlainSoftmaxForwardAndBackward) {
   at::manual_seed(3);
-  constexpr std::int64_t kLength = 131;
+  constexpr std::int64_t kLength = 331;
   for (const std::int64_t window : {0, 1, 70}) {
     const std::vector<Tensor> inputs{at::randn({2, kLength, 6, 8}).requires_grad_(),
                                      at::randn({2, kLength, 2, 8}).requires_grad_(),

@@ -3,6 +3,7 @@
 #include <gtest/gtest.h>
 
 #include "codec/ggml_codebooks.h"
+#include "round/cholesky.h"
 #include "round/fold.h"
 #include "round/stage_sums.h"
 #include "support/every_codec.h"
@@ -71,6 +72,28 @@ TEST(InputFactor, SolvesAgainstItsDampedMatrix) {
   const Tensor rows = at::randn({7, 300});
   const Tensor back = factor.solve(rows).to(at::kDouble).mm(damped_hessian(factor));
   EXPECT_LT(((back * hessian.diagonal().mean() - rows).norm() / rows.norm()).item<double>(), 2e-3);
+}
+
+TEST(Cholesky, FactorsAndSolvesAcrossPanelsAsLapackDoes) {
+  at::manual_seed(9);
+  const auto gap = [](const Tensor& found, const Tensor& wanted) {
+    return ((found - wanted).norm() / wanted.norm()).item<double>();
+  };
+  for (const std::int64_t size : {1, 63, 129, 512, 1100}) {
+    const Tensor x = at::randn({2 * size + 8, size}, at::kDouble);
+    const Tensor a = x.t().mm(x);
+    const Tensor wanted = at::linalg_cholesky(a.flip({0, 1})).flip({0, 1}).t().contiguous();
+    EXPECT_LT(gap(lower_factor(a.to(at::kFloat)), wanted), 1e-3) << size;
+    for (const bool transposed : {false, true}) {
+      const Tensor b = at::randn({20, size});
+      const Tensor inverse = (transposed ? wanted.t() : wanted).inverse();
+      const Tensor solved = b.to(at::kDouble).mm(inverse);
+      solve_in_place(b, wanted.to(at::kFloat), transposed);
+      EXPECT_LT(gap(b, solved), 2e-3) << size;
+    }
+    a[0][0] = -1;
+    EXPECT_FALSE(lower_factor(a.to(at::kFloat)).defined()) << size;
+  }
 }
 
 TEST(InputFactor, SurvivesDegenerateStatistics) {

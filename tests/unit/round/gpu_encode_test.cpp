@@ -4,6 +4,7 @@
 #include <gtest/gtest.h>
 
 #include "base/error.h"
+#include "codec/ggml_codebooks.h"
 #include "gpu/gpu.h"
 #include "model/device.h"
 #include "round/factor.h"
@@ -21,7 +22,7 @@ constexpr double kTokens = 1e5;
 class Gpu : public testing::Test {
  protected:
   void SetUp() override {
-    const gpu::Opened opened = gpu::open(0);
+    const gpu::Opened opened = gpu::open(gpu::Kind::Cuda, 0);
     ASSERT_TRUE(opened.device) << opened.why_not;
     context.device = *opened.device;
     at::manual_seed(1);
@@ -48,10 +49,11 @@ Tensor diagonal_blocks(const Tensor& g, std::int64_t size) {
 // Also checks that what would be written is what the sweep goes on with.
 Tensor on_gpu(const Context& context, const Codec& codec, const Tensor& weights,
               const EncodeOptions& options) {
-  const RoundedTensor rounded = round_tensor(codec, to_device(context, weights), options);
+  const RoundedTensor rounded =
+      round_tensors(std::array{RoundJob{codec, to_device(context, weights), options}}).front();
   Tensor written = at::empty_like(weights);
   decode(rounded.quantized, elements(written));
-  EXPECT_TRUE(written.allclose(to_host(rounded.decoded), 1e-5, 1e-6));
+  EXPECT_TRUE(written.allclose(to_host(rounded.on_gpu), 1e-5, 1e-6));
   return written;
 }
 
@@ -73,15 +75,52 @@ TEST_F(Gpu, FindsTheGridsOfTheCpu) {
   }
 }
 
-TEST_F(Gpu, LendsItsStatisticsToTheHostForCodebooks) {
-  const Codec& codec = *find_ggml_codec("IQ3_XXS");
-  const Tensor weights = at::randn({kRows, kCols});
+TEST_F(Gpu, FindsTheWordsOfTheCpu) {
+  const Tensor weights = at::randn({kRows / 5, kCols});
   const Tensor h = correlations(kCols);
   const InputFactor here(h.clone(), kTokens);
   const InputFactor there(to_device(context, h), kTokens);
-  EXPECT_GT(share_alike(on_gpu(context, codec, weights, there.options({}, {&codec, 1})),
-                        rounded_values(codec, weights, here.options({}, {&codec, 1}))),
-            0.9);
+  for (const Codec& codec : ggml_codebook_codecs()) {
+    for (const Rounding rounding : {Rounding::Nearest, Rounding::Gptq}) {
+      EXPECT_GT(share_alike(on_gpu(context, codec, weights, there.options({rounding}, {&codec, 1})),
+                            rounded_values(codec, weights, here.options({rounding}, {&codec, 1}))),
+                0.9)
+          << codec.name;
+    }
+  }
+}
+
+// As a stage's matrices, a menu's codecs and a layer's experts are: unlike in rows, type and H.
+TEST_F(Gpu, RoundsMatricesTogetherAsItDoesApart) {
+  constexpr std::int64_t kWide = 512;
+  const InputFactor first(to_device(context, correlations(kWide)), kTokens);
+  const InputFactor second(to_device(context, correlations(kWide)), kTokens);
+  const OutputFactor outputs = factor_outputs(diagonal_blocks(correlations(40), 32), kTokens);
+  const std::vector codecs{*find_ggml_codec("Q4_K"), *find_ggml_codec("IQ2_XXS"),
+                           *find_ggml_codec("Q8_0"), *find_ggml_codec("IQ3_XXS"),
+                           fp8_codec(0, 1, FloatType::F32, InputKind::Float)};
+  std::vector<RoundJob> jobs;
+  for (const Codec& codec : codecs) {
+    const bool fed = jobs.size() % 2 == 0;
+    EncodeOptions options =
+        (jobs.size() < 2 ? first : second).options({.refit = true}, {&codec, 1});
+    options.rows = fed ? &outputs.rows : nullptr;
+    jobs.push_back({codec, to_device(context, at::randn({fed ? 40 : 7, kWide})), options});
+  }
+  jobs.push_back({codecs[0], jobs[1].weights * 1e9, jobs[0].options});
+  jobs.back().options.rows = nullptr;
+  const std::vector<Tensor> together = rounded_values(jobs);
+  for (std::size_t i = 0; i < codecs.size(); ++i) {
+    const Tensor apart = rounded_values(codecs[i], jobs[i].weights, jobs[i].options);
+    EXPECT_GT(share_alike(to_host(together[i]), to_host(apart)), 0.9) << codecs[i].name;
+  }
+  EXPECT_FALSE(together.back().defined());
+}
+
+TEST_F(Gpu, HasMemoryThatTheHostCannotRead) {
+  GTEST_FLAG_SET(death_test_style, "threadsafe");
+  const Tensor ones = at::ones(4, on_device(context));
+  EXPECT_DEATH(std::exit(static_cast<int>(*ones.data_ptr<float>() - 1)), "");
 }
 
 // One different code changes all that come after it, so most weights agree, and so does the damage.
