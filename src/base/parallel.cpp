@@ -86,6 +86,8 @@ void parallel_for(std::int64_t count, const std::function<void(std::int64_t)>& b
   if (count == 1) return body(0);
   Loop loop(count, body);
   if (idle_in_team != nullptr) {
+    // In a task of its own, so that it neither waits for an outer loop's helpers nor runs them.
+#pragma omp task if (false) shared(loop)
     loop.work_with_helpers(idle_in_team);
   } else if (count > 0) {
     IdleThreads idle = 0;

@@ -317,7 +317,7 @@ int exit_status(int argc, char** argv) {
   Console console;
   Host host;
   try {
-    host = take_process();
+    host = take_process(std::span(argv, argc));
     run(host, argc, argv, console);
     leave_job(host.ranks);
     return 0;

@@ -55,10 +55,10 @@ void await_signal(const char* farewell, bool needs_reader) {
 
 }  // namespace
 
-Host take_process() {
+Host take_process(std::span<char* const> words) {
   tune_allocator(/*frugal=*/false);
   configure_libtorch();
-  return {.ranks = join_job(), .tune_allocator = tune_allocator};
+  return {.ranks = join_job(words), .tune_allocator = tune_allocator};
 }
 
 void open_standard_streams() {

@@ -6,15 +6,15 @@
 
 namespace bitwright {
 
-/// Sets up the allocator and LibTorch, and joins the job if mpirun started this process.
-Host take_process();
+/// Sets up the allocator and LibTorch, and joins the job that this command line is a rank of.
+Host take_process(std::span<char* const> words);
 
 /// After success alone. A rank that exits without this makes mpirun end the others.
 void leave_job(const Ranks& ranks);
 
 /// The ranks that mpirun or srun started, if there are several. Refuses them in a build without
 /// MPI.
-Ranks join_job();
+Ranks join_job(std::span<char* const> words);
 
 /// Makes Ctrl-C, a hang-up and a request to terminate remove temporary folders before they end the
 /// program with `farewell`, and turns the signals of a failed write into errors. With

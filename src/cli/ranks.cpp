@@ -11,10 +11,12 @@
 namespace bitwright {
 namespace {
 
+bool started_by_mpirun() { return std::getenv("OMPI_COMM_WORLD_SIZE") != nullptr; }
+
 // Whether mpirun started other copies of this process, or srun did and lets them meet by PMIx.
 bool has_company() {
   const char* count = std::getenv("OMPI_COMM_WORLD_SIZE");
-  if (count == nullptr && std::getenv("PMIX_RANK") != nullptr)
+  if (!started_by_mpirun() && std::getenv("PMIX_RANK") != nullptr)
     count = std::getenv("SLURM_STEP_NUM_TASKS");
   return count != nullptr && count != std::string_view("1");
 }
@@ -43,6 +45,14 @@ struct World final : Exchange {
   void bitwise_or(std::span<std::byte> bytes) const override { reduce(bytes, MPI_BYTE, MPI_BOR); }
 };
 
+// srun also starts scripts whose tasks each have a command of their own.
+bool run_one_command(const Ranks& ranks, std::span<char* const> words) {
+  std::string command = std::filesystem::current_path();
+  for (const char* word : words) command.append(1, '\0').append(word);
+  const std::vector<Json> all = ranks.gather(std::hash<std::string>()(command));
+  return std::ranges::count(all, all.front()) == ranks.count();
+}
+
 Share share_in(MPI_Comm group) {
   Share share;
   MPI_Comm_rank(group, &share.index);
@@ -52,7 +62,7 @@ Share share_in(MPI_Comm group) {
 
 }  // namespace
 
-Ranks join_job() {
+Ranks join_job(std::span<char* const> words) {
   if (!has_company()) return {};
   int provided = 0;
   MPI_Init_thread(nullptr, nullptr, MPI_THREAD_FUNNELED, &provided);
@@ -60,7 +70,10 @@ Ranks join_job() {
   MPI_Comm_split_type(MPI_COMM_WORLD, MPI_COMM_TYPE_SHARED, 0, MPI_INFO_NULL, &machine);
   const Share on_this_machine = share_in(machine);
   MPI_Comm_free(&machine);
-  return {share_in(MPI_COMM_WORLD), on_this_machine, std::make_shared<World>()};
+  Ranks ranks{share_in(MPI_COMM_WORLD), on_this_machine, std::make_shared<World>()};
+  if (started_by_mpirun() || run_one_command(ranks, words)) return ranks;
+  MPI_Finalize();
+  return {};
 }
 
 void leave_job(const Ranks& ranks) {
@@ -68,7 +81,7 @@ void leave_job(const Ranks& ranks) {
 }
 #else
 // Copies that knew nothing of each other would only fight over OUT.
-Ranks join_job() {
+Ranks join_job(std::span<char* const> /*words*/) {
   if (!has_company()) return {};
   throw Refusal(
       "this program was built without MPI; start it alone, without mpirun or srun, or build it "

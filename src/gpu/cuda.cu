@@ -43,15 +43,16 @@ std::shared_ptr<void> allocate_managed(int index, std::size_t bytes) {
 Opened open(Kind kind, int index) {
   Opened opened = kind == Kind::Mps ? open_mps() : open_cuda(index);
   int count = 0;
-  int pages = 0;
+  cudaDeviceProp properties{};
   std::size_t free = 0;
   std::size_t total = 0;
   if (!opened.device || cudaGetDeviceCount(&count) != cudaSuccess ||
       cudaSetDevice(index % count) != cudaSuccess || cudaMemGetInfo(&free, &total) != cudaSuccess)
     return opened;
   opened.device->memory = static_cast<std::int64_t>(free);
-  cudaDeviceGetAttribute(&pages, cudaDevAttrConcurrentManagedAccess, index % count);
-  if (pages != 0) opened.device->allocate_pageable = allocate_managed;
+  cudaGetDeviceProperties(&properties, index % count);
+  opened.identity.assign(std::begin(properties.uuid.bytes), std::end(properties.uuid.bytes));
+  if (properties.concurrentManagedAccess != 0) opened.device->allocate_pageable = allocate_managed;
   return opened;
 }
 

@@ -2,6 +2,7 @@
 
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "base/device.h"
 
@@ -15,8 +16,9 @@ enum class Kind : std::uint8_t { Cuda, Mps };
 
 struct Opened {
   std::optional<Device> device;
-  std::string why_not;   ///< if there is none
-  bool in_vain = false;  ///< the machine has a GPU all the same
+  std::string why_not;         ///< if there is none
+  bool in_vain = false;        ///< the machine has a GPU all the same
+  std::vector<char> identity;  ///< the same for all processes that have opened this GPU
 };
 
 /// Takes this machine's GPU number `index`, modulo their count.

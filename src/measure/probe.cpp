@@ -129,13 +129,15 @@ void Probe::add(const Tensor& x, const Tensor& gradient, const Tensor& sequences
   }
 }
 
-std::vector<double> Probe::damage(double gain) const {
+std::vector<double> Probe::damage(const Ranks& ranks, double gain) const {
   const auto wide = [](const Tensor& x) { return to_host(x).to(at::kDouble); };
-  const Tensor by_token = (wide(squares_) * wide(few_.weights)).sum(1);
-  const std::span shares = elements<double>(by_token);
-  const auto whole = (wide(sums_).square() * wide(many_.weights)).sum().item<double>();
+  const Tensor sums = at::cat({(wide(sums_).square() * wide(many_.weights)).sum().view(1),
+                               (wide(squares_) * wide(few_.weights)).sum(1)});
+  ranks.sum(elements<double>(sums));
+  const double whole = elements<double>(sums).front();
+  const std::span shares = elements<double>(sums).subspan(1);
   // Where the yardstick is exact, the sums by token must serve as they are.
-  const double factor = gain * (shares.back() > 0 ? whole / shares.back() : 1);
+  const double factor = gain * (shares.back() > 0 ? whole / shares.back() : 1) / ranks.count();
   std::vector<double> damage;
   for (std::size_t i = 0; i < menu_.size(); ++i) {
     double total = factor * shares[i];

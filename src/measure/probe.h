@@ -56,8 +56,9 @@ class Probe {
   /// `sequences` numbers each token's sequence.
   void add(const Tensor& x, const Tensor& gradient, const Tensor& sequences);
 
-  /// The KL that each codec would add, summed over the tokens. `gain` scales the weights' part.
-  [[nodiscard]] std::vector<double> damage(double gain) const;
+  /// This rank's part of the KL that each codec would add over the tokens. `gain` scales the
+  /// weights' part.
+  [[nodiscard]] std::vector<double> damage(const Ranks& ranks, double gain) const;
 
  private:
   at::ScalarType type_;

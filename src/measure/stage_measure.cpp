@@ -179,8 +179,8 @@ void StageMeasure::finish() {
     add_other_ranks(measurement_.ranks(), blocks);
     measurement_.work.save(Kept::OutputBlocks, stage_.readers[i], blocks, at::kBFloat16);
     if (!probes_.contains(i)) continue;
-    measurement_.damage[stage_.readers[i]] =
-        probes_.at(i).damage(feeds_back ? factor_outputs(blocks, tokens).gain : 1);
+    measurement_.damage[stage_.readers[i]] = probes_.at(i).damage(
+        measurement_.ranks(), feeds_back ? factor_outputs(blocks, tokens).gain : 1);
   }
 }
 

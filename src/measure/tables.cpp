@@ -78,11 +78,20 @@ std::vector<double> score(const Measurement& measurement, Role table, std::vecto
   const std::vector<Codec>& menu = measurement.menus.at(table);
   const RowSample sample = sample_touched_rows(measurement, uses);
   const std::int64_t rows = sample.rows.size(0);
-  RoundingErrors tried = try_codecs(menu, read_sample(measurement.model, table, sample.rows), fold,
-                                    options, measurement.ranks());
-  measurement.model.for_each_slab(table, [&](std::int64_t, const Tensor& slab) {
-    rule_out_overflow(menu, slab, fold, tried.holds);
-  });
+  const Tensor values = read_sample(measurement.model, table, sample.rows);
+  std::vector<Tensor> errors;
+  std::vector<bool> holds;
+  // These rows fill a pool by themselves, and rounding all codecs at once would take much memory.
+  for (auto first = menu.begin(); first != menu.end();) {
+    const auto end =
+        first + std::min<std::ptrdiff_t>(measurement.ranks().count(), menu.end() - first);
+    const RoundingErrors tried =
+        try_codecs({std::exchange(first, end), end}, values, fold, options, measurement.ranks());
+    std::ranges::copy(tried.errors.unbind(), std::back_inserter(errors));
+    holds.insert(holds.end(), tried.holds.begin(), tried.holds.end());
+  }
+  measurement.model.for_each_slab(
+      table, [&](std::int64_t, const Tensor& slab) { rule_out_overflow(menu, slab, fold, holds); });
   const Tensor slots =
       at::full({measurement.model.architecture.vocabulary}, rows,
                on_device(measurement.context(), at::kLong))
@@ -93,14 +102,13 @@ std::vector<double> score(const Measurement& measurement, Role table, std::vecto
   for (std::int64_t first = 0; first < uses.front().ids.size(0); first += length) {
     const Tensor gradients = row_gradients(measurement.model, uses, slots, rows, first, length);
     for (std::int64_t i = 0; i < std::ssize(menu); ++i) {
-      const Tensor sums = (tried.errors[i] * gradients).sum(1);
+      const Tensor sums = (errors[i] * gradients).sum(1);
       damage[i] += (sums.square() * sample.weights).sum().item<double>() / 2;
     }
   }
   for (std::size_t i = 0; i < menu.size(); ++i) {
-    damage[i] += tried.holds[i]
-                     ? input_damage(measurement, table, uses.front(), menu[i].inputs, length)
-                     : std::numeric_limits<double>::infinity();
+    damage[i] += holds[i] ? input_damage(measurement, table, uses.front(), menu[i].inputs, length)
+                          : std::numeric_limits<double>::infinity();
   }
   return damage;
 }

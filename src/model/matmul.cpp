@@ -225,7 +225,25 @@ void add_lower_product(const Tensor& sum, const Tensor& a, const Tensor& b, Prec
   }
 }
 
+bool is_fine_enough(const Tensor& x, const Tensor& weights) {
+  constexpr std::int64_t kRows = 8;
+  constexpr std::int64_t kOutputs = 64;
+  constexpr double kLargestError = 1e-3;
+  if (x.scalar_type() != at::kFloat || !takes_integers(x.device(), at::kFloat, Precision::Fine))
+    return true;
+  const auto spread = [](const Tensor& all, std::int64_t count) {
+    const std::int64_t step = std::max<std::int64_t>(1, all.size(0) / count);
+    return all.detach().slice(0, step / 2, all.size(0), step).contiguous();
+  };
+  const Tensor a = spread(x, kRows);
+  const Tensor b = spread(weights, kOutputs).t();
+  const Tensor exact = product(a, b);
+  const Tensor error = product(a, b, at::kFloat, Precision::Fine).sub_(exact);
+  return error.norm().item<double>() <= kLargestError * exact.norm().item<double>();
+}
+
 struct Matrix::Packs {
+  bool needs_floats = false;
   kernels::PackedLines forward;
   kernels::PackedLines backward;
 };
@@ -244,7 +262,9 @@ std::vector<Tensor> Matrix::forward(const Tensor& x, std::span<const Matrix> mat
   for (const auto& [weights, type, precision, packs] : matrices) {
     TORCH_INTERNAL_ASSERT(weights.size(1) == x.size(1));
     const Tensor& y = outputs.emplace_back(at::empty({x.size(0), weights.size(0)}, x.options()));
-    if (!packs) {
+    if (packs && !packs->forward.words && precision == Precision::Fine)
+      packs->needs_floats = packs->needs_floats || !is_fine_enough(x, weights);
+    if (!packs || packs->needs_floats) {
       set_product(y, x, weights.t());
       continue;
     }

@@ -37,11 +37,16 @@ void add_product(const Tensor& sum, const Tensor& a, const Tensor& b,
 /// The same for a sum that is needed only up to the diagonal that ends in its last element.
 void add_lower_product(const Tensor& sum, const Tensor& a, const Tensor& b, Precision precision);
 
+/// Whether Fine is as good as its word for x W^T, by a few rows of x. It is not where a channel is
+/// so loud that it blurs those beside it, and its weights so small that those still count.
+bool is_fine_enough(const Tensor& x, const Tensor& weights);
+
 /// Weights that many batches meet. Where the CPU multiplies as integers, they are packed once for
 /// each direction, and its copies share that.
 class Matrix {
  public:
-  /// For batches of `type`. It may keep `weights` themselves, which must not change.
+  /// For batches of `type`; Fine gives way to Full if the first one needs that. It may keep
+  /// `weights` themselves, which must not change.
   Matrix(const Tensor& weights, at::ScalarType type, Precision precision);
 
   [[nodiscard]] Tensor values() const { return weights_.to(type_); }

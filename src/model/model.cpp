@@ -128,7 +128,9 @@ Tensor Model::logits_buffer(std::int64_t tokens) const {
 void Model::logits(const Tensor& hidden, const Tensor& out) const {
   const Tensor scaled = hidden / architecture.logits_divisor;
   for_each_slab(head(), [&](std::int64_t first, const Tensor& rows) {
-    set_product(out.narrow(1, first, rows.size(0)), scaled, rows.to(type).t(), precision);
+    const bool blurs = precision == Precision::Fine && !is_fine_enough(scaled, rows);
+    set_product(out.narrow(1, first, rows.size(0)), scaled, rows.to(type).t(),
+                blurs ? Precision::Full : precision);
   });
   if (const double cap = architecture.logits_cap; cap > 0) out.div_(cap).tanh_().mul_(cap);
 }

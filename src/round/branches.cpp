@@ -185,7 +185,7 @@ class SizeRounder {
       const Role role = matrix.role;
       BranchWork& work = works_[index / (matrices.size() / works_.size())];
       work.tap.roundings[role] = size_.rounder.note_inputs(role, *matrix.sums);
-      work.quantized.set(role, decoded.to(model_.type));
+      work.quantized.set(role, decoded);
       if (role.expert < 0 || !sweep_.ranks().leads()) return;
       ExpertLayerReport& report = size_.experts[role.layer];
       const auto side = role.kind == Kind::Down ? &ExpertText::down : &ExpertText::gate_up;

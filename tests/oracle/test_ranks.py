@@ -32,6 +32,9 @@ def test_ranks_meet_by_what_srun_tells_them(tiny, tmp_path):
     said = run(*mpirun(2, *call, "-o", tmp_path / "two", program=slurm)).stderr
     assert said.count("wrote ") == 1
     assert "wrote " in run(*slurm, *call, "-o", tmp_path / "one").stderr
+    each_its_own = ("sh", "-c", 'exec "$@" -o "$0/task-$PMIX_RANK"', tmp_path, *slurm)
+    run(*mpirun(2, *call, program=each_its_own))
+    assert record(tmp_path / "task-0")["plan"] == record(tmp_path / "task-1")["plan"]
 
 
 def record(out):

@@ -74,8 +74,7 @@ std::int64_t savepoint_bytes(const Source& source, const Workload& workload) {
 
 // A weight is a float32, or else a byte with its share of the grids and of what learning keeps.
 std::int64_t held_bytes(const Source& source, const Workload& workload) {
-  if (workload.distilled == 0) return 0;
-  return source.parameters() * (workload.floats ? 4 : 3) * workload.checked_models;
+  return workload.distilled > 0 ? (workload.floats ? 4 : 3) * source.parameters() : 0;
 }
 
 void check_disks(const Forecast& forecast, const fs::path& beside_out, const fs::path& work) {

@@ -172,8 +172,10 @@ class Footprint {
     const double table_width = std::max(hidden_, layer_inputs_);
     const double sampled =
         std::min(vocabulary_, 16 * static_cast<double>(load_.method.sampled_rows));
-    double most = 12 * table_width * table_width +
-                  4 * sampled * table_width * (static_cast<double>(load_.menu) + 3) + 16 * slab_;
+    double most =
+        12 * table_width * table_width +
+        4 * sampled * table_width * (static_cast<double>(load_.menu) + (on_gpu_ ? 10 : 3)) +
+        16 * slab_;
     for (const BranchSize& branch : branches_) {
       double sums = pooled(branch);  // H and the blocks of G, of every stage
       double factoring = 0;          // a copy of one H, its factor, and a matrix's squares
@@ -314,10 +316,10 @@ MemoryNeed need_of(const Context& context, const Source& source, const Workload&
 
 }  // namespace
 
-bool fits_with_ease(const Context& context, const Source& source, const Workload& workload,
-                    const std::string& memory) {
-  const MemoryNeed need = need_of(context, source, workload, /*frugal=*/false);
-  return need.bytes <= memory_cap(context, memory) && !need.spills_to_host &&
+bool fits_memory(const Context& context, const Source& source, const Workload& workload,
+                 const std::string& memory, bool ease) {
+  const MemoryNeed need = need_of(context, source, workload, /*frugal=*/!ease);
+  return need.bytes <= memory_cap(context, memory) && !(ease && need.spills_to_host) &&
          need.gpu_bytes <= context.device.memory;
 }
 

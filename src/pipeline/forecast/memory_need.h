@@ -16,9 +16,9 @@ struct MemoryNeed {
   bool spills_to_host = false;  ///< see Context
 };
 
-/// Whether fit_memory would find the faster way.
-bool fits_with_ease(const Context& context, const Source& source, const Workload& workload,
-                    const std::string& memory);
+/// Whether fit_memory would find a way; with `ease`, one that spills nothing.
+bool fits_memory(const Context& context, const Source& source, const Workload& workload,
+                 const std::string& memory, bool ease);
 
 /// The faster way to run that stays within `memory`, which is --memory or empty. Refuses, with the
 /// least that would do, if neither does, or if the GPU is too small.

@@ -1,5 +1,7 @@
 #include "pipeline/options/resources.h"
 
+#include <algorithm>
+
 #include "base/error.h"
 #include "gpu/gpu.h"
 #include "model/machine.h"
@@ -49,7 +51,9 @@ Device choose_gpu(const Ranks& ranks, std::optional<DeviceChoice> asked, Progres
   progress.note(
       fmt::format("running on {}, {}", opened.device->name,
                   gpu::has_kernels() ? "which rounds as the CPU does" : "and rounding on the CPU"));
-  return *opened.device;
+  Device device = *opened.device;
+  device.memory /= std::ranges::count(ranks.gather(opened.identity), Json(opened.identity));
+  return device;
 }
 
 }  // namespace

@@ -190,17 +190,22 @@ Workload with_tokens(const Prepared& run, Workload load) {
   return load;
 }
 
-// Each size in a walk has its own streams, so a ladder takes as many at once as memory allows.
+// Each size in a walk has its own streams, so a ladder takes as many at once as memory allows. A
+// stopped walk can go on only with as many. To be distilled, each would wait on the disk unpacked.
 void choose_sizes_at_once(Prepared& run) {
   constexpr int kMostSizes = 8;  // more would save little, and a stop would find none finished
   Workload& load = run.workload;
-  if (!load.calibrates) return;
+  if (!load.calibrates || load.distilled > 0 || run.rungs.size() < 2) return;
+  const fs::path note = run.scratch.path() / "sizes-at-once.json";
+  const bool resumes = run.context.ranks.all(fs::exists(note));
   const auto fits = [&] {
-    return run.context.ranks.all(
-        fits_with_ease(run.context, *run.source, load, run.request.options.resources.memory));
+    return run.context.ranks.all(fits_memory(run.context, *run.source, load,
+                                             run.request.options.resources.memory, !resumes));
   };
-  load.checked_models = std::min(kMostSizes, static_cast<int>(run.rungs.size()));
+  load.checked_models = std::min(resumes ? read_json(note).get<int>() : kMostSizes,
+                                 static_cast<int>(run.rungs.size()));
   while (load.checked_models > 1 && !fits()) --load.checked_models;
+  write_json(note, load.checked_models);
 }
 
 void add_forecast(Prepared& run) {

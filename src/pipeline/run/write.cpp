@@ -15,6 +15,8 @@
 namespace bitwright {
 namespace {
 
+constexpr const char* kHeld = "held";  // a size that is distilled walks alone
+
 bool will_distil(const Prepared& run, const RoundingPlan& plan, Progress& progress) {
   if (!run.request.method.distil) return false;
   const std::string_view obstacle =
@@ -54,6 +56,12 @@ std::int64_t statistics_tokens(const Prepared& run, const Rung& rung, bool on_te
   return 0;
 }
 
+Listener passing_to(Journal& journal) {
+  return {.step = [&journal](auto... arguments) { journal.step(arguments...); },
+          .note = [&journal](const std::string& text) { journal.note(text); },
+          .warning = [&journal](const std::string& text) { journal.warn(text); }};
+}
+
 // One size on its way into its files. It keeps its own warnings, for its record.
 class SizeWriter {
  public:
@@ -61,9 +69,8 @@ class SizeWriter {
       : run_(run),
         plan_(plan),
         rounding_{.codecs = plan.assignment(), .units = run.target->scale_sets()},
-        journal_({.warning = [&run](const std::string& text) { run.journal.warn(text); }}),
+        journal_(passing_to(run.journal)),
         is_file_(output.is_file()),
-        held_folder_(run.scratch.path() / "held" / std::to_string(index)),
         size_{plan.record, output.folder(), output.staged()} {
     if (run.request.is_ladder()) size_.model = size_.folder /= std::to_string(index);
     size_.record.tokens.statistics =
@@ -81,7 +88,8 @@ class SizeWriter {
     sink_ = std::make_unique<WriterSink>(*run_.target, *writer_);
     if (!rounds_on_text(run_, plan_) || !will_distil(run_, rounding_, journal_) || !leads)
       return {rounding_, *sink_, journal_};
-    held_ = std::make_unique<HeldModel>(*run_.source, rounding_, held_folder_, *sink_);
+    held_ =
+        std::make_unique<HeldModel>(*run_.source, rounding_, run_.scratch.path() / kHeld, *sink_);
     return {rounding_, *held_, journal_};
   }
 
@@ -99,8 +107,8 @@ class SizeWriter {
     Record& record = size_.record;
     if (held_) {
       const Windows windows = text_to_distil(*run_.text);
-      const auto [before, after] = distil(run_.context, *held_, report.weights, windows,
-                                          run_.request.method.seed, run_.journal);
+      const auto [before, after] =
+          distil(run_.context, *held_, report.weights, windows, run_.request.method.seed, journal_);
       record.distillation = {.tokens = windows.tokens(), .kl_before = before, .kl_after = after};
     }
     writer_->finish();
@@ -129,7 +137,6 @@ class SizeWriter {
   RoundingPlan rounding_;
   Journal journal_;
   bool is_file_;
-  fs::path held_folder_;
   WrittenSize size_;
   std::unique_ptr<Writer> writer_;
   std::unique_ptr<WriterSink> sink_;
@@ -189,7 +196,7 @@ Written write(const Prepared& run, const Costs& costs, std::span<const Plan> pla
   Written written{.savepoints = open_savepoints(run, output, first, key, save)};
   if (!written.savepoints.found()) {
     output.clear();
-    fs::remove_all(run.scratch.path() / "held");
+    fs::remove_all(run.scratch.path() / kHeld);
   }
   std::vector<SizeToRound> sizes;
   sizes.reserve(writers.size());

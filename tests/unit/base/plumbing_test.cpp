@@ -134,6 +134,21 @@ TEST(Parallel, LendsIdleThreadsToAnInnerLoop) {
   EXPECT_TRUE(helped);
 }
 
+// Kernels keep buffers for each thread, and wait for inner loops while they use them.
+TEST(Parallel, StartsNoOuterIndexOnAThreadThatWaits) {
+  set_thread_count(6);
+  std::atomic<int> reentered = 0;
+  const auto middle = [&](std::int64_t /*j*/) {
+    thread_local bool inside = false;
+    if (std::exchange(inside, true)) ++reentered;
+    parallel_for(4, [](std::int64_t /*k*/) { std::this_thread::yield(); });
+    inside = false;
+  };
+  for (int repeat = 0; repeat < 200; ++repeat)
+    parallel_for(3, [&](std::int64_t /*i*/) { parallel_for(8, middle); });
+  EXPECT_EQ(reentered, 0);
+}
+
 TEST(Random, IsSplitMix64AndUniform) {
   EXPECT_EQ(keyed_bits({0}), 0xE220A8397B1DCDAF);  // the published first output for seed 0
   EXPECT_NE(keyed_bits({1, 2}), keyed_bits({2, 1}));

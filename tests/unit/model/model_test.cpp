@@ -64,6 +64,18 @@ TEST(Matrix, ServesManyBatchesInBothDirections) {
   }
 }
 
+TEST(Matrix, StaysFineBesideALoudChannel) {
+  at::manual_seed(6);
+  for (const double loudness : {1.0, 30.0, 1e3, 1e5, 1e-4}) {
+    const Tensor x = at::randn({100, 300});
+    const Tensor weights = at::randn({80, 300});
+    x.select(1, 7).mul_(loudness);
+    weights.select(1, 7).div_(loudness);
+    const Tensor y = apply_matrices(x, {Matrix(weights, at::kFloat, Precision::Fine)}).front();
+    EXPECT_LT(gap(y, at::mm(x.to(at::kDouble), weights.t().to(at::kDouble))), 1.5e-3) << loudness;
+  }
+}
+
 TEST(Gram, HasBothHalves) {
   at::manual_seed(2);
   const Tensor x = at::randn({64, 600});
