@@ -124,7 +124,7 @@ def goals(variant: str, size: int, args: argparse.Namespace) -> dict[str, Comman
 
 
 def run_ours(command: Command, job: Job) -> tuple[Usage, Result]:
-    """Also gives what a dry run expected, and each phase's time beside its products' at their peak."""
+    """Also gives a dry run's estimate, and each phase's time and share of the products' peak."""
     forecast = json.loads(subprocess.check_output([*map(str, command), "--dry-run", "--json"]))
     log = job.folder / "log.txt"
     start = log.stat().st_size

@@ -86,7 +86,7 @@ def main() -> None:
     imatrix = make(work / "imatrix.gguf", collect, args)
 
     def peer(tool: str, preset: str, *flags: str) -> Result:
-        program = (native_llama() / "llama-quantize", "--imatrix", imatrix, *flags)
+        program: Command = (native_llama() / "llama-quantize", "--imatrix", imatrix, *flags)
         file = work / f"{preset}{'-mix' if flags else ''}.gguf"
         make(file, (*program, floats, "OUT", preset, args.threads), args)
         return score(tool, preset, file, logits, args)

@@ -1,4 +1,4 @@
-"""How well the work spreads: over a ladder's sizes, real and imagined cores, and a GPU's launches."""
+"""How well the work spreads: over a ladder's sizes, over cores, and in a GPU's launches."""
 
 import argparse
 import json

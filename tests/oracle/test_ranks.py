@@ -65,8 +65,10 @@ def test_ranks_lose_what_one_process_loses(tiny, tmp_path, ranks, model, options
     assert several["evaluation"]["source_perplexity"] == pytest.approx(
         one["evaluation"]["source_perplexity"], rel=1e-4
     )
-    # On so few tokens, another seed moves the KL of the tiny mixture by up to 15%.
-    spread = 0.25 if model == "qwen3_moe" else 0.1
+    if "--bpw" in options:
+        assert sum(numbers(several["costs"])) == pytest.approx(sum(numbers(one["costs"])), rel=0.2)
+    # Most of the tiny mixture's KL is from the few tokens that go to other experts.
+    spread = 0.4 if model == "qwen3_moe" else 0.1
     assert several["evaluation"]["kl"] == pytest.approx(one["evaluation"]["kl"], rel=spread)
     assert {path.name for path in tmp_path.iterdir()} == {"one", "several"}
 

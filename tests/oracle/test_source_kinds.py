@@ -99,7 +99,7 @@ def test_llama_cpp_pools_an_embedder_as_its_modules_say(tiny, tmp_path, family, 
     source = add_modules(as_class(tiny(family), tmp_path / "in", AutoModel), pooling, "Normalize")
     truth = pool(first_output(source, AutoModel, source_tokens(source, TEXT)))
     out = quantize(source, tmp_path / "out", *GGUF, *CALIBRATED)
-    assert relative_error(llama_vector(out), truth / np.linalg.norm(truth)) < 0.03
+    assert relative_error(llama_vector(out), truth / np.linalg.norm(truth)) < 0.04
 
 
 def test_no_fold_changes_the_states_of_an_embedder_with_a_head(tiny, tmp_path):

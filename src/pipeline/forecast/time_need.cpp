@@ -108,7 +108,8 @@ Work count_work(const Source& source, const Workload& load) {
   const auto distilled = static_cast<double>(load.roundings * load.distilled);
   work.round.fast += distilled * (5 * (forward + attention) + 2 * table);
   const double checks = walks + std::max(load.roundings, load.checked_models);
-  work.check.fine += checks * static_cast<double>(load.check) * (forward + 2 * table);
+  (model.experts.count > 0 ? work.check.float32 : work.check.fine) +=
+      checks * static_cast<double>(load.check) * (forward + 2 * table);
   work.check.float32 += checks * static_cast<double>(load.check) * attention;
   work.measure.float32 +=
       static_cast<double>(load.replays * load.replay) * ((forward + attention) / 2 + 2 * table);

@@ -6,6 +6,7 @@ namespace bitwright {
 namespace {
 
 // A quality target is a promise, and wide types lose too little to tell from quick products' noise.
+// That noise would also send some tokens to other experts.
 Products products_for(const Prepared& run, const Record& record) {
   constexpr double kLeastError = 1e-4;  // of the weights' energy: between six bits and eight
   double error = 0;
@@ -14,7 +15,8 @@ Products products_for(const Prepared& run, const Record& record) {
     error += tensor.error_energy;
     source += tensor.source_energy;
   }
-  const bool quick = !run.request.quality && error > kLeastError * source;
+  const bool quick = !run.request.quality && run.source->architecture().experts.count == 0 &&
+                     error > kLeastError * source;
   return run.context.ranks.all(quick || !run.context.ranks.leads()) ? Products::Quick
                                                                     : Products::Exact;
 }
