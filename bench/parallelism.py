@@ -63,16 +63,24 @@ def ratios(args: argparse.Namespace, folder: Path) -> None:
 
 
 def cores(args: argparse.Namespace, folder: Path) -> None:
-    """The tables are small, since they would weigh 32 times too much beside one layer."""
+    """Beside one layer, whatever a run does once would weigh 32 times too much.
+
+    So the tables are small, and the start, which is all that a dry run does, is taken off.
+    """
     model = one_layer(LLAMA_8B | {"vocab_size": 4096}, folder)
     options = ("--bpw", 5, "--effort", args.effort, "--threads", 64)
     call = quantize("bitwright_on_many_cores", model, folder, *options)
     variables = os.environ | {"OMP_WAIT_POLICY": "passive", "MKL_NUM_THREADS": "1"}
-    output = subprocess.check_output([*map(str, call)], env=variables, text=True)
-    found = json.loads(output.splitlines()[-1])
-    print(f"{found['seconds']:.0f} s of work, of which {found['serial_seconds']:.1f} s are serial")
-    for count, speedup in found["speedups"].items():
-        print(f"computed speed-up on {count} cores: {speedup:.1f}")
+
+    def seconds_by_cores(*more: str) -> dict[str, float]:
+        output = subprocess.check_output([*map(str, call), *more], env=variables, text=True)
+        found = json.loads(output.splitlines()[-1])
+        return {n: found["seconds"] / x for n, x in ({"1": 1} | found["speedups"]).items()}
+
+    start = seconds_by_cores("--dry-run")
+    seconds = {count: whole - start[count] for count, whole in seconds_by_cores().items()}
+    for count, took in seconds.items():
+        print(f"{count} cores: {took:.1f} s, a computed speed-up of {seconds['1'] / took:.1f}")
 
 
 def launches(args: argparse.Namespace, folder: Path) -> None:

@@ -103,10 +103,10 @@ std::array<Tryout, 2> Probe::tryouts(const EncodeOptions& options) const {
 }
 
 void Probe::take(RoundingErrors on_many, RoundingErrors on_few, const Tensor& fold) {
+  const Tensor of_yardstick = std::move(on_many.errors);
   holds_ = std::move(on_few.holds);
   rule_out_overflow(menu_, weights_, fold, holds_);
-  errors_.emplace(at::cat({on_many.errors[0], on_few.errors.flatten(0, 1)}), type_,
-                  Precision::Rough);
+  errors_.emplace(at::cat({of_yardstick[0], on_few.errors.flatten(0, 1)}), type_, Precision::Rough);
   squares_ = weights_.new_zeros({on_few.errors.size(0), on_few.errors.size(1)});
   weights_ = input_sums_.empty() ? Tensor() : weights_.to(type_);
 }

@@ -141,6 +141,7 @@ std::span<const Branch> next_group(const Sweep& sweep, std::span<const Branch> r
 void round_block(Sweep& sweep, const Block& block) {
   const Model& model = sweep.model;
   std::vector<Stream*> streams;  // the sizes', and then the source's
+  streams.reserve(sweep.sizes.size() + 1);
   for (SweptSize& size : sweep.sizes) streams.push_back(&size.stream);
   if (sweep.upstream()) streams.push_back(&sweep.source);
   std::vector<std::vector<Tensor>> sums;

@@ -166,9 +166,9 @@ void GpuBatch::schedule(std::span<const RoundJob* const> jobs) {
   }
   std::int64_t most_blocks = 0;
   for (const std::vector<BlockPlaces>& blocks : by_hessian) {
-    most_blocks = std::max(most_blocks, std::ssize(blocks));
+    most_blocks = std::max<std::int64_t>(most_blocks, std::ssize(blocks));
     for (const BlockPlaces& block : blocks)
-      tiles = std::max(tiles, (std::ssize(block) + kTileRows - 1) / kTileRows);
+      tiles = std::max<std::int64_t>(tiles, (std::ssize(block) + kTileRows - 1) / kTileRows);
   }
   rows = std::ssize(leaders) * most_blocks * kTileRows;
   std::vector<gpu::Place> all(tiles * rows);

@@ -120,7 +120,7 @@ TEST_F(Gpu, RoundsMatricesTogetherAsItDoesApart) {
 TEST_F(Gpu, HasMemoryThatTheHostCannotRead) {
   GTEST_FLAG_SET(death_test_style, "threadsafe");
   const Tensor ones = at::ones(4, on_device(context));
-  EXPECT_DEATH(std::exit(static_cast<int>(*ones.data_ptr<float>() - 1)), "");
+  EXPECT_DEATH_IF_SUPPORTED(std::exit(static_cast<int>(*ones.data_ptr<float>() - 1)), "");
 }
 
 // One different code changes all that come after it, so most weights agree, and so does the damage.
