@@ -101,7 +101,8 @@ def launches(args: argparse.Namespace, folder: Path) -> None:
                 times = layers if event["unit"] == "layer" and event["done"] == 0 else 1
         rounder = sum(counts[launch] for launch in OF_THE_ROUNDER)
         print(
-            f"{name}: the rounder's {rounder:,}; with all operators and copies {counts.total():,}"
+            f"{name}: the rounder's {rounder:,}; with all operators and copies {counts.total():,}",
+            flush=True,
         )
 
 

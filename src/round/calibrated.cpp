@@ -226,8 +226,8 @@ std::vector<RoundingReport> round_calibrated(const Context& context, const Sourc
     start_streams(sweep, progress);
   }
   const auto reached = [&](int done) {
-    // Each layer leaves holes in the heap that the next one's aligned blocks do not fit.
-    if (done % kLayersBetweenTrims == 0) release_freed_memory();
+    // Each size of each layer leaves holes in the heap that later aligned blocks do not fit.
+    if (sizes.size() > 1 || done % kLayersBetweenTrims == 0) release_freed_memory();
     savepoints.offer(
         [&](Json& values, const fs::path& folder) { values = save(sweep, done, folder); });
   };
