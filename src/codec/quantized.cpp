@@ -14,9 +14,8 @@ void decode_rows(const Quantized& quantized, std::span<float> weights, LevelOf l
   const std::int64_t cols = quantized.cols;
   const std::int64_t width = quantized.codec.group_width(cols);
   const std::int64_t groups = quantized.codec.groups_in_row(cols);
-  parallel_for((quantized.rows + kRowsInTask - 1) / kRowsInTask, [&](std::int64_t task) {
-    const std::int64_t end = std::min(quantized.rows, (task + 1) * kRowsInTask);
-    for (std::int64_t row = task * kRowsInTask; row < end; ++row) {
+  parallel_for_runs(quantized.rows, kRowsInTask, [&](std::int64_t row, std::int64_t end) {
+    for (; row < end; ++row) {
       for (std::int64_t group = 0; group < groups; ++group) {
         const float scale = quantized.scales[row * groups + group];
         const float offset = quantized.offsets[row * groups + group];

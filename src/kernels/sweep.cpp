@@ -13,40 +13,57 @@
 HWY_BEFORE_NAMESPACE();
 namespace bitwright::kernels::HWY_NAMESPACE {
 
-// Rows of the matrix that share each load of the tile; enough to keep two FMA units busy.
-constexpr std::int64_t kPanel = 8;
+constexpr std::int64_t kPanel = 8;  // columns of a sweep that are rounded between two products
+
+// Eight running totals keep two FMA units busy. Spread over two vectors of the tile, where it has
+// so many, they take six loads for each step in place of nine.
+constexpr int kLanes = static_cast<int>(hn::MaxLanes(Tag()));
+constexpr int kVectors = kLanes < kTileRows ? 2 : 1;
+constexpr int kRowsAtOnce = 8 / kVectors;
 
 template <int kRows>
 HWY_INLINE void multiply_panel(const float* matrix, std::int64_t stride, std::int64_t cols,
                                const float* tile, float* sums) {
-  for (std::int64_t lane = 0; lane < kTileRows; lane += lane_count()) {
-    std::array<Vec, kRows> totals;
+  for (int lane = 0; lane < kTileRows; lane += kVectors * kLanes) {
+    const auto place = [lane](std::int64_t row, int vector) {
+      return row * kTileRows + (lane + vector * kLanes);
+    };
+    std::array<Vec, std::size_t{kRows} * kVectors> totals;
     HWY_UNROLL(8)
-    for (int k = 0; k < kRows; ++k) totals[k] = load(sums + k * kTileRows + lane);
+    for (int t = 0; t < kRows * kVectors; ++t)
+      totals[t] = load(sums + place(t / kVectors, t % kVectors));
+    HWY_UNROLL(4)
     for (std::int64_t l = 0; l < cols; ++l) {
-      const Vec column = load(tile + l * kTileRows + lane);
       HWY_UNROLL(8)
-      for (int k = 0; k < kRows; ++k) {
-        totals[k] = hn::MulAdd(splat(matrix[k * stride + l]), column, totals[k]);
+      for (int t = 0; t < kRows * kVectors; ++t) {
+        totals[t] = hn::MulAdd(splat(matrix[t / kVectors * stride + l]),
+                               load(tile + place(l, t % kVectors)), totals[t]);
       }
     }
     HWY_UNROLL(8)
-    for (int k = 0; k < kRows; ++k) store(totals[k], sums + k * kTileRows + lane);
+    for (int t = 0; t < kRows * kVectors; ++t)
+      store(totals[t], sums + place(t / kVectors, t % kVectors));
   }
 }
 
 HWY_NOINLINE void multiply(const MatrixView& matrix, const float* tile, float* sums) {
+  constexpr std::int64_t kDepth = 2048;  // columns of the tile that stay in the second cache
   const auto [data, rows, cols, stride] = matrix;
-  std::int64_t r = 0;
-  for (; r + kPanel <= rows; r += kPanel) {
-    multiply_panel<kPanel>(data + r * stride, stride, cols, tile, sums + r * kTileRows);
+  for (std::int64_t first = 0; first < cols; first += kDepth) {
+    const float* part = tile + first * kTileRows;
+    const std::int64_t depth = std::min(kDepth, cols - first);
+    std::int64_t r = 0;
+    for (; r + kRowsAtOnce <= rows; r += kRowsAtOnce) {
+      multiply_panel<kRowsAtOnce>(data + r * stride + first, stride, depth, part,
+                                  sums + r * kTileRows);
+    }
+    for (; r < rows; ++r)
+      multiply_panel<1>(data + r * stride + first, stride, depth, part, sums + r * kTileRows);
   }
-  for (; r < rows; ++r)
-    multiply_panel<1>(data + r * stride, stride, cols, tile, sums + r * kTileRows);
 }
 
 void multiply_on_threads(const MatrixView& matrix, const float* tile, float* sums) {
-  constexpr std::int64_t kElementsInTask = 1 << 16;
+  constexpr std::int64_t kElementsInTask = 1 << 17;
   if (matrix.cols == 0) return;
   const std::int64_t step = kPanel * (1 + kElementsInTask / kPanel / matrix.cols);
   parallel_for_runs(matrix.rows, step, [&](std::int64_t first, std::int64_t end) HWY_ATTR {

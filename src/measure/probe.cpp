@@ -112,7 +112,6 @@ void Probe::take(RoundingErrors on_many, RoundingErrors on_few, const Tensor& fo
 }
 
 void Probe::add(const Tensor& x, const Tensor& gradient, const Tensor& sequences) {
-  if (!errors_) return;
   const Tensor moved = Matrix::forward(x.contiguous(), {&*errors_, 1}).front();
   const auto at_rows = [&](const RowSample& sample) {
     return gradient.index_select(1, sample.rows).to(at::kFloat);

@@ -3,16 +3,13 @@
 #include "base/parallel.h"
 #include "base/random.h"
 #include "round/fold.h"
+#include "round/row_counts.h"
 #include "round/stage_sums.h"
 
 namespace bitwright {
 namespace {
 
 constexpr std::size_t kExpertsForFold = 4;
-
-// An expert has few tokens to fill its blocks of G, and shares its unit's sample with its siblings.
-constexpr std::int64_t kExpertRowBlock = 128;
-constexpr std::int64_t kExpertSampledRows = 16;
 
 // The first token of a sequence can carry thousands of times the gradient of any other. So the
 // heaviest tokens of a batch are capped, and in G a token counts as a power of its weight.
@@ -89,7 +86,7 @@ StageMeasure::StageMeasure(Measurement& measurement, const Stage& stage,
       token_weights_(at::zeros(measurement.statistics_tokens(), on_device(measurement.context()))) {
   for (const Role role : stage.readers) {
     const std::int64_t rows = measurement.model.weights.shape(role).rows;
-    const std::int64_t wanted = role.expert < 0 ? measurement.method.row_block : kExpertRowBlock;
+    const std::int64_t wanted = row_block(measurement.method, role.expert >= 0);
     output_blocks_.push_back(
         at::zeros({rows, output_block_size(rows, wanted)}, on_device(measurement.context())));
   }
@@ -129,10 +126,14 @@ void StageMeasure::take_input_statistics(const Parameters& weights) {
     input_.fold = choose_stage_fold(hessian, weights);
     measurement_.keep_fold(*producer_, input_.fold, hessian);
   }
-  const auto scored = [&](Role role) { return measurement_.menus.contains(role); };
-  if (std::ranges::any_of(stage_.readers, scored))
-    input_.factor =
-        std::make_shared<InputFactor>(hessian, measurement_.fitted_tokens(token_weights_));
+  std::vector<Codec> compared;
+  for (const Role role : stage_.readers) {
+    if (const auto menu = measurement_.menus.find(role); menu != measurement_.menus.end())
+      compared.insert(compared.end(), menu->second.begin(), menu->second.end());
+  }
+  if (compared.empty()) return;
+  input_.factor =
+      std::make_shared<InputFactor>(hessian, measurement_.fitted_tokens(token_weights_), compared);
 }
 
 void StageMeasure::prepare(const Parameters& weights) {
@@ -147,12 +148,12 @@ void StageMeasure::prepare(const Parameters& weights) {
     const Tensor importance = diagonal_of(output_blocks_[i]);
     add_other_ranks(measurement_.ranks(), importance);
     const auto sample = [&](std::int64_t count) {
-      return sample_rows(importance, role.expert < 0 ? count : kExpertSampledRows,
-                         sample_key(method.seed, role));
+      return sample_rows(importance, count, sample_key(method.seed, role));
     };
-    const auto [probe, added] = probes_.try_emplace(
-        i, measurement_.context(), menu->second, weights.at(role), sample(2 * method.sampled_rows),
-        sample(method.sampled_rows / 4), largest_input_, measurement_.sequences());
+    const auto [many, few] = probed_rows(method, role.expert >= 0);
+    const auto [probe, added] =
+        probes_.try_emplace(i, measurement_.context(), menu->second, weights.at(role), sample(many),
+                            sample(few), largest_input_, measurement_.sequences());
     std::ranges::move(probe->second.tryouts(input_.factor->options(method, menu->second)),
                       std::back_inserter(tryouts));
   }

@@ -68,10 +68,6 @@ struct Strip {
   }
 };
 
-// A head's strips are dealt to so many tasks, each of which takes its own in order. The number is
-// fixed, so that sums over strips do not depend on the threads.
-constexpr std::int64_t kTasksOfAHead = 4;
-
 void for_each_strip(const Tensor& keys, const Mask& mask,
                     const std::function<void(const Strip&, std::int64_t task)>& body) {
   const std::int64_t length = keys.size(1);

@@ -53,8 +53,8 @@ std::string arithmetic(const Device& device) {
 }
 
 std::int64_t slab_rows(const Device& device, std::int64_t cols) {
-  const std::int64_t rows = 128 * std::clamp<std::int64_t>((1 << 22) / cols / 128, 1, 32);
-  return device.is_gpu() ? 8 * rows : rows;
+  const std::int64_t step = slab_weights(device.is_gpu()) / slab_weights(false) * 128;
+  return step * std::clamp<std::int64_t>(slab_weights(device.is_gpu()) / cols / step, 1, 32);
 }
 
 int fast_type_bytes(const Device& device) {

@@ -33,11 +33,18 @@ std::string arithmetic(const Device& device);
 /// Query positions that attention takes at once, on each thread of the CPU.
 inline constexpr std::int64_t kStripPositions = 64;
 
+/// A head's strips are dealt to so many tasks, each of which takes its own in order. The number is
+/// fixed, so that sums over strips do not depend on the threads.
+inline constexpr std::int64_t kTasksOfAHead = 4;
+
 /// The tokens that pass through a branch together: enough for a product to reach its full rate, and
 /// on a GPU for launches to be few.
 constexpr std::int64_t batch_tokens(bool on_gpu) { return on_gpu ? 4096 : 1024; }
 
-/// The rows of a table that are read at once.
+/// About so many of a table's weights are read at once.
+constexpr std::int64_t slab_weights(bool on_gpu) { return on_gpu ? 1 << 25 : 1 << 22; }
+
+/// The rows that hold them.
 std::int64_t slab_rows(const Device& device, std::int64_t cols);
 
 /// The bytes of a value in the type that calibration multiplies in.

@@ -1,4 +1,5 @@
 #include "round/expert_errors.h"
+#include "round/row_counts.h"
 #include "round/sweep.h"
 
 namespace bitwright {
@@ -219,15 +220,14 @@ class SizeRounder {
 
 }  // namespace
 
-// An expert has a block of rows for each 128 of the stream's channels. Ranks must agree, whatever
-// their threads.
+// Each thread should find four blocks of rows. Ranks must agree, whatever their threads.
 std::int64_t experts_at_once(const Context& context, const Architecture& architecture,
                              std::int64_t weights) {
   constexpr std::int64_t kMostExperts = 16;
   constexpr std::int64_t kMostWeights = 1 << 27;
   const std::int64_t threads = context.ranks.count() > 1 ? 16 : context.threads;
   const std::int64_t wanted =
-      context.device.is_gpu() ? kMostExperts : 4 * threads * 128 / architecture.hidden;
+      context.device.is_gpu() ? kMostExperts : 4 * threads * kExpertRowBlock / architecture.hidden;
   return std::clamp<std::int64_t>(std::min(wanted, kMostWeights / weights), 1, kMostExperts);
 }
 

@@ -63,6 +63,19 @@ std::span<const T> on_rounder(const Tensor& vector) {
 
 Tensor falling_order(const Tensor& values) { return values.argsort(true, 0, true); }
 
+// A codebook rounds a group of columns at once, so they must be next to each other.
+Tensor falling_groups(const Tensor& values) {
+  const Tensor groups = falling_order(values.reshape({-1, kernels::kWordGroup}).sum(1));
+  return at::arange(values.size(0), groups.options())
+      .view({-1, kernels::kWordGroup})
+      .index_select(0, groups)
+      .flatten();
+}
+
+bool any_codebook(std::span<const Codec> codecs) {
+  return std::ranges::any_of(codecs, [](const Codec& codec) { return codec.codebook != nullptr; });
+}
+
 // Factors one block of G, and returns the damage that is left for each unit of error.
 double factor_block(const Tensor& g, double tokens, std::int64_t first, RowFeedback::Block& block) {
   const std::int64_t size = g.size(0);
@@ -108,8 +121,8 @@ double effective_tokens(const Ranks& ranks, const Tensor& token_weights) {
   return sums[1] > 0 ? sums[0] * sums[0] / sums[1] : 0;
 }
 
-InputFactor::InputFactor(Tensor hessian, double tokens)
-    : hessian_(to_rounder(std::exchange(hessian, {}))) {
+InputFactor::InputFactor(Tensor hessian, double tokens, std::span<const Codec> compared)
+    : hessian_(to_rounder(std::exchange(hessian, {}))), grouped_(any_codebook(compared)) {
   const std::int64_t size = hessian_.size(0);
   // Memory peaks from here on, and the batches that were summed have left holes in the heap.
   if (size > kWide) release_freed_memory();
@@ -133,7 +146,8 @@ InputFactor::InputFactor(Tensor hessian, double tokens)
 InputFactor::Factors InputFactor::factor(const Tensor& order, const Tensor& damping) const {
   Tensor lower = permute_columns(hessian_, order, order);
   lower.diagonal().add_(damping.index_select(0, order));
-  lower = lower_factor(std::move(lower));
+  // H was summed as roughly, and the damping is many times the error of either.
+  lower = lower_factor(std::move(lower), Precision::Rough);
   if (!lower.defined()) return {};
   const Tensor roots = lower.diagonal().clone();
   return {.order = order,
@@ -143,7 +157,7 @@ InputFactor::Factors InputFactor::factor(const Tensor& order, const Tensor& damp
 }
 
 bool InputFactor::try_factor(const Tensor& damping) {
-  factors_ = factor(falling_order(hessian_.diagonal()), damping);
+  factors_ = factor((grouped_ ? falling_groups : falling_order)(hessian_.diagonal()), damping);
   if (!factors_.feedback.defined()) return false;
   hessian_.diagonal().add_(damping);
   columns_ = {.order = on_rounder<std::int32_t>(factors_.steps),
@@ -154,12 +168,9 @@ bool InputFactor::try_factor(const Tensor& damping) {
 
 const GroupFeedback& InputFactor::by_groups() const {
   if (groups_.feedback != nullptr) return groups_;
-  const Tensor loudness = hessian_.diagonal().reshape({-1, kernels::kWordGroup}).sum(1);
-  const Tensor order = at::arange(hessian_.size(0), factors_.order.options())
-                           .view({-1, kernels::kWordGroup})
-                           .index_select(0, falling_order(loudness))
-                           .flatten();
-  group_factors_ = factor(order, at::zeros_like(factors_.pivots));
+  group_factors_ =
+      grouped_ ? factors_
+               : factor(falling_groups(hessian_.diagonal()), at::zeros_like(factors_.pivots));
   if (!group_factors_.feedback.defined())
     fail("the damped statistics factored in one order, but not in another");
   groups_ = {.order = on_rounder<std::int32_t>(group_factors_.steps),
@@ -179,11 +190,10 @@ Tensor InputFactor::solve(const Tensor& rows) const {
 
 EncodeOptions InputFactor::options(const Method& method, std::span<const Codec> codecs) const {
   if (method.rounding != Rounding::Gptq) return {.search = method.rounding == Rounding::Search};
-  const auto has_codebook = [](const Codec& codec) { return codec.codebook != nullptr; };
   return {.search = true,
           .importance = on_rounder(factors_.pivots),
           .columns = &columns_,
-          .groups = std::ranges::any_of(codecs, has_codebook) ? &by_groups() : nullptr,
+          .groups = any_codebook(codecs) ? &by_groups() : nullptr,
           .refit = method.refit};
 }
 

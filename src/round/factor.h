@@ -16,8 +16,9 @@ double effective_tokens(const Ranks& ranks, const Tensor& token_weights);
 class InputFactor {
  public:
   /// Raises the damping in a few steps if H will not factor, and then gives up feedback.
-  /// Takes over `hessian`'s memory.
-  InputFactor(Tensor hessian, double tokens);
+  /// Takes over `hessian`'s memory. Codecs that are only `compared` all take their columns in one
+  /// order, which spares the second factoring.
+  InputFactor(Tensor hessian, double tokens, std::span<const Codec> compared = {});
 
   /// False if H held nothing usable, so that columns are rounded independently.
   [[nodiscard]] bool informed() const { return informed_; }
@@ -50,6 +51,7 @@ class InputFactor {
   [[nodiscard]] const GroupFeedback& by_groups() const;
 
   Tensor hessian_;
+  bool grouped_;
   double unit_ = 1;  // hessian_ is H over this, its mean diagonal
   Factors factors_;
   ColumnFeedback columns_;

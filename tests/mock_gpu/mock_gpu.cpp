@@ -70,7 +70,7 @@ T* on_host(T* address) {
 
 std::shared_ptr<void> allocate_pageable(int /*index*/, std::size_t bytes) {
   void* data = c10::alloc_cpu(bytes);
-  std::memset(data, 0xFF, bytes);
+  if (!is_set("MOCK_GPU_HOLLOW")) std::memset(data, 0xFF, bytes);
   return {flipped(data), [](void* held) { c10::free_cpu(on_host(held)); }};
 }
 
@@ -196,6 +196,28 @@ bool hollow_out(const std::string& name, torch::jit::Stack& stack, std::size_t c
   return true;
 }
 
+// LibTorch's fallback copies every operand there and back. Results that have their size already can
+// be computed where they lie. False if the operator is not of that kind.
+bool run_in_place(const c10::OperatorHandle& op, torch::jit::Stack& stack) {
+  const c10::FunctionSchema& schema = op.schema();
+  const std::span arguments = std::span(stack).last(schema.arguments().size());
+  torch::jit::Stack results;
+  torch::jit::Stack here;
+  for (const c10::IValue& argument : arguments) {
+    const c10::AliasInfo* alias = schema.arguments()[here.size()].alias_info();
+    const bool is_tensor = argument.isTensor() && argument.toTensor().defined();
+    if (is_tensor ? argument.toTensor().numel() == 0 : argument.isList() && !argument.isIntList())
+      return false;
+    if (alias != nullptr && alias->isWrite()) results.push_back(argument);
+    here.push_back(is_tensor ? exposed(argument.toTensor()) : argument);
+  }
+  if (results.empty() || results.size() != schema.returns().size()) return false;
+  op.redispatchBoxed(c10::DispatchKeySet(c10::DispatchKey::CPU), &here);
+  torch::jit::drop(stack, arguments.size());
+  stack.insert(stack.end(), results.begin(), results.end());
+  return true;
+}
+
 void on_the_cpu(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
   const auto check = [&](const Tensor& tensor) {
     TORCH_CHECK(!tensor.defined() || !tensor.is_cpu() || tensor.dim() == 0, op.schema().name(),
@@ -209,8 +231,10 @@ void on_the_cpu(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
   log_launch(name);
   const auto leave =
       c10::make_scope_exit([was = std::exchange(in_operator, true)] { in_operator = was; });
-  if (!is_set("MOCK_GPU_HOLLOW") || !hollow_out(name, *stack, op.schema().arguments().size()))
-    at::native::cpu_fallback(op, stack, /*error_on_views=*/true);
+  if (is_set("MOCK_GPU_HOLLOW") &&
+      (hollow_out(name, *stack, op.schema().arguments().size()) || run_in_place(op, *stack)))
+    return;
+  at::native::cpu_fallback(op, stack, /*error_on_views=*/true);
 }
 
 // These touch no element, so the CPU's own kernels serve.

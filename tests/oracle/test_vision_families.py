@@ -21,6 +21,7 @@ from runtimes import (
     relative_error,
     source_tokens,
     transformers_logits,
+    usual_error,
 )
 from tiny_models import token_ids
 from tiny_tokenizers import MIXED_TEXT
@@ -120,7 +121,7 @@ def test_mlx_runs_the_stripped_model(name, source, truth, tmp_path):
     out = quantize(source, tmp_path / "out", *options, *FOLDED)
     logits = (mlx_vlm_logits if name.startswith("qwen4") else mlx_logits)(out, IDS)
     assert_close(logits, our_logits(source, IDS, out), 2e-3)
-    assert relative_error(logits, truth) < 0.2
+    assert usual_error(logits, truth) < 0.15
     assert not list(out.glob("*processor*"))
 
 

@@ -84,7 +84,7 @@ void finish_sizes(const Prepared& run, const Costs& costs, std::span<const Plan>
                   std::span<const fs::path> folders, const Output& output) {
   for (std::size_t first = 0, end = 0; first < plans.size(); first = end) {
     const auto joins = [&](std::size_t next) {
-      return std::cmp_less(next - first, run.workload.checked_models) &&
+      return std::cmp_less(next - first, run.workload.models_at_once) &&
              rounds_on_text(run, plans[first]) && rounds_on_text(run, plans[next]);
     };
     end = first + 1;

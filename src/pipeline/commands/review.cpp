@@ -73,7 +73,7 @@ struct EvalJob {
     windows = eval_windows(source, options, progress);
     const Workload load{.check = windows.tokens(),
                         .window = windows.length,
-                        .checked_models = static_cast<int>(models.size())};
+                        .models_at_once = static_cast<int>(models.size())};
     frugal = fit_memory(context, source, load, options.resources.memory).frugal;
   }
 

@@ -69,7 +69,7 @@ std::int64_t work_bytes(const Device& device, const Source& source, const Worklo
 
 std::int64_t savepoint_bytes(const Source& source, const Workload& workload) {
   const std::int64_t stream = 4 * workload.statistics * source.architecture().stream_width();
-  return workload.calibrates ? 2 * stream * (1 + workload.checked_models) : 0;
+  return workload.calibrates ? 2 * stream * (1 + workload.models_at_once) : 0;
 }
 
 // A weight is a float32, or else a byte with its share of the grids and of what learning keeps.

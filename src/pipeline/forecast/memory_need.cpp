@@ -158,8 +158,8 @@ class Footprint {
     const std::int64_t group = heads / key_heads;
     const auto window = static_cast<double>(load_.window);
     if (on_gpu_) return batch_tokens() * static_cast<double>(heads) * window * score_bytes;
-    const double strips =
-        4 * static_cast<double>(key_heads) * std::max(1.0, 1024 / std::max(window, 1.0));
+    const double strips = static_cast<double>(kTasksOfAHead * key_heads) *
+                          std::max(1.0, 1024 / std::max(window, 1.0));
     return std::min(threads_, strips) * static_cast<double>(kStripPositions * group) * window *
            score_bytes;
   }
@@ -249,7 +249,7 @@ class Footprint {
       most = std::max(most, 6 * branch.weights() +
                                 std::max(2 * batch(branch, 4), mixing(branch, 4) / 2) +
                                 scores(branch, 8));
-    const double streams = load_.checked_models + 1;
+    const double streams = load_.models_at_once + 1;
     return most +
            4 * tokens * ((streams + 2 + post_norm_sums_) * stream_ + (streams + 1) * layer_inputs_);
   }
@@ -285,8 +285,8 @@ class Footprint {
   double fast_ = fast_type_bytes(context_.device);
   bool on_gpu_ = context_.device.is_gpu();
   double gpu_copy_ = on_gpu_ ? 4 : 0;  // bytes for each element of H: it factors out of place
-  double slab_ = on_gpu_ ? 1 << 25 : 1 << 22;  // weights of a table that are read at once
-  double sizes_ = load_.checked_models;
+  double slab_ = static_cast<double>(slab_weights(on_gpu_));
+  double sizes_ = load_.models_at_once;
   double threads_ = context_.threads;
   double hidden_ = static_cast<double>(model_.hidden);
   double stream_ = static_cast<double>(model_.stream_width());

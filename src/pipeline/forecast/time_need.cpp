@@ -9,6 +9,7 @@
 #include "distil/distil.h"
 #include "model/machine.h"
 #include "pipeline/forecast/forecast.h"
+#include "round/row_counts.h"
 
 namespace bitwright {
 namespace {
@@ -49,15 +50,15 @@ void add_statistics(const BranchSize& branch, const StageSize& stage, const Work
                     Work& work) {
   const double tokens = branch.copies * branch.share * static_cast<double>(load.statistics);
   const double square = stage.cols * stage.cols;
-  const auto block = static_cast<double>(branch.routed ? 128 : load.method.row_block);
+  const auto block = static_cast<double>(row_block(load.method, branch.routed));
   const double sweeps = load.method.refit ? 3 : 1;
-  const std::int64_t sampled = load.method.sampled_rows;
-  const std::int64_t each = branch.routed ? 16 * (load.menu + 2) : sampled * (load.menu + 9) / 4;
+  const auto [many, few] = probed_rows(load.method, branch.routed);
+  const std::int64_t each = many + few * (load.menu + 1);
   const double tried =
       load.menu == 0 ? 0 : static_cast<double>(each) * stage.rows / stage.most_rows;
   if (load.measures) {
-    work.measure.rough += tokens * (square / 2 + stage.rows * block + tried * stage.cols);
-    work.measure.fine += branch.copies * square * stage.cols * (load.codebooks ? 2 : 1) / 3;
+    work.measure.rough += tokens * (square / 2 + stage.rows * block + tried * stage.cols) +
+                          branch.copies * square * stage.cols / 3;
     work.measure.float32 += branch.copies * square * tried * sweeps;
     work.searched += branch.copies * tried * stage.cols;
   }
@@ -66,8 +67,9 @@ void add_statistics(const BranchSize& branch, const StageSize& stage, const Work
   const double inner = branch.routed && !writes ? 0 : stage.cols;
   const double crossed = writes && !branch.routed ? stage.rows : inner;
   const double copies = load.roundings * branch.copies;
-  work.round.rough += load.roundings * tokens * (square + 2 * crossed * stage.cols);
-  work.round.fine += copies * square * (stage.cols / 3 + 2 * crossed);
+  work.round.rough += load.roundings * tokens * (square + 2 * crossed * stage.cols) +
+                      copies * square * stage.cols / 3;
+  work.round.fine += copies * square * 2 * crossed;
   work.round.float32 += copies * stage.weights() * (sweeps * stage.cols + block);
 }
 
@@ -98,7 +100,7 @@ Work count_work(const Source& source, const Workload& load) {
     work.measure.fast += measured * 3.5 * attention;
   }
   const double walks =
-      std::ceil(std::max(load.roundings, 1) / static_cast<double>(load.checked_models));
+      std::ceil(std::max(load.roundings, 1) / static_cast<double>(load.models_at_once));
   if (load.calibrates) {
     work.round.fast +=
         statistics * (load.roundings * (forward + attention + writers) + walks * followed);
@@ -107,7 +109,7 @@ Work count_work(const Source& source, const Workload& load) {
   }
   const auto distilled = static_cast<double>(load.roundings * load.distilled);
   work.round.fast += distilled * (5 * (forward + attention) + 2 * table);
-  const double checks = walks + std::max(load.roundings, load.checked_models);
+  const double checks = walks + std::max(load.roundings, load.models_at_once);
   (model.experts.count > 0 ? work.check.float32 : work.check.fine) +=
       checks * static_cast<double>(load.check) * (forward + 2 * table);
   work.check.float32 += checks * static_cast<double>(load.check) * attention;

@@ -26,7 +26,7 @@ struct Workload {
   bool floats = false;              ///< may leave a matrix in floats
   bool stores_words = false;        ///< parses the tokenizer, to write it into the file
   int roundings = 0;
-  int checked_models = 1;  ///< at once; a ladder rounds as many in one walk
+  int models_at_once = 1;  ///< that one walk rounds, and that one check compares
 };
 
 /// The sizes of the matrices that read one input, as floating point so that no product overflows.

@@ -202,10 +202,10 @@ void choose_sizes_at_once(Prepared& run) {
     return run.context.ranks.all(fits_memory(run.context, *run.source, load,
                                              run.request.options.resources.memory, !resumes));
   };
-  load.checked_models = std::min(resumes ? read_json(note).get<int>() : kMostSizes,
+  load.models_at_once = std::min(resumes ? read_json(note).get<int>() : kMostSizes,
                                  static_cast<int>(run.rungs.size()));
-  while (load.checked_models > 1 && !fits()) --load.checked_models;
-  write_json(note, load.checked_models);
+  while (load.models_at_once > 1 && !fits()) --load.models_at_once;
+  write_json(note, load.models_at_once);
 }
 
 void add_forecast(Prepared& run) {
