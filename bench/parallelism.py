@@ -51,10 +51,10 @@ def ratios(args: argparse.Namespace, folder: Path) -> None:
     """The three kinds of run take turns, since a machine's speed drifts."""
     runs = {"one size": ("Q4_K_M", 2), "five sizes": (PRESETS, 2), "one core": ("Q4_K_M", 1)}
     seconds: dict[str, list[float]] = {name: [] for name in runs}
-    for _ in range(args.repeats):
+    for seed in range(args.repeats):
         for name, (like, threads) in runs.items():
             options = ("--like", like, "--effort", args.effort, "--threads", threads)
-            call = quantize("bitwright", args.model, folder, *options)
+            call = quantize("bitwright", args.model, folder, *options, "--seed", seed)
             seconds[name].append(timed(call, threads, folder.parent / "log.txt").wall_seconds)
             print(f"{name}: {seconds[name][-1]:.1f} s", flush=True)
     one = statistics.median(seconds.pop("one size"))

@@ -1,5 +1,7 @@
 #include "measure/probe.h"
 
+#include <bit>
+
 #include "base/random.h"
 #include "round/rounded_inputs.h"
 #include "round/stage_sums.h"
@@ -7,13 +9,16 @@
 namespace bitwright {
 namespace {
 
-// It holds any matrix, and its 13 levels are no format's, so a source seldom lies on them.
-Codec yardstick() {
-  return {.name = "yardstick",
-          .bits = 4,
-          .levels = {.low = -6, .high = 6},
-          .group = 32,
-          .scale_type = FloatType::F32};
+// Walsh functions, as [sequences, errors]. With these signs all sequences can share one sum for
+// each error: in the mean square over errors, the terms that mix two sequences cancel.
+Tensor walsh_signs(std::int64_t sequences, std::int64_t errors) {
+  Tensor signs = at::empty({sequences, errors});
+  std::uint64_t at = 0;
+  for (float& sign : elements(signs)) {
+    sign = std::popcount(at / errors & at % errors) % 2 == 0 ? 1 : -1;
+    ++at;
+  }
+  return signs;
 }
 
 }  // namespace
@@ -80,45 +85,43 @@ void rule_out_overflow(const std::vector<Codec>& menu, const Tensor& weights, co
   for (std::size_t i = 0; i < menu.size(); ++i) holds[i] = holds[i] && tried.holds[i];
 }
 
-Probe::Probe(const Context& context, std::vector<Codec> menu, Tensor weights, RowSample many,
-             RowSample few, float largest_input, std::int64_t sequences)
+Probe::Probe(const Context& context, std::vector<Codec> menu, Tensor weights, const Tensor& fisher,
+             std::int64_t rows, std::uint64_t key, float largest_input, std::int64_t sequences)
     : type_(fast_type(context.device)),
       menu_(std::move(menu)),
       weights_(std::move(weights)),
-      many_(std::move(many)),
-      few_(std::move(few)),
-      sums_(at::zeros({sequences, many_.rows.size(0)}, on_device(context))),
+      lengths_(at::linalg_vector_norm(weights_, 2, 1)),
+      sample_(sample_rows(fisher * lengths_.square(), rows, key)),
+      signs_(to_device(context, walsh_signs(sequences, std::ssize(menu_) * sample_.rows.size(0)))
+                 .to(type_)),
+      sums_(weights_.new_zeros({weights_.size(0), signs_.size(1)})),
+      energies_(weights_.new_zeros(signs_.size(1))),
       largest_input_(largest_input) {
+  const Tensor shares = sample_.weights * picked(fisher, sample_.rows);
+  sample_.weights =
+      (shares / (shares * picked(lengths_, sample_.rows).square()).sum()).nan_to_num_(0, 0);
   for (const Codec& codec : menu_) {
     if (codec.inputs != InputKind::Float)
       input_sums_[codec.inputs] = at::zeros(sequences, on_device(context));
   }
 }
 
-std::array<Tryout, 2> Probe::tryouts(const EncodeOptions& options) const {
-  std::vector<Codec> all = menu_;
-  all.push_back(yardstick());
-  return {Tryout{{yardstick()}, weights_.index_select(0, many_.rows), options},
-          Tryout{all, weights_.index_select(0, few_.rows), options}};
+Tryout Probe::tryout(const EncodeOptions& options) const {
+  return {menu_, weights_.index_select(0, sample_.rows), options};
 }
 
-void Probe::take(RoundingErrors on_many, RoundingErrors on_few, const Tensor& fold) {
-  const Tensor of_yardstick = std::move(on_many.errors);
-  holds_ = std::move(on_few.holds);
+void Probe::take(RoundingErrors tried, const Tensor& fold) {
+  holds_ = std::move(tried.holds);
   rule_out_overflow(menu_, weights_, fold, holds_);
-  errors_.emplace(at::cat({of_yardstick[0], on_few.errors.flatten(0, 1)}), type_, Precision::Rough);
-  squares_ = weights_.new_zeros({on_few.errors.size(0), on_few.errors.size(1)});
+  errors_.emplace(tried.errors.flatten(0, 1), type_, Precision::Rough);
   weights_ = input_sums_.empty() ? Tensor() : weights_.to(type_);
 }
 
-void Probe::add(const Tensor& x, const Tensor& gradient, const Tensor& sequences) {
-  const Tensor moved = Matrix::forward(x.contiguous(), {&*errors_, 1}).front();
-  const auto at_rows = [&](const RowSample& sample) {
-    return gradient.index_select(1, sample.rows).to(at::kFloat);
-  };
-  sums_.index_add_(0, sequences, at_rows(many_).mul_(moved.slice(1, 0, sums_.size(1))));
-  const Tensor each = moved.slice(1, sums_.size(1)).unflatten(1, squares_.sizes()).to(at::kFloat);
-  squares_.add_(each.mul_(at_rows(few_).unsqueeze(1)).square_().sum(0));
+void Probe::add(const Tensor& x, const Tensor& gradient, const Tensor& energy,
+                const Tensor& sequences) {
+  const Tensor moved = Matrix::forward(x.contiguous(), {&errors_.value(), 1}).front();
+  energies_.add_(weighted(moved, energy).to(at::kFloat).square_().sum(0));
+  add_product(sums_, gradient.t(), moved.mul_(signs_.index_select(0, sequences)), Precision::Rough);
   if (input_sums_.empty()) return;
   const Tensor at_input = product(gradient, weights_, at::kFloat, Precision::Rough);
   const Tensor wide = x.to(at::kFloat);
@@ -130,16 +133,16 @@ void Probe::add(const Tensor& x, const Tensor& gradient, const Tensor& sequences
 
 std::vector<double> Probe::damage(const Ranks& ranks, double gain) const {
   const auto wide = [](const Tensor& x) { return to_host(x).to(at::kDouble); };
-  const Tensor sums = at::cat({(wide(sums_).square() * wide(many_.weights)).sum().view(1),
-                               (wide(squares_) * wide(few_.weights)).sum(1)});
+  const Tensor sums =
+      at::stack({wide(sums_ * lengths_.unsqueeze(1)).square_().sum(0), wide(energies_)});
   ranks.sum(elements<double>(sums));
-  const double whole = elements<double>(sums).front();
-  const std::span shares = elements<double>(sums).subspan(1);
-  // Where the yardstick is exact, the sums by token must serve as they are.
-  const double factor = gain * (shares.back() > 0 ? whole / shares.back() : 1) / ranks.count();
+  // An exact row has no error to try.
+  const auto for_unit_energy = (sums[0] / sums[1]).masked_select(sums[1] > 0).mean().item<double>();
+  const Tensor energies = sums[1].view({std::ssize(menu_), -1}).mv(wide(sample_.weights));
   std::vector<double> damage;
   for (std::size_t i = 0; i < menu_.size(); ++i) {
-    double total = factor * shares[i];
+    const double energy = elements<double>(energies)[i];
+    double total = energy > 0 ? gain * for_unit_energy * energy / ranks.count() : 0;
     if (const auto found = input_sums_.find(menu_[i].inputs); found != input_sums_.end()) {
       total += found->second.square().sum().item<double>();
     }

@@ -40,21 +40,23 @@ RoundingErrors try_codecs(const std::vector<Codec>& menu, const Tensor& rows, co
 void rule_out_overflow(const std::vector<Codec>& menu, const Tensor& weights, const Tensor& fold,
                        std::vector<bool>& holds);
 
-/// Scores a matrix's codecs on held-out text. The damage of an error E is, for each row and
-/// sequence, the sum over tokens of g . E x, squared. That varies much from row to row, so it is
-/// taken on many, for one yardstick codec. How other codecs compare with that one varies little. It
-/// is taken on few rows, and token by token. Rounded inputs add the first sum for their own error.
+/// Scores a matrix's codecs on held-out text. An error e in row r does the damage, for each
+/// sequence, of the sum over tokens of g[r] e . x, squared. Few rows are rounded, but their errors
+/// are like any row's, apart from its length. So each is tried in every row, which gives the damage
+/// for a unit of energy in e . x, and codecs differ by their energy alone. Rounded inputs add the
+/// same sum for their own error.
 class Probe {
  public:
-  Probe(const Context& context, std::vector<Codec> menu, Tensor weights, RowSample many,
-        RowSample few, float largest_input, std::int64_t sequences);
+  /// `fisher` is the diagonal of G.
+  Probe(const Context& context, std::vector<Codec> menu, Tensor weights, const Tensor& fisher,
+        std::int64_t rows, std::uint64_t key, float largest_input, std::int64_t sequences);
 
-  /// What must be tried before the probe is used: the yardstick on many rows, and all on few.
-  [[nodiscard]] std::array<Tryout, 2> tryouts(const EncodeOptions& options) const;
-  void take(RoundingErrors on_many, RoundingErrors on_few, const Tensor& fold);
+  /// What must be tried before the probe is used.
+  [[nodiscard]] Tryout tryout(const EncodeOptions& options) const;
+  void take(RoundingErrors tried, const Tensor& fold);
 
-  /// `sequences` numbers each token's sequence.
-  void add(const Tensor& x, const Tensor& gradient, const Tensor& sequences);
+  /// `sequences` numbers each token's sequence, and `energy` is its weight in the errors' energy.
+  void add(const Tensor& x, const Tensor& gradient, const Tensor& energy, const Tensor& sequences);
 
   /// This rank's part of the KL that each codec would add over the tokens. `gain` scales the
   /// weights' part.
@@ -63,13 +65,14 @@ class Probe {
  private:
   at::ScalarType type_;
   std::vector<Codec> menu_;
-  Tensor weights_;  // kept only if some codec rounds its inputs
-  RowSample many_;
-  RowSample few_;
+  Tensor weights_;    // kept only if some codec rounds its inputs
+  Tensor lengths_;    // of all rows
+  RowSample sample_;  // whose weights average over rows by damage, for a row of length 1
   std::vector<bool> holds_;
-  std::optional<Matrix> errors_;  // [many + codecs x few, columns]; the yardstick is the last codec
-  Tensor sums_;                   // [sequences, many]
-  Tensor squares_;                // [codecs, few]
+  std::optional<Matrix> errors_;  // [codecs x sample, columns]
+  Tensor signs_;                  // [sequences, errors]
+  Tensor sums_;                   // [rows, errors]
+  Tensor energies_;               // [errors]
   float largest_input_;
   std::map<InputKind, Tensor> input_sums_;  // [sequences]
 };

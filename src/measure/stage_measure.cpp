@@ -16,6 +16,18 @@ constexpr std::size_t kExpertsForFold = 4;
 constexpr std::int64_t kTokensForEachCapped = 100;
 constexpr double kOutputTempering = 0.75;
 
+Tensor token_energies(const Tensor& x) {
+  return at::linalg_vector_norm(x, 2, 1).to(at::kFloat).square();
+}
+
+Tensor cap_heaviest(const Tensor& energies, const Batch& batch, const Ranks& ranks) {
+  // Ranks split an expert's tokens, so each caps one as soon as one process would.
+  const std::int64_t least =
+      batch.count > 1 && batch.count * ranks.count() >= kTokensForEachCapped ? 1 : 0;
+  const std::int64_t capped = std::max(least, batch.count / kTokensForEachCapped);
+  return energies.clamp_max(std::get<0>(energies.topk(capped + 1))[-1]);
+}
+
 // Only the lower half of each block is summed on the CPU.
 void add_output_blocks(const Tensor& blocks, const Tensor& gradient) {
   const std::int64_t size = blocks.size(1);
@@ -94,13 +106,9 @@ StageMeasure::StageMeasure(Measurement& measurement, const Stage& stage,
 
 void StageMeasure::add_statistics(const StageTrace& trace, const Batch& batch) {
   const Tensor weights = token_weights_.new_zeros(trace.input.size(0));
-  // Ranks split an expert's tokens, so each caps one as soon as one process would.
-  const std::int64_t least =
-      batch.count > 1 && batch.count * measurement_.ranks().count() >= kTokensForEachCapped ? 1 : 0;
-  const std::int64_t capped_tokens = std::max(least, batch.count / kTokensForEachCapped);
   for (std::size_t i = 0; i < output_blocks_.size(); ++i) {
-    const Tensor energy = at::linalg_vector_norm(trace.gradients[i], 2, 1).to(at::kFloat).square();
-    const Tensor capped = energy.clamp_max(std::get<0>(energy.topk(capped_tokens + 1))[-1]);
+    const Tensor energy = token_energies(trace.gradients[i]);
+    const Tensor capped = cap_heaviest(energy, batch, measurement_.ranks());
     weights.add_(capped);
     const Tensor tempering = capped.pow(kOutputTempering) / energy.clamp_min(1e-30);
     add_output_blocks(output_blocks_[i], weighted(trace.gradients[i], tempering));
@@ -147,28 +155,24 @@ void StageMeasure::prepare(const Parameters& weights) {
     if (menu == measurement_.menus.end()) continue;
     const Tensor importance = diagonal_of(output_blocks_[i]);
     add_other_ranks(measurement_.ranks(), importance);
-    const auto sample = [&](std::int64_t count) {
-      return sample_rows(importance, count, sample_key(method.seed, role));
-    };
-    const auto [many, few] = probed_rows(method, role.expert >= 0);
     const auto [probe, added] =
-        probes_.try_emplace(i, measurement_.context(), menu->second, weights.at(role), sample(many),
-                            sample(few), largest_input_, measurement_.sequences());
-    std::ranges::move(probe->second.tryouts(input_.factor->options(method, menu->second)),
-                      std::back_inserter(tryouts));
+        probes_.try_emplace(i, measurement_.context(), menu->second, weights.at(role), importance,
+                            probed_rows(method, role.expert >= 0), sample_key(method.seed, role),
+                            largest_input_, measurement_.sequences());
+    tryouts.push_back(probe->second.tryout(input_.factor->options(method, menu->second)));
   }
   std::vector<RoundingErrors> tried = try_codecs(tryouts, input_.fold, measurement_.ranks());
   auto next = tried.begin();
-  for (auto& [reader, probe] : probes_) {
-    probe.take(std::move(next[0]), std::move(next[1]), input_.fold);
-    next += 2;
-  }
+  for (auto& [reader, probe] : probes_) probe.take(std::move(*next++), input_.fold);
   input_ = {};
 }
 
 void StageMeasure::add_scores(const StageTrace& trace, const Batch& batch) {
-  for (auto& [reader, probe] : probes_)
-    probe.add(trace.input, trace.gradients[reader], batch.take(measurement_.tokens.sequences));
+  for (auto& [reader, probe] : probes_) {
+    const Tensor& gradient = trace.gradients[reader];
+    const Tensor energy = cap_heaviest(token_energies(gradient), batch, measurement_.ranks());
+    probe.add(trace.input, gradient, energy, batch.take(measurement_.tokens.sequences));
+  }
 }
 
 void StageMeasure::finish() {

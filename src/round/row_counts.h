@@ -13,15 +13,9 @@ constexpr std::int64_t row_block(const Method& method, bool of_expert) {
   return of_expert ? kExpertRowBlock : method.row_block;
 }
 
-/// The rows that a Probe rounds: `many` to its yardstick, and `few` to each codec.
-struct ProbedRows {
-  std::int64_t many = 0;
-  std::int64_t few = 0;
-};
-
-constexpr ProbedRows probed_rows(const Method& method, bool of_expert) {
-  return of_expert ? ProbedRows{16, 16}
-                   : ProbedRows{2 * method.sampled_rows, method.sampled_rows / 4};
+/// The rows that a Probe rounds to each codec.
+constexpr std::int64_t probed_rows(const Method& method, bool of_expert) {
+  return of_expert ? 16 : method.sampled_rows / 4;
 }
 
 }  // namespace bitwright

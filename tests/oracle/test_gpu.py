@@ -1,6 +1,7 @@
 """Whole runs on a GPU against the same on the CPU. `make test` has only the mock GPU."""
 
 import json
+import math
 import os
 import re
 import sys
@@ -195,6 +196,14 @@ def test_ranks_on_a_mock_each_round_some_of_the_rows(tiny, tmp_path):
         found.append(record(tmp_path / str(ranks)))
     one, two = ([tensor["error_energy"] for tensor in each["tensors"]] for each in found)
     assert two == pytest.approx(one, rel=0.05)
+
+
+def test_ranks_that_share_a_mock_share_its_memory(tiny, tmp_path):
+    source, out, options = tiny("llama"), tmp_path / "out", (*MLX, *TEXT)
+    memory = 3 * gpu_bytes(source, out, 2**40, *options) // 2
+    call = mpirun(2, "quantize", source, "-o", out, *options, "--dry-run", program=[MOCK])
+    done = run(*call, env=os.environ | {"MOCK_GPU_MEMORY": str(memory)}, status=2)
+    assert f"which has {math.ceil(memory // 2 / 1e6)}MB free" in done.stderr
 
 
 def test_a_small_mock_spills_to_the_host_within_what_it_stated(tiny, tmp_path):

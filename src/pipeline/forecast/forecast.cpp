@@ -8,6 +8,7 @@
 #include "base/error.h"
 #include "model/machine.h"
 #include "report/table.h"
+#include "round/row_counts.h"
 
 namespace bitwright {
 namespace {
@@ -58,7 +59,7 @@ std::int64_t work_bytes(const Device& device, const Source& source, const Worklo
                                  fast_type_bytes(Device()));
   }
   for (const BranchSize& branch : branch_sizes(source)) {
-    const auto block = static_cast<double>(branch.routed ? 128 : workload.method.row_block);
+    const auto block = static_cast<double>(row_block(workload.method, branch.routed));
     for (const StageSize& stage : branch.stages) {
       bytes +=
           branch.copies * (2 * stage.rows * block + 4 * static_cast<double>(workload.statistics));

@@ -9,6 +9,7 @@
 #include "model/machine.h"
 #include "plan/budget.h"
 #include "round/round_model.h"
+#include "round/row_counts.h"
 
 // Each term counts the tensors that are alive at a stage's worst moment, so it must follow the code
 // of that stage. tests/oracle/test_memory.py holds the sum against measured peaks.
@@ -177,11 +178,13 @@ class Footprint {
         4 * sampled * table_width * (static_cast<double>(load_.menu) + (on_gpu_ ? 10 : 3)) +
         16 * slab_;
     for (const BranchSize& branch : branches_) {
-      double sums = pooled(branch);  // H and the blocks of G, of every stage
+      double sums = pooled(branch);  // H, the blocks of G and the probes' sums, of every stage
       double factoring = 0;          // a copy of one H, its factor, and a matrix's squares
       for (const StageSize& stage : branch.stages) {
         sums += 4 * stage.cols * stage.cols +
-                4 * stage.rows * static_cast<double>(load_.method.row_block);
+                4 * stage.rows *
+                    static_cast<double>(load_.method.row_block +
+                                        load_.menu * probed_rows(load_.method, branch.routed));
         factoring = std::max(factoring, (8 + gpu_copy_) * stage.cols * stage.cols +
                                             4 * stage.most_rows * stage.cols);
       }

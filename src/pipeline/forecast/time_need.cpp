@@ -52,13 +52,12 @@ void add_statistics(const BranchSize& branch, const StageSize& stage, const Work
   const double square = stage.cols * stage.cols;
   const auto block = static_cast<double>(row_block(load.method, branch.routed));
   const double sweeps = load.method.refit ? 3 : 1;
-  const auto [many, few] = probed_rows(load.method, branch.routed);
-  const std::int64_t each = many + few * (load.menu + 1);
-  const double tried =
-      load.menu == 0 ? 0 : static_cast<double>(each) * stage.rows / stage.most_rows;
+  const auto errors = static_cast<double>(probed_rows(load.method, branch.routed) * load.menu);
+  const double tried = errors * stage.rows / stage.most_rows;
   if (load.measures) {
-    work.measure.rough += tokens * (square / 2 + stage.rows * block + tried * stage.cols) +
-                          branch.copies * square * stage.cols / 3;
+    work.measure.rough +=
+        tokens * (square / 2 + stage.rows * (block + errors) + tried * stage.cols) +
+        branch.copies * square * stage.cols / 3;
     work.measure.float32 += branch.copies * square * tried * sweeps;
     work.searched += branch.copies * tried * stage.cols;
   }

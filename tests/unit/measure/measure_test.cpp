@@ -100,6 +100,38 @@ TEST(Fisher, CountsRoundedInputs) {
   expect_damage_near_kl({.layers = 1}, fp8_codec(0, 1, FloatType::BF16, InputKind::Fp8PerToken));
 }
 
+// One row and one token hold nearly all of the gradient, as around a massive activation. The damage
+// of any one rounding is then a single square, but a plan needs its expectation.
+TEST(Probe, FindsTheExpectedDamageOfARowThatOutweighsAllOthers) {
+  constexpr std::int64_t kTokens = 256;
+  constexpr std::int64_t kCols = 256;
+  const std::vector menu{
+      mlx_affine_codec(4, 32, FloatType::F16), mlx_affine_codec(5, 32, FloatType::F16),
+      mlx_affine_codec(6, 32, FloatType::F16), mlx_affine_codec(8, 32, FloatType::F16)};
+  for (std::uint64_t seed = 0; seed < 8; ++seed) {
+    at::manual_seed(seed);
+    const Tensor weights = at::randn({128, kCols});
+    weights[5].mul_(3);
+    const Tensor x = at::randn({kTokens, kCols});
+    const Tensor gradient = at::randn({kTokens, 128});
+    gradient[9][5] = 1000;
+    const Tensor sequences = at::arange(kTokens).floor_divide(kTokens / 4);
+    Probe probe(kCpu, menu, weights, gradient.square().sum(0), 32, seed, 0, 4);
+    probe.take(try_codecs(std::array{probe.tryout({})}, {}).front(), {});
+    const at::ScalarType type = fast_type(kCpu.device);
+    probe.add(x.to(type), gradient.to(type), at::ones(kTokens), sequences);
+    const std::vector<double> damage = probe.damage(kCpu.ranks, 1);
+
+    const Tensor pull =
+        gradient.view({4, -1, 128}).mT().bmm(x.view({4, -1, kCols})).square().sum({0, 2});
+    for (std::size_t i = 0; i < menu.size(); ++i) {
+      const Tensor variances = try_codecs({menu[i]}, weights, {}, {}).errors[0].square().mean(1);
+      EXPECT_NEAR(damage[i] / (pull.dot(variances).item<double>() / 2), 1, 0.4)
+          << seed << menu[i].name;
+    }
+  }
+}
+
 TEST(Labels, HaveTheFisherMatrixForCovarianceAcrossSlabs) {
   at::manual_seed(1);
   const TempDir folder;

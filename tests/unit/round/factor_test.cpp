@@ -3,6 +3,7 @@
 #include <gtest/gtest.h>
 
 #include "codec/ggml_codebooks.h"
+#include "kernels/sweep.h"
 #include "round/cholesky.h"
 #include "round/fold.h"
 #include "round/stage_sums.h"
@@ -93,6 +94,43 @@ TEST(Cholesky, FactorsAndSolvesAcrossPanelsAsLapackDoes) {
     }
     a[0][0] = -1;
     EXPECT_FALSE(lower_factor(a.to(at::kFloat)).defined()) << size;
+  }
+}
+
+// For a feedback matrix U = I + F, rounding makes U e small and white, so the damage that is left
+// is the trace of U^-T H U^-1. The exact factor leaves the least: the sum of its pivots.
+TEST(InputFactor, LosesNothingToRoughProductsBesideLoudChannels) {
+  at::manual_seed(10);
+  constexpr std::int64_t kWidth = 1280;  // three panels
+  const Tensor hessian = gram_of(correlated(600, kWidth) * (2 * at::randn(kWidth)).exp());
+  const std::array codebook{ggml_codebook_codecs().front()};
+  for (const auto compared : {std::span<const Codec>(), std::span<const Codec>(codebook)}) {
+    const InputFactor factor(hessian.clone(), kManyTokens, compared);
+    EXPECT_FALSE(factor.strained());
+    const EncodeOptions options = factor.options({}, compared);
+    const ColumnFeedback& columns = *options.columns;
+    EXPECT_TRUE(compared.empty() || options.groups->feedback == columns.feedback);
+    const Tensor order = at::tensor(at::ArrayRef(columns.order.data(), kWidth));
+    const Tensor damped = damped_hessian(factor).index_select(0, order).index_select(1, order);
+    const Tensor spread = at::tensor(at::ArrayRef(columns.feedback, kWidth * kWidth))
+                              .view({kWidth, kWidth})
+                              .to(at::kDouble)
+                              .inverse();
+    const Tensor least = at::linalg_cholesky(damped.flip({0, 1})).diagonal().square().flip(0);
+    EXPECT_LT((row_damage(spread.t(), damped) / least).max().item<double>(), 1.02);
+  }
+}
+
+TEST(Feedback, MultipliesATileByRowsOfAnyNumberAndLength) {
+  at::manual_seed(11);
+  for (const auto [rows, cols] : {std::pair{1, 1}, {7, 33}, {12, 2048}, {70, 4500}}) {
+    const Tensor matrix = at::randn({rows, cols + 3});
+    const Tensor tile = at::randn({cols, kernels::kTileRows});
+    const Tensor sums = at::randn({rows, kernels::kTileRows});
+    const Tensor wanted = sums.addmm(matrix.slice(1, 0, cols), tile);
+    kernels::multiply_add({matrix.data_ptr<float>(), rows, cols, cols + 3}, tile.data_ptr<float>(),
+                          sums.data_ptr<float>());
+    EXPECT_TRUE(sums.allclose(wanted, 0, 2e-3)) << rows << " x " << cols;
   }
 }
 
