@@ -21,6 +21,9 @@ Tensor walsh_signs(std::int64_t sequences, std::int64_t errors) {
   return signs;
 }
 
+// Where G says nothing, as of an expert that no token has reached yet, all rows count alike.
+Tensor informed(const Tensor& fisher) { return at::where(fisher.sum() > 0, fisher, 1); }
+
 }  // namespace
 
 RowSample sample_rows(const Tensor& importance, std::int64_t count, std::uint64_t key) {
@@ -91,13 +94,13 @@ Probe::Probe(const Context& context, std::vector<Codec> menu, Tensor weights, co
       menu_(std::move(menu)),
       weights_(std::move(weights)),
       lengths_(at::linalg_vector_norm(weights_, 2, 1)),
-      sample_(sample_rows(fisher * lengths_.square(), rows, key)),
+      sample_(sample_rows(informed(fisher) * lengths_.square(), rows, key)),
       signs_(to_device(context, walsh_signs(sequences, std::ssize(menu_) * sample_.rows.size(0)))
                  .to(type_)),
       sums_(weights_.new_zeros({weights_.size(0), signs_.size(1)})),
       energies_(weights_.new_zeros(signs_.size(1))),
       largest_input_(largest_input) {
-  const Tensor shares = sample_.weights * picked(fisher, sample_.rows);
+  const Tensor shares = sample_.weights * picked(informed(fisher), sample_.rows);
   sample_.weights =
       (shares / (shares * picked(lengths_, sample_.rows).square()).sum()).nan_to_num_(0, 0);
   for (const Codec& codec : menu_) {
@@ -142,7 +145,7 @@ std::vector<double> Probe::damage(const Ranks& ranks, double gain) const {
   std::vector<double> damage;
   for (std::size_t i = 0; i < menu_.size(); ++i) {
     const double energy = elements<double>(energies)[i];
-    double total = energy > 0 ? gain * for_unit_energy * energy / ranks.count() : 0;
+    double total = energy == 0 ? 0 : gain * for_unit_energy * energy / ranks.count();
     if (const auto found = input_sums_.find(menu_[i].inputs); found != input_sums_.end()) {
       total += found->second.square().sum().item<double>();
     }

@@ -1,8 +1,11 @@
 #include "round/cholesky.h"
 
+#include "model/matmul.h"
+
 // A GPU has cuSOLVER and cuBLAS for this. On the CPU the bulk is left to our products, by panels of
 // two widths: wide ones keep the passes over the whole matrix few, and narrow ones the serial part
-// small.
+// small. Rough products would not do: panels subtract nearly all of a direction that many channels
+// share, and their error would then outgrow the damping.
 namespace bitwright {
 namespace {
 
@@ -41,20 +44,19 @@ Tensor invert_corner(const Tensor& corner) {
 }
 
 // `rows` are the last ones that are left of A, as far as its diagonal.
-bool factor_rows(const Tensor& rows, std::int64_t width, Precision precision) {
+bool factor_rows(const Tensor& rows, std::int64_t width) {
   const std::int64_t above = rows.size(1) - rows.size(0);
   for (std::int64_t end = rows.size(0); end > 0; end -= width) {
     const std::int64_t first = std::max<std::int64_t>(0, end - width);
     const Tensor panel = rows.slice(0, first, end).slice(1, 0, above + end);
     const Tensor left = panel.slice(1, 0, above + first);
     const Tensor corner = panel.slice(1, above + first);
-    if (!(width > kPanel ? factor_rows(panel, kPanel, Precision::Fine) : factor_corner(corner)))
-      return false;
+    if (!(width > kPanel ? factor_rows(panel, kPanel) : factor_corner(corner))) return false;
     if (width == kPanel && left.size(1) > 0)
       set_product(left, invert_corner(corner).t(), left.clone(at::MemoryFormat::Contiguous));
     if (first == 0) break;
     add_lower_product(rows.slice(0, 0, first).slice(1, 0, above + first),
-                      left.slice(1, above).neg().t(), left, precision);
+                      left.slice(1, above).neg().t(), left, Precision::Fine);
   }
   return true;
 }
@@ -85,8 +87,8 @@ void solve_by_panels(const Tensor& b, const Tensor& lower, bool transposed, std:
 
 }  // namespace
 
-Tensor lower_factor(Tensor a, Precision bulk) {
-  if (a.is_cpu()) return factor_rows(a, kWidePanel, bulk) ? a.tril_() : Tensor();
+Tensor lower_factor(Tensor a) {
+  if (a.is_cpu()) return factor_rows(a, kWidePanel) ? a.tril_() : Tensor();
   a = a.flip({0, 1});
   Tensor failure;
   std::tie(a, failure) = at::linalg_cholesky_ex(a);

@@ -146,8 +146,7 @@ InputFactor::InputFactor(Tensor hessian, double tokens, std::span<const Codec> c
 InputFactor::Factors InputFactor::factor(const Tensor& order, const Tensor& damping) const {
   Tensor lower = permute_columns(hessian_, order, order);
   lower.diagonal().add_(damping.index_select(0, order));
-  // H was summed as roughly, and the damping is many times the error of either.
-  lower = lower_factor(std::move(lower), Precision::Rough);
+  lower = lower_factor(std::move(lower));
   if (!lower.defined()) return {};
   const Tensor roots = lower.diagonal().clone();
   return {.order = order,

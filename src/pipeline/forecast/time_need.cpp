@@ -56,8 +56,8 @@ void add_statistics(const BranchSize& branch, const StageSize& stage, const Work
   const double tried = errors * stage.rows / stage.most_rows;
   if (load.measures) {
     work.measure.rough +=
-        tokens * (square / 2 + stage.rows * (block + errors) + tried * stage.cols) +
-        branch.copies * square * stage.cols / 3;
+        tokens * (square / 2 + stage.rows * (block + errors) + tried * stage.cols);
+    work.measure.fine += branch.copies * square * stage.cols / 3;
     work.measure.float32 += branch.copies * square * tried * sweeps;
     work.searched += branch.copies * tried * stage.cols;
   }
@@ -66,9 +66,8 @@ void add_statistics(const BranchSize& branch, const StageSize& stage, const Work
   const double inner = branch.routed && !writes ? 0 : stage.cols;
   const double crossed = writes && !branch.routed ? stage.rows : inner;
   const double copies = load.roundings * branch.copies;
-  work.round.rough += load.roundings * tokens * (square + 2 * crossed * stage.cols) +
-                      copies * square * stage.cols / 3;
-  work.round.fine += copies * square * 2 * crossed;
+  work.round.rough += load.roundings * tokens * (square + 2 * crossed * stage.cols);
+  work.round.fine += copies * square * (stage.cols / 3 + 2 * crossed);
   work.round.float32 += copies * stage.weights() * (sweeps * stage.cols + block);
 }
 

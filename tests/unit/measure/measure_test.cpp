@@ -132,6 +132,25 @@ TEST(Probe, FindsTheExpectedDamageOfARowThatOutweighsAllOthers) {
   }
 }
 
+TEST(Probe, CallsNoRoundingFreeThatIsNot) {
+  at::manual_seed(3);
+  const at::ScalarType type = fast_type(kCpu.device);
+  const Tensor weights = at::randn({64, 128});
+  const Tensor x = at::randn({64, 128}).to(type);
+  const auto damage = [&](const Tensor& fisher, const Tensor& inputs) {
+    Probe probe(kCpu, {mlx_affine_codec(4, 32, FloatType::F16)}, weights, fisher, 16, 0, 0, 1);
+    probe.take(try_codecs(std::array{probe.tryout({})}, {}).front(), {});
+    probe.add(inputs, at::eye(64).to(type), at::ones(64), at::zeros(64, at::kLong));
+    return probe.damage(kCpu.ranks, 1).front();
+  };
+  const double usual = damage(at::ones(64), x);
+  EXPECT_GT(usual, 0);
+  EXPECT_EQ(damage(at::zeros(64), x), usual) << "an expert that only later tokens reach";
+  EXPECT_EQ(damage(at::ones(64), at::zeros_like(x)), 0);
+  x[7][7] = NAN;
+  EXPECT_FALSE(std::isfinite(damage(at::ones(64), x)));
+}
+
 TEST(Labels, HaveTheFisherMatrixForCovarianceAcrossSlabs) {
   at::manual_seed(1);
   const TempDir folder;

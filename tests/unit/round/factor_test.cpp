@@ -99,10 +99,11 @@ TEST(Cholesky, FactorsAndSolvesAcrossPanelsAsLapackDoes) {
 
 // For a feedback matrix U = I + F, rounding makes U e small and white, so the damage that is left
 // is the trace of U^-T H U^-1. The exact factor leaves the least: the sum of its pivots.
-TEST(InputFactor, LosesNothingToRoughProductsBesideLoudChannels) {
+TEST(InputFactor, LosesNothingInEitherOrderBesideLoudChannelsAndAMean) {
   at::manual_seed(10);
   constexpr std::int64_t kWidth = 1280;  // three panels
-  const Tensor hessian = gram_of(correlated(600, kWidth) * (2 * at::randn(kWidth)).exp());
+  const Tensor x = correlated(600, kWidth) + 4 * at::randn(kWidth);
+  const Tensor hessian = gram_of(x * (2 * at::randn(kWidth)).exp());
   const std::array codebook{ggml_codebook_codecs().front()};
   for (const auto compared : {std::span<const Codec>(), std::span<const Codec>(codebook)}) {
     const InputFactor factor(hessian.clone(), kManyTokens, compared);
@@ -117,7 +118,7 @@ TEST(InputFactor, LosesNothingToRoughProductsBesideLoudChannels) {
                               .to(at::kDouble)
                               .inverse();
     const Tensor least = at::linalg_cholesky(damped.flip({0, 1})).diagonal().square().flip(0);
-    EXPECT_LT((row_damage(spread.t(), damped) / least).max().item<double>(), 1.02);
+    EXPECT_LT((row_damage(spread.t(), damped) / least).max().item<double>(), 1.001);
   }
 }
 
