@@ -89,6 +89,7 @@ def launches(args: argparse.Namespace, folder: Path) -> None:
         options = ("--bpw", 5, "--effort", args.effort, "--progress", "json")
         call = quantize("bitwright_on_mock_gpu", one_layer(config, folder), folder, *options)
         variables = os.environ | {"MOCK_GPU_LOG": "1", "MOCK_GPU_HOLLOW": "1"}
+        variables["GLIBC_TUNABLES"] = "glibc.malloc.hugetlb=1"  # or half the time is page faults
         done = subprocess.run([*map(str, call)], env=variables, capture_output=True, text=True)
         if done.returncode != 0:
             sys.exit(done.stderr.splitlines()[-1])

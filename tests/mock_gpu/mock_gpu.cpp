@@ -273,17 +273,21 @@ std::vector<Member> expose(Rows& rows) {
   return members;
 }
 
-// Weights that are off by less in a wider type, which is all that a plan needs.
+// Weights that are off by less in a wider type, which is all that a plan needs, and codes that can
+// be packed.
 void fake_decode(const Rows& rows) {
-  for (std::int64_t i = 0; i < rows.count; ++i) {
+  parallel_for(rows.count, [&](std::int64_t i) {
     rows.with_row(i, [](const Row& row) {
-      const Levels& levels = row.member.storage.levels;
+      const Member& m = row.member;
+      const Levels& levels = m.storage.levels;
       const float steps = levels.kind == Levels::Kind::Table ? 2 : levels.high - levels.low;
-      const float* weights = row.member.weights + row.index * row.cols;
-      std::transform(weights, weights + row.cols, row.member.decoded + row.index * row.cols,
+      const std::int64_t first = row.index * row.cols;
+      std::transform(m.weights + first, m.weights + first + row.cols, m.decoded + first,
                      [&](float weight) { return weight - weight / steps; });
+      for (std::int64_t col = 0; m.words.count > 0 && col < row.cols; ++col)
+        m.codes[first + col] = m.nearest.code(m.words.values[col % m.words.width]);
     });
-  }
+  });
 }
 
 }  // namespace
