@@ -25,6 +25,7 @@ QWEN3_30B: Config = {
     "moe_intermediate_size": 768,
     "num_experts": 128,
     "num_experts_per_tok": 8,
+    "norm_topk_prob": True,
     "vocab_size": 151936,
 }
 SHAPES = {"Llama-3.1-8B": (LLAMA_8B, 32), "Qwen3-30B-A3B": (QWEN3_30B, 48)}
@@ -85,11 +86,11 @@ def cores(args: argparse.Namespace, folder: Path) -> None:
 
 def launches(args: argparse.Namespace, folder: Path) -> None:
     """What a stage launches while it walks the one layer counts for every layer."""
-    for name, (config, layers) in SHAPES.items():
+    for name in args.shape or SHAPES:
+        config, layers = SHAPES[name]
         options = ("--bpw", 5, "--effort", args.effort, "--progress", "json")
         call = quantize("bitwright_on_mock_gpu", one_layer(config, folder), folder, *options)
         variables = os.environ | {"MOCK_GPU_LOG": "1", "MOCK_GPU_HOLLOW": "1"}
-        variables["GLIBC_TUNABLES"] = "glibc.malloc.hugetlb=1"  # or half the time is page faults
         done = subprocess.run([*map(str, call)], env=variables, capture_output=True, text=True)
         if done.returncode != 0:
             sys.exit(done.stderr.splitlines()[-1])
@@ -103,6 +104,8 @@ def launches(args: argparse.Namespace, folder: Path) -> None:
         rounder = sum(counts[launch] for launch in OF_THE_ROUNDER)
         print(
             f"{name}: the rounder's {rounder:,}; with all operators and copies {counts.total():,}",
+            *(f"  {count:,} {launch}" for launch, count in counts.most_common(12)),
+            sep="\n",
             flush=True,
         )
 
@@ -116,6 +119,7 @@ def main() -> None:
     parser.add_argument("--effort", default="fast")
     parser.add_argument("--model", default="ibm-granite/granite-4.0-350m", help="for ratios")
     parser.add_argument("--repeats", type=int, default=3, help="for ratios")
+    parser.add_argument("--shape", action="append", choices=SHAPES, help="for launches")
     args = parser.parse_args()
 
     work = ROOT / "bench/work"

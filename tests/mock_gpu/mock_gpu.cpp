@@ -21,6 +21,8 @@
 #include <atomic>
 #include <cstdlib>
 #include <cstring>
+#include <map>
+#include <mutex>
 
 #include "base/parallel.h"
 #include "gpu/gpu.h"
@@ -68,9 +70,23 @@ T* on_host(T* address) {
   return flipped(address);
 }
 
+// A hollow run would spend most of its time on new pages, so it takes a freed block if one is about
+// as large.
+std::shared_ptr<void> reused_block(std::size_t bytes) {
+  static std::mutex mutex;
+  static std::multimap<std::size_t, std::shared_ptr<void>> blocks;
+  const std::scoped_lock lock(mutex);
+  for (auto at = blocks.lower_bound(bytes); at != blocks.end() && at->first <= 2 * bytes; ++at) {
+    if (at->second.use_count() == 1) return at->second;
+  }
+  const std::shared_ptr<void> block(c10::alloc_cpu(bytes), c10::free_cpu);
+  return blocks.emplace(bytes, std::shared_ptr<void>(block, flipped(block.get())))->second;
+}
+
 std::shared_ptr<void> allocate_pageable(int /*index*/, std::size_t bytes) {
+  if (bytes >= 1 << 20 && is_set("MOCK_GPU_HOLLOW")) return reused_block(bytes);
   void* data = c10::alloc_cpu(bytes);
-  if (!is_set("MOCK_GPU_HOLLOW")) std::memset(data, 0xFF, bytes);
+  std::memset(data, 0xFF, bytes);
   return {flipped(data), [](void* held) { c10::free_cpu(on_host(held)); }};
 }
 
