@@ -62,7 +62,7 @@ CXX_FILES = $(shell find bench/*.cpp examples include src tests -name '*.cpp' -o
 
 .PHONY: build demo test test-unit test-all test-gpu lint format family-table bench bench-kernels clean configure
 .PHONY: wheel install package test-vllm test-sanitized test-arm fuzz configure-sanitized
-.PHONY: build-env lint-env oracles-env vllm-env llama-newer nvcc-env torch-cuda-env
+.PHONY: build-env lint-env oracles-env vllm-env wheel-env llama-newer nvcc-env torch-cuda-env
 .NOTPARALLEL:
 
 build: configure
@@ -70,15 +70,16 @@ build: configure
 
 wheel: TOOLS = $(CURDIR)/.env/wheel/bin
 wheel: PYTORCH = $(CURDIR)/.env/torch-$(TORCH_VERSION)
-wheel: build-env nvcc-env
-	@scripts/install-env.sh wheel packaging/wheel-tools
+wheel: build-env nvcc-env wheel-env
+	@JOBS=$(JOBS) scripts/newer-llama.sh llama
 	test -d "$(PYTORCH)/torch" || "$(TOOLS)/python" -m pip install --quiet --no-deps --no-compile \
 	  --target "$(PYTORCH)" "torch==$(TORCH_VERSION).*"
 	rm -rf build-wheel/raw
 	$(IN_BUILD_ENV) CC=cc CXX=c++ CMAKE_BUILD_PARALLEL_LEVEL=$(JOBS) \
-	  BITWRIGHT_PYTORCH="$(PYTORCH)/torch" \
+	  BITWRIGHT_PYTORCH="$(PYTORCH)/torch" NEWER_LLAMA="$(CURDIR)/.env/llama-newer" \
 	  "$(TOOLS)/python" -c 'import scikit_build_core.build as b; b.build_wheel("build-wheel/raw")'
-	PATH="$(TOOLS):$$PATH" "$(TOOLS)/python" packaging/repair.py build-wheel/raw/*.whl .env/build "$(DIST)"
+	PATH="$(TOOLS):$$PATH" "$(TOOLS)/python" packaging/repair.py build-wheel/raw/*.whl .env/build \
+	  .env/llama-newer/source "$(DIST)"
 
 # Some shells leave the ~ of PREFIX=~/tools as it is.
 install: PLACE = $(patsubst ~/%,$(HOME)/%,$(PREFIX))
@@ -170,7 +171,7 @@ family-table: configure lint-env
 	$(IN_BUILD_ENV) cmake --build "$(BITWRIGHT_BUILD)" --parallel $(JOBS) --target family_probe
 	$(LINT)/python scripts/family_table.py "$(BITWRIGHT_BUILD)/family_probe" README.md
 
-bench: build oracles-env
+bench: build oracles-env wheel-env
 	$(PYTHON) bench/compare.py $(ARGS)
 
 bench-kernels: configure
@@ -209,8 +210,11 @@ torch-cuda-env:
 vllm-env: oracles-env
 	@tests/oracle/vllm_env/install.sh
 
-llama-newer: build-env oracles-env
-	@JOBS=$(JOBS) tests/oracle/newer_llama.sh
+wheel-env:
+	@scripts/install-env.sh wheel packaging/wheel-tools
+
+llama-newer: build-env wheel-env
+	@JOBS=$(JOBS) scripts/newer-llama.sh llama-results llama-tokenize mtmd test-llama-archs
 
 .env/mlx-vlm: tests/oracle/mlx_vlm.txt | oracles-env
 	rm -rf $@

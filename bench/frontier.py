@@ -30,6 +30,8 @@ def parse_arguments() -> argparse.Namespace:
     add("--model", default="ibm-granite/granite-4.0-350m", help="a folder or a Hub name")
     add("--imatrix-text", type=Path, help="for llama.cpp; the built-in corpus by default")
     add("--effort", action="append", choices=("none", *EFFORTS), help="repeatable; both by default")
+    add("--preset", action="append", help="repeatable; only these, and no hand-picked mix")
+    add("--from-gguf", action="store_true", help="give bitwright the BF16 GGUF as its source")
     add("--threads", type=int, default=os.cpu_count())
     return parser.parse_args()
 
@@ -91,14 +93,19 @@ def main() -> None:
         make(file, (*program, floats, "OUT", preset, args.threads), args)
         return score(tool, preset, file, logits, args)
 
-    results = [peer("llama.cpp presets", preset) for preset in PEERS["llama.cpp"].variants]
+    presets = args.preset or PEERS["llama.cpp"].variants
+    results = [peer("llama.cpp presets", preset) for preset in presets]
     sizes = ",".join(str(result["bytes"]) for result in results)
-    results += [peer("llama.cpp hand-picked mix", preset, *MIX_FLAGS) for preset in MIX_PRESETS]
+    mixes = () if args.preset else MIX_PRESETS
+    results += [peer("llama.cpp hand-picked mix", preset, *MIX_FLAGS) for preset in mixes]
+    source, kind = (floats, "-from-gguf") if args.from_gguf else (model, "")
     for effort in [effort for effort in args.effort or EFFORTS if effort != "none"]:
         goal = ("--format", "gguf", "--size", sizes, "--effort", effort, "--threads", args.threads)
-        ladder = make(work / effort, (BITWRIGHT, "quantize", model, "-o", "OUT", *goal), args)
+        ladder = make(
+            work / f"{effort}{kind}", (BITWRIGHT, "quantize", source, "-o", "OUT", *goal), args
+        )
         for file in sorted(ladder.glob("*.gguf")):
-            results.append(score(f"bitwright {effort}", file.stem, file, logits, args))
+            results.append(score(f"bitwright {effort}{kind}", file.stem, file, logits, args))
 
     report = {"model": args.model, "text": args.text.name, "results": results}
     (work / "results.json").write_text(json.dumps(report, indent=2) + "\n")

@@ -35,7 +35,7 @@ if(BITWRIGHT_PYTORCH)
     add_link_options(LINKER:--allow-shlib-undefined)  # CUDA's libraries need not be here
   endif()
   set_source_files_properties(
-    src/pipeline/memory_need.cpp PROPERTIES COMPILE_DEFINITIONS BITWRIGHT_PYTORCH)
+    src/pipeline/forecast/memory_need.cpp PROPERTIES COMPILE_DEFINITIONS BITWRIGHT_PYTORCH)
 else()
   find_path(TORCH_INCLUDE_DIR ATen/ATen.h NO_CACHE REQUIRED)
 endif()

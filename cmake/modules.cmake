@@ -39,6 +39,7 @@ endfunction()
 function(bitwright_module name)
   cmake_parse_arguments(PARSE_ARGV 1 arg "TORCH;COLD" "" "USES;PRIVATE")
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/${name}/*.cpp)
+  list(FILTER sources EXCLUDE REGEX "/src/llama/helper/")  # a program of its own
   add_library(bitwright_${name} STATIC ${sources})
   bitwright_expose_headers(bitwright_${name} ${name})
   list(TRANSFORM arg_USES PREPEND bitwright_ REGEX "^[a-z]+$")

@@ -1,6 +1,6 @@
 # What the wheel has beside python/bitwright. packaging/repair.py then adds the libraries.
-install(TARGETS bitwright RUNTIME DESTINATION bitwright/bin)
-set_target_properties(bitwright PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
+install(TARGETS bitwright bitwright-llama RUNTIME DESTINATION bitwright/bin)
+set_target_properties(bitwright bitwright-llama PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
 
 # From the headers that were compiled against, for the launcher to hold the installed torch to.
 file(READ ${TORCH_INCLUDE_DIR}/torch/headeronly/version.h header)

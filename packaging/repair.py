@@ -49,7 +49,7 @@ def finish_for_linux(tree: Path, environment: Path) -> str:
     libraries = tree / "bitwright.libs"
     for name in CXX_RUNTIME:
         run(binutil(environment, "strip"), environment / "lib" / name, "-o", libraries / name)
-    for file in [*libraries.iterdir(), tree / "bitwright/bin/bitwright"]:
+    for file in [*libraries.iterdir(), *tree.glob("bitwright/bin/bitwright*")]:
         if newest_glibc(binutil(environment, "readelf"), file) > GLIBC:
             sys.exit(f"{file.name} needs a newer glibc than {GLIBC}")
     return f"manylinux_{GLIBC[0]}_{GLIBC[1]}_{platform.machine()}"
@@ -86,6 +86,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("wheel", type=Path)
     parser.add_argument("environment", type=Path, help="the one that it was built in")
+    parser.add_argument("llama", type=Path, help="the source of the helper's llama.cpp")
     parser.add_argument("out", type=Path, help="a folder")
     args = parser.parse_args()
 
@@ -104,6 +105,8 @@ def main() -> None:
         if sys.platform != "darwin":
             replace_line(info / "WHEEL", "Tag: py3-none-", finish_for_linux(tree, args.environment))
         add_licences(tree, args.environment, info / "licenses")
+        (info / "licenses/llama.cpp-newer").mkdir()
+        shutil.copy(args.llama / "LICENSE", info / "licenses/llama.cpp-newer")
         version = (tree / "bitwright/bin/torch-version").read_text()
         replace_line(info / "METADATA", "Requires-Dist: torch==", f"{version}.*")
         args.out.mkdir(parents=True, exist_ok=True)

@@ -4,7 +4,7 @@ set -euo pipefail
 
 version=0.3.38
 sha256=0570c9736b5e2a239b651da18687238eeba7fc2369dcdfd8cbb009dc1321e23f
-python=$(dirname "$0")/../.env/oracles/bin/python
+python=$(dirname "$0")/../.env/wheel/bin/python
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 

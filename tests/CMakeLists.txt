@@ -47,6 +47,8 @@ foreach(source IN LISTS probes)
 endforeach()
 
 target_link_libraries(text_probe PRIVATE bitwright_family)
+target_link_libraries(traced_probe PRIVATE bitwright_target)
+bitwright_use_torch(traced_probe)
 
 add_subdirectory(fuzz)
 

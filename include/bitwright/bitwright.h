@@ -59,6 +59,7 @@ struct Resources {
   std::string memory;
   std::string device;
   std::stop_token stop;  ///< asked between two matrices, and so heard within seconds
+  std::filesystem::path llama;
 };
 
 struct QuantizeOptions {
@@ -104,6 +105,11 @@ struct QuantizeOptions {
   std::string repo;
   std::string quantized_by;
   std::filesystem::path chat_template;
+
+  std::filesystem::path imatrix;
+  std::string token_embedding_type;
+  std::string output_tensor_type;
+  std::vector<std::string> tensor_types;
 };
 
 struct EvalOptions {

@@ -35,6 +35,17 @@ Tools = Sequence[Mapping[str, Any] | Callable[..., Any]]
 TEXT_OPTIONS = ("calibration", "check_text", "text")
 
 
+def renderer_of(outline: Json) -> Any:
+    """For a GGUF file: a tokenizer with no words of its own, which can only render chats."""
+    from tokenizers import Tokenizer, models
+    from transformers import PreTrainedTokenizerFast
+
+    empty = Tokenizer(models.BPE())
+    tokenizer = PreTrainedTokenizerFast(tokenizer_object=empty, **outline["special_tokens"])
+    tokenizer.chat_template = outline["chat_templates"] or None
+    return tokenizer
+
+
 def load_tokenizer(
     model: Path, template: Path | None, folder: pathlib.Path, listen: Listener
 ) -> Any:
@@ -42,6 +53,8 @@ def load_tokenizer(
     from transformers import AutoTokenizer
 
     found = run("_outline", words_of({"chat_template": template}, model, folder), listen)
+    if "special_tokens" in found:
+        return renderer_of(found)
     try:
         tokenizer = AutoTokenizer.from_pretrained(folder / "found", trust_remote_code=False)
     except Exception as error:
@@ -95,7 +108,8 @@ def quantize(
     Ctrl-C stops the run, and the same call then goes on from the last finished layer.
 
     Args:
-        model: A Hub name, a path, or a loaded transformers or peft model, which is not changed.
+        model: A Hub name, a folder, a GGUF file, or a loaded transformers or peft model, which is
+            not changed.
         out: A folder, or a file that ends in `.gguf`.
         tokenizer: That of a loaded model; for one that sees pictures, its processor.
         tools: For every chat whose row has none, as `apply_chat_template` takes them.
@@ -170,7 +184,11 @@ def inspect(path: Path) -> Inventory:
 
 @overload
 def report(
-    path: Path, as_: Literal["html", "card"], out: Path | None = None, *, force: bool = False
+    path: Path,
+    as_: Literal["html", "card", "tensor-types"],
+    out: Path | None = None,
+    *,
+    force: bool = False,
 ) -> str: ...
 @overload
 def report(
@@ -181,10 +199,10 @@ def report(
     force: bool = False,
 ) -> Json: ...
 def report(path: Path, as_: str, out: Path | None = None, *, force: bool = False) -> str | Json:
-    """A view of the record that `quantize` left for `path`: text for a page or a card, else a dict.
+    """A view of the record that `quantize` left for `path`: a dict, or text that is no JSON.
 
     `out` also saves it, and `force` lets that replace any file.
     """
     document = run("report", words_of({"as_": as_, "out": out, "force": force}, path))
     view = as_.lower()
-    return str(document[view]) if view in ("html", "card") else document
+    return str(document[view]) if view in ("html", "card", "tensor-types") else document

@@ -24,6 +24,7 @@ class SharedOptions(TypedDict, total=False):
     memory: Size | None
     device: Literal["cpu", "cuda", "mps"] | None
     threads: int | None
+    llama: Path | None
 
 
 class EvalOptions(SharedOptions, total=False):
@@ -64,6 +65,11 @@ class QuantizeOptions(SharedOptions, total=False):
     check_text: Text | None
     seed: int | None
     keep_basis: bool | None
+
+    imatrix: Path | None
+    token_embedding_type: str | None
+    output_tensor_type: str | None
+    tensor_type: str | Sequence[str] | Mapping[str, str] | None
 
     dtype: Literal["bfloat16", "float16"] | None
     runtime: Literal["vllm", "transformers", "mlx-lm", "mlx-vlm"] | None

@@ -35,11 +35,11 @@ std::string find_commit(HubSettings& settings, const HubName& name, const Retrie
   }
 }
 
-Outline resolve_name(const HubName& name, const fs::path& scratch, Progress& progress,
-                     const FolderCheck& before_weights) {
+Outline resolve_name(const HubName& name, const std::string& gguf, const fs::path& scratch,
+                     Progress& progress, const FolderCheck& before_weights) {
   HubSettings settings = read_hub_settings();
   const HubCache cache(settings, name);
-  const std::optional<fs::path> cached = cache.usable_snapshot();
+  const std::optional<fs::path> cached = cache.usable_snapshot(gguf);
   if (settings.offline) {
     if (cached) return {*cached};
     refuse(
@@ -59,7 +59,7 @@ Outline resolve_name(const HubName& name, const fs::path& scratch, Progress& pro
   std::optional<Download> download;
   try {
     const std::string commit = find_commit(settings, name, retries, progress);
-    download.emplace(HubClient(settings, name, retries), cache, commit, progress);
+    download.emplace(HubClient(settings, name, retries), cache, commit, progress, gguf);
   } catch (const HubUnavailable& error) {
     if (!cached) throw;
     return use_cache(error);
@@ -86,14 +86,17 @@ Outline outline_model(std::string_view folder_or_name, const fs::path& scratch, 
   const fs::file_status status = fs::status(folder_or_name, ignored);
   if (fs::is_directory(status)) return {folder_or_name};
   if (fs::exists(status)) {
-    refuse("{} is a file; give the folder that holds config.json and the weights", folder_or_name);
+    refuse("{} is a file; give a GGUF file, or the folder that holds config.json and the weights",
+           folder_or_name);
   }
+  if (const auto gguf = parse_hub_gguf(folder_or_name))
+    return resolve_name(gguf->name, gguf->path, scratch, progress, {});
   const auto name = parse_hub_name(folder_or_name);
   if (!name) {
     refuse("{:?} is neither a folder nor a Hub name of the form OWNER/NAME[@REVISION]",
            folder_or_name);
   }
-  return resolve_name(*name, scratch, progress, before_weights);
+  return resolve_name(*name, "", scratch, progress, before_weights);
 }
 
 }  // namespace bitwright

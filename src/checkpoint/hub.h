@@ -11,7 +11,8 @@ namespace bitwright {
 /// The folder that holds a model. An existing folder is returned as it is. A Hub name,
 /// OWNER/NAME[@REVISION], is downloaded into the cache that huggingface_hub uses, unless it is
 /// there already; only the files that quantizing needs are fetched, several at once. While the Hub
-/// fails or refuses, a whole copy in the cache is used, with a note.
+/// fails or refuses, a whole copy in the cache is used, with a note. For OWNER/NAME/PATH.gguf it is
+/// the folder in which that path leads to the file.
 ///
 /// Honours huggingface_hub's variables for the cache, the endpoint, the token and working offline.
 /// A model that does not exist, is not open to the user or does not fit the disk is an InputError;

@@ -21,7 +21,7 @@ constexpr int kRefused = 2;
 constexpr const char* kFarewell =
     "\nstopped; the same command goes on from the last finished layer\n";
 constexpr const char* kModelHelp =
-    "A checkpoint or LoRA folder, or a Hub name with an optional @revision";
+    "A checkpoint or LoRA folder, a GGUF file, or OWNER/NAME[/FILE.gguf][@REVISION] on the Hub";
 
 struct Arguments {
   QuantizeOptions run;
@@ -71,7 +71,8 @@ void add_goals(CLI::App& command, QuantizeOptions& run) {
       "The same for the expected acceptance rate, such as 0.95");
   add.list("--bits", run.goal.bits, "N", "One width, or the base width of --recipe; needs no text");
   add("--scheme", run.goal.scheme, "NAME", "One compressed-tensors scheme, such as W4A16");
-  add("--plan", run.goal.plan, "FILE", "A saved or edited plan, or an optiq or manifest report");
+  add("--plan", run.goal.plan, "FILE",
+      "A saved or edited plan, a GGUF file, or an optiq or manifest report");
 }
 
 void add_planning(CLI::App& command, QuantizeOptions& run) {
@@ -117,6 +118,14 @@ void add_target(CLI::App& command, QuantizeOptions& run) {
   add("--kv-bits", run.kv_bits, "BITS", "MLX: write kv_config.json with at most this mean width");
 }
 
+void add_llama_quantize(CLI::App& command, QuantizeOptions& run) {
+  const Section add{.command = command, .heading = "AS IN LLAMA-QUANTIZE"};
+  add("--imatrix", run.imatrix, "FILE", "Round without text, under these importances");
+  add("--token-embedding-type", run.token_embedding_type, "TYPE", "Fix the embedding's type");
+  add("--output-tensor-type", run.output_tensor_type, "TYPE", "Fix the head's type");
+  add("--tensor-type", run.tensor_types, "REGEX=TYPE", "Fix tensors by GGUF name; repeatable");
+}
+
 void add_publishing(CLI::App& command, QuantizeOptions& run) {
   const Section add{.command = command, .heading = "PUBLISHING"};
   add("--name", run.name, "NAME",
@@ -136,6 +145,7 @@ void add_resources(CLI::App& command, Resources& resources) {
   add("--device", resources.device, "cpu|cuda|mps",
       "cuda by default, if there is such a GPU that this build can use");
   add("--threads", resources.threads, "N", "All cores by default");
+  add("--llama", resources.llama, "DIR", "A built or installed llama.cpp to run a GGUF MODEL");
 }
 
 void add_run_options(CLI::App& command, QuantizeOptions& run) {
@@ -147,6 +157,7 @@ void add_run_options(CLI::App& command, QuantizeOptions& run) {
   add_target(command, run);
   add_planning(command, run);
   add_method(command, run);
+  add_llama_quantize(command, run);
   add_publishing(command, run);
   add_resources(command, run.resources);
 }
@@ -163,6 +174,7 @@ void add_quantize(CLI::App& app, Arguments& arguments) {
   command.footer(R"(Examples:
   bitwright quantize ibm-granite/granite-4.0-350m -o granite.gguf --size 237MB
   bitwright quantize HuggingFaceTB/SmolLM2-135M-Instruct -o out --format mlx --bpw 4.5
+  bitwright quantize model-BF16.gguf -o model.gguf --like Q4_K_M
   bitwright quantize ./model -o ladder --like IQ3_M,Q4_K_M,Q5_K_M,Q6_K
   bitwright quantize ./model -o ladder --like IQ4_XS --add
   bitwright quantize ./model -o laptop.gguf --fit 8GB --context 16384
@@ -202,6 +214,7 @@ void add_eval(CLI::App& app, Arguments& arguments) {
   add_resources(command, eval.resources);
   command.footer(R"(Examples:
   bitwright eval ./model ours.gguf theirs.gguf --text wiki.txt
+  bitwright eval model-BF16.gguf ours.gguf theirs.gguf       # in llama.cpp itself
   bitwright eval ./model ladder their-mlx-folder --html compare.html)");
 }
 
@@ -226,7 +239,7 @@ void add_report(CLI::App& app, Arguments& arguments) {
   command.add_option("OUT", arguments.path, "What `quantize` wrote")->required();
   command
       .add_option("--as", arguments.view,
-                  "html, card, fidelity, experts, selection, optiq or manifest")
+                  "html, card, fidelity, experts, selection, optiq, manifest or tensor-types")
       ->type_name("VIEW")
       ->required();
   command.add_option("-o,--out", arguments.report_file, "Save it here")->type_name("FILE");

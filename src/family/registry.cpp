@@ -42,8 +42,9 @@ std::string refusal_of(std::string_view model_type) {
   for (const Family* family : kFamilies)
     names.insert(family->wrapper != nullptr ? family->wrapper->name : family->name);
   return fmt::format(
-      "model_type {:?} is not supported; the supported ones are {}. For another, use the "
-      "runtime's own converter",
+      "model_type {:?} is not supported; the supported ones are {}. Any other that llama.cpp runs "
+      "takes two commands: `convert_hf_to_gguf.py MODEL --outtype bf16 --outfile model.gguf`, and "
+      "then `bitwright quantize model.gguf`",
       model_type, fmt::join(names, ", "));
 }
 

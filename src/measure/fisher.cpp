@@ -10,8 +10,6 @@
 namespace bitwright {
 namespace {
 
-constexpr const char* kLoudFile = "loud.json";
-
 // What the way down carries, and what it holds for the tables at its end.
 struct Descent {
   Stream gradient;
@@ -98,7 +96,7 @@ Stream sweep_forward(const Measurement& measurement, const fs::path& work, Savep
   if (!std::isfinite(token_lengths(stream.values).sum().item<double>())) {
     refuse("the source model's activations overflow float32 on the calibration text");
   }
-  write_json(work / kLoudFile, ranges.finish(model, measurement.tokens, stream.values));
+  write_loud_matrices(work, ranges.finish(model, measurement.tokens, stream.values));
   return stream;
 }
 
@@ -184,8 +182,6 @@ Descent start_descent(const Measurement& measurement, Stream last, Progress& pro
 }
 
 }  // namespace
-
-LoudMatrices read_loud_matrices(const fs::path& work) { return read_json(work / kLoudFile); }
 
 Damage measure_fisher(const Context& context, const Source& source, const Menus& menus,
                       const Windows& statistics, const Windows& scoring, const Method& method,

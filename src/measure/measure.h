@@ -38,8 +38,9 @@ using LoudMatrices = std::set<Role>;
 LoudMatrices find_loud_matrices(const Context& context, const Source& source,
                                 const Windows& windows, Progress& progress);
 
-/// Those that measure_fisher met on its way, from its `work`.
+/// Those that measuring met on its way, in its `work`.
 LoudMatrices read_loud_matrices(const fs::path& work);
+void write_loud_matrices(const fs::path& work, const LoudMatrices& loud);
 
 /// Energies of a matrix's output over the calibration tokens. Sum them over a unit, then divide.
 struct OutputError {

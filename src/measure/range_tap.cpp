@@ -5,10 +5,25 @@
 #include "source/role_json.h"
 
 namespace bitwright {
+namespace {
+
+constexpr const char* kLoudFile = "loud.json";
+
+}  // namespace
+
+bool is_loud(const Tensor& x) {
+  constexpr float kMargin = 1.5;  // for text that is louder than the calibration's
+  return kMargin * reach_of(x, largest_element(x)) > kF16Max;
+}
+
+LoudMatrices read_loud_matrices(const fs::path& work) { return read_json(work / kLoudFile); }
+
+void write_loud_matrices(const fs::path& work, const LoudMatrices& loud) {
+  write_json(work / kLoudFile, loud);
+}
 
 Tensor RangeTap::input(Role role, const Tensor& x) {
-  constexpr float kMargin = 1.5;  // for text that is louder than the calibration's
-  if (kMargin * reach_of(x, largest_element(x)) > kF16Max) loud.insert(role);
+  if (is_loud(x)) loud.insert(role);
   return x;
 }
 

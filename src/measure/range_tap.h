@@ -6,6 +6,9 @@
 
 namespace bitwright {
 
+/// Whether a matrix that reads `x` is loud.
+bool is_loud(const Tensor& x);
+
 /// Finds the matrices whose inputs come near FP16's limit.
 struct RangeTap : Tap {
   Tensor input(Role role, const Tensor& x) override;

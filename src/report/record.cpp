@@ -34,6 +34,10 @@ void describe(auto& field, RunSettings& settings) {
   field("column", settings.column);
   field("check_text", settings.check_text);
   field("chat_template", settings.chat_template);
+  field("imatrix", settings.imatrix);
+  field("token_embedding_type", settings.token_embedding_type);
+  field("output_tensor_type", settings.output_tensor_type);
+  field("tensor_types", settings.tensor_types);
 }
 
 void describe(auto& field, TokensUsed& tokens) {
@@ -58,6 +62,7 @@ void describe(auto& field, MatrixRecord& tensor) {
   field("error_energy", tensor.error_energy);
   field("module", tensor.module);
   field("group", tensor.group);
+  field("gguf_name", tensor.gguf_name);
 }
 
 void describe(auto& field, TowerMatrix& matrix) {

@@ -33,6 +33,10 @@ struct RunSettings {
   std::optional<std::string> column;
   std::optional<std::string> check_text;
   std::optional<std::string> chat_template;
+  std::optional<std::string> imatrix;
+  std::optional<std::string> token_embedding_type;
+  std::optional<std::string> output_tensor_type;
+  std::optional<std::vector<std::string>> tensor_types;
 };
 
 /// The tokens that were really run.
@@ -52,12 +56,13 @@ struct MatrixRecord {
   std::int64_t rows = 0;
   std::int64_t cols = 0;
   std::int64_t bytes = 0;
-  std::optional<double> unit_cost;    ///< predicted, for the whole unit
-  double source_energy = 0;           ///< sum of w^2
-  double decoded_energy = 0;          ///< sum of q^2
-  double error_energy = 0;            ///< sum of (w - q)^2
-  std::optional<std::string> module;  ///< as mlx-lm names it in a text-only model
-  std::optional<std::int64_t> group;  ///< the weights of a row that share a scale
+  std::optional<double> unit_cost;       ///< predicted, for the whole unit
+  double source_energy = 0;              ///< sum of w^2
+  double decoded_energy = 0;             ///< sum of q^2
+  double error_energy = 0;               ///< sum of (w - q)^2
+  std::optional<std::string> module;     ///< as mlx-lm names it in a text-only model
+  std::optional<std::int64_t> group;     ///< the weights of a row that share a scale
+  std::optional<std::string> gguf_name;  ///< of the tensor that holds it
 };
 
 /// A linear layer of the vision tower that is stored in 8 bits.

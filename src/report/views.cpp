@@ -18,6 +18,7 @@
 #include "report/interop/fidelity.h"
 #include "report/interop/manifest.h"
 #include "report/interop/optiq.h"
+#include "report/interop/tensor_types.h"
 #include "report/pages.h"
 #include "report/sizes.h"
 #include "report/table.h"
@@ -269,7 +270,7 @@ View named_view(const Record& record, std::string_view name) {
     const std::string json = write(record);
     return {.text = json, .json = json};
   }
-  refuse("--as takes html or card or {}, not '{}'",
+  refuse("--as takes html or card or tensor-types or {}, not '{}'",
          fmt::join(std::views::keys(kNamedViews), " or "), name);
 }
 
@@ -283,6 +284,8 @@ View named_view(std::span<const Record> records, std::string_view name) {
     refuse("a ladder has the views html and card; for any other, name one size, such as {}",
            records.front().name());
   }
+  if (same_word(name, "tensor-types"))
+    return document("tensor-types", tensor_types_text(records.front()));
   return named_view(records.front(), name);
 }
 

@@ -16,20 +16,27 @@ struct Piece {
   Role role;
   std::int64_t first = 0;
   std::int64_t rows = 0;
+  std::span<const float> importance;
 };
 
-std::vector<Piece> pieces_of(const Source& source, Role role) {
+std::vector<Piece> pieces_of(const NamedWeights& source, const RoundingPlan& plan, Role role) {
   const auto [rows, cols] = source.shape(role);
+  const auto given = plan.importances.find(role);
+  const auto all = given == plan.importances.end() ? std::span<const float>() : given->second;
+  const std::int64_t slice = all.empty() ? rows : rows / (std::ssize(all) / cols);
   const std::int64_t step = 128 * std::max<std::int64_t>(1, kPieceWeights / cols / 128);
   std::vector<Piece> pieces;
-  for (std::int64_t first = 0; first < rows; first += step) {
-    pieces.push_back({.role = role, .first = first, .rows = std::min(step, rows - first)});
+  for (std::int64_t first = 0; first < rows; first += pieces.back().rows) {
+    pieces.push_back({.role = role,
+                      .first = first,
+                      .rows = std::min(step, slice - first % slice),
+                      .importance = all.empty() ? all : all.subspan(first / slice * cols, cols)});
   }
   return pieces;
 }
 
 // The result lasts until this thread's next call.
-std::span<const float> read_piece(const Source& source, const Piece& piece) {
+std::span<const float> read_piece(const NamedWeights& source, const Piece& piece) {
   thread_local std::vector<float> values;
   values.resize(piece.rows * source.shape(piece.role).cols);
   source.read(piece.role, piece.first, values);
@@ -37,7 +44,7 @@ std::span<const float> read_piece(const Source& source, const Piece& piece) {
 }
 
 // The largest magnitude under each global scale, for the codecs that have one.
-std::map<Role, float> shared_maxima(const Source& source, const RoundingPlan& plan,
+std::map<Role, float> shared_maxima(const NamedWeights& source, const RoundingPlan& plan,
                                     std::span<const Piece> pieces) {
   const ScaleSharers sharers(plan);
   std::map<Role, float> maxima;
@@ -55,7 +62,7 @@ struct Rounded {
   WeightError error;
 };
 
-Rounded round_piece(const Source& source, const Codec& codec, const EncodeOptions& options,
+Rounded round_piece(const NamedWeights& source, const Codec& codec, const EncodeOptions& options,
                     const Piece& piece) {
   thread_local std::vector<float> decoded;
   const std::span weights = read_piece(source, piece);
@@ -71,14 +78,14 @@ Rounded round_piece(const Source& source, const Codec& codec, const EncodeOption
 
 }  // namespace
 
-WeightErrors round_without_text(const Context& context, const Source& source,
+WeightErrors round_without_text(const Context& context, const NamedWeights& source,
                                 const RoundingPlan& plan, std::span<const Role> roles,
                                 Rounding rounding, TensorSink& sink) {
   if (!context.ranks.leads()) return {};
   std::vector<Piece> pieces;
   for (const Role role : roles) {
     if (is_matrix(role)) {
-      std::ranges::copy(pieces_of(source, role), std::back_inserter(pieces));
+      std::ranges::copy(pieces_of(source, plan, role), std::back_inserter(pieces));
     } else {
       std::vector<float> values(source.shape(role).size());
       source.read(role, 0, values);
@@ -95,6 +102,7 @@ WeightErrors round_without_text(const Context& context, const Source& source,
     context.check_stop();
     const Piece& piece = pieces[index];
     const EncodeOptions options{.search = rounding != Rounding::Nearest,
+                                .importance = piece.importance,
                                 .largest = maxima.contains(piece.role) ? maxima.at(piece.role) : 0};
     const auto [rows, error] = round_piece(source, plan.codecs.at(piece.role), options, piece);
     piece_errors[index] = error;
@@ -107,11 +115,11 @@ WeightErrors round_without_text(const Context& context, const Source& source,
   return errors;
 }
 
-WeightErrors round_data_free(const Context& context, const Source& source, const RoundingPlan& plan,
-                             Rounding rounding, TensorSink& sink, Savepoints& savepoints,
-                             Progress& progress) {
+WeightErrors round_data_free(const Context& context, const NamedWeights& source,
+                             const RoundingPlan& plan, Rounding rounding, TensorSink& sink,
+                             Savepoints& savepoints, Progress& progress) {
   // The tables go with the first layer, and prediction layers with the last.
-  const int layers = source.architecture().layers;
+  const int layers = source.extent().layers;
   std::vector<std::vector<Role>> roles(layers);
   for (const auto& [role, tensor] : source.tensors())
     roles[std::clamp(role.layer, 0, layers - 1)].push_back(role);

@@ -8,7 +8,7 @@
 
 namespace bitwright {
 
-void refuse_matrix(const Source& source, Role role, const InputError& cause) {
+void refuse_matrix(const NamedWeights& source, Role role, const InputError& cause) {
   refuse("cannot round {}: {}; give it a wider type with --pin", source.tensors().at(role).label(),
          cause.what());
 }
@@ -24,10 +24,10 @@ std::vector<Role> ScaleSharers::of(Role role) const {
   return found == sets_.end() ? std::vector{role} : *found->second;
 }
 
-std::optional<Quantized> rows_as_stored(const Source& source, Role role, const Codec& codec,
+std::optional<Quantized> rows_as_stored(const NamedWeights& source, Role role, const Codec& codec,
                                         std::int64_t first, std::int64_t rows) {
   if (!codec.is_mxfp4() || !source.tensors().at(role).mxfp4) return std::nullopt;
-  const auto [codes, exponents] = source.read_mxfp4(role, first, rows);
+  const auto [codes, exponents] = source.checkpoint()->read_mxfp4(role, first, rows);
   return from_mxfp4(codec, source.shape(role).cols, codes, exponents);
 }
 

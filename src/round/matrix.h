@@ -6,10 +6,10 @@
 
 namespace bitwright {
 
-[[noreturn]] void refuse_matrix(const Source& source, Role role, const InputError& cause);
+[[noreturn]] void refuse_matrix(const NamedWeights& source, Role role, const InputError& cause);
 
 /// Calls `round`, and puts the tensor's name in a refusal.
-auto naming_matrix(const Source& source, Role role, const auto& round) {
+auto naming_matrix(const NamedWeights& source, Role role, const auto& round) {
   try {
     return round();
   } catch (const InputError& error) {
@@ -30,11 +30,11 @@ class ScaleSharers {
 };
 
 /// The rows as the source stores them, if that is in `codec` already.
-std::optional<Quantized> rows_as_stored(const Source& source, Role role, const Codec& codec,
+std::optional<Quantized> rows_as_stored(const NamedWeights& source, Role role, const Codec& codec,
                                         std::int64_t first, std::int64_t rows);
 
 /// round_data_free for some of the tensors.
-WeightErrors round_without_text(const Context& context, const Source& source,
+WeightErrors round_without_text(const Context& context, const NamedWeights& source,
                                 const RoundingPlan& plan, std::span<const Role> roles,
                                 Rounding rounding, TensorSink& sink);
 

@@ -33,9 +33,9 @@ WeightError error_between(const AimedRows& rows, const Tensor& decoded) {
 
 }  // namespace
 
-MatrixRounder::MatrixRounder(const Context& context, const Source& source, const RoundingPlan& plan,
-                             const Method& method, const WorkFolder& work, TensorSink& sink,
-                             Progress& progress)
+MatrixRounder::MatrixRounder(const Context& context, const NamedWeights& source,
+                             const RoundingPlan& plan, const Method& method, const WorkFolder& work,
+                             TensorSink& sink, Progress& progress)
     : context_(context),
       source_(source),
       plan_(plan),

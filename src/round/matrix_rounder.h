@@ -27,7 +27,7 @@ struct AimedMatrix : AimedRows {
 /// Rounds matrices under their statistics, sends them to the sink, and keeps the account.
 class MatrixRounder {
  public:
-  MatrixRounder(const Context& context, const Source& source, const RoundingPlan& plan,
+  MatrixRounder(const Context& context, const NamedWeights& source, const RoundingPlan& plan,
                 const Method& method, const WorkFolder& work, TensorSink& sink, Progress& progress);
 
   void write_floats(Role role, const Tensor& values);
@@ -58,7 +58,7 @@ class MatrixRounder {
   [[nodiscard]] OutputFactor output_factor(Role role, const Tensor& row_fold, double tokens) const;
 
   const Context& context_;
-  const Source& source_;
+  const NamedWeights& source_;
   const RoundingPlan& plan_;
   const Method& method_;
   const WorkFolder& work_;

@@ -31,6 +31,10 @@ class TensorSink {
 struct RoundingPlan {
   std::map<Role, Codec> codecs;
   std::vector<std::vector<Role>> units;  ///< matrices that share a global scale, if they have one
+
+  /// For rounding without text: the weight of each column's error, in one or more equal slices of
+  /// a matrix's rows.
+  std::map<Role, std::vector<float>> importances;
 };
 
 /// Sums over one matrix's weights w and their decoded values q, in the source's basis.
@@ -67,9 +71,9 @@ struct RoundingReport {
 
 /// Sends every tensor to `sink` with no model pass. `rounding` is Nearest or Search. From a
 /// savepoint that was found, this and round_calibrated send only what had not been sent by then.
-WeightErrors round_data_free(const Context& context, const Source& source, const RoundingPlan& plan,
-                             Rounding rounding, TensorSink& sink, Savepoints& savepoints,
-                             Progress& progress);
+WeightErrors round_data_free(const Context& context, const NamedWeights& source,
+                             const RoundingPlan& plan, Rounding rounding, TensorSink& sink,
+                             Savepoints& savepoints, Progress& progress);
 
 /// One of the sizes that a walk carries.
 struct SizeToRound {

@@ -201,6 +201,16 @@ const Architecture& Source::architecture() const { return state_->binding.archit
 const std::map<Role, SourceTensor>& Source::tensors() const { return state_->binding.tensors; }
 const std::vector<std::string>& Source::warnings() const { return state_->warnings; }
 
+Extent Source::extent() const {
+  const Architecture& model = architecture();
+  return {.layers = model.layers,
+          .vocabulary = shape(kEmbedding).rows,
+          .context = model.context,
+          .experts = model.leading_dense_layers() < model.layers ? model.experts.count : 0,
+          .experts_used = model.experts.used,
+          .has_head = model.has_head};
+}
+
 std::int64_t Source::parameters() const {
   std::int64_t total = 0;
   for (const auto& [role, tensor] : tensors()) total += tensor.shape.size();

@@ -7,28 +7,10 @@
 #include <vector>
 
 #include "base/files.h"
-#include "base/float_types.h"
 #include "source/family.h"
-#include "source/stored_matrix.h"
+#include "source/named_weights.h"
 
 namespace bitwright {
-
-/// A tensor of the source. A fused one, such as gate with up or a stack of experts, is one
-/// SourceTensor for each role.
-struct SourceTensor {
-  std::string name;  ///< as in the checkpoint; the parts of a fused tensor share it
-  std::string part;  ///< empty unless fused: "gate", "expert.17.gate", "key_up"
-  Shape shape;
-  FloatType type = FloatType::BF16;  ///< with `fp8` or `mxfp4`, that of the model's other matrices
-  bool fp8 = false;
-  bool mxfp4 = false;
-
-  RowMap rows;      ///< among those of its fused tensor, or of its expert in a stack
-  ValueMap values;  ///< `read` undoes it
-
-  /// What pins and reports call it: "NAME" or "NAME:PART".
-  [[nodiscard]] std::string label() const { return part.empty() ? name : name + ":" + part; }
-};
 
 /// How a source is to be seen.
 struct SourceOptions {
@@ -43,7 +25,7 @@ struct SourceOptions {
 /// A checkpoint of a supported family, checked from its headers, with the LoRA adapter
 /// beside it merged in. `read` refuses a NaN or an
 /// infinity, with the tensor's name and the index.
-class Source : public Weights {
+class Source final : public NamedWeights {
  public:
   Source(const fs::path& folder, Identify identify, SourceOptions options = {});
 
@@ -78,13 +60,22 @@ class Source : public Weights {
   [[nodiscard]] const std::vector<TowerTensor>& tower() const;
 
   [[nodiscard]] const Architecture& architecture() const;
-  [[nodiscard]] const std::map<Role, SourceTensor>& tensors() const;
+  [[nodiscard]] const std::map<Role, SourceTensor>& tensors() const override;
+  [[nodiscard]] Extent extent() const override;
+  [[nodiscard]] std::int64_t parameters() const override;
+  [[nodiscard]] const Source* checkpoint() const override { return this; }
+
+  /// All but KeyUp, and those of multi-token prediction.
+  [[nodiscard]] bool is_measured(Role role) const override {
+    return role.kind != Kind::KeyUp && role.layer < architecture().layers;
+  }
+
+  [[nodiscard]] bool is_shared_expert(Role role) const override {
+    return architecture().is_shared_expert(role);
+  }
 
   /// The multi-token-prediction layers that the checkpoint holds, whether kept or not.
   [[nodiscard]] int stored_mtp_layers() const;
-
-  /// The number of weights. A tied embedding counts once.
-  [[nodiscard]] std::int64_t parameters() const;
 
   /// What was assumed or passed over in reading it, for the user to hear.
   [[nodiscard]] const std::vector<std::string>& warnings() const;

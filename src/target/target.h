@@ -154,6 +154,9 @@ class Target {
     return std::nullopt;
   }
 
+  /// GGUF: the tensor that holds a matrix. Empty in other formats.
+  [[nodiscard]] virtual std::string gguf_name(Role /*role*/) const { return ""; }
+
   /// The oldest release known to load the files, for a format whose runtime changes that fast.
   [[nodiscard]] virtual std::optional<std::string> oldest_runtime() const { return std::nullopt; }
 

@@ -1,5 +1,7 @@
 #include "text/tokenizer.h"
 
+#include <algorithm>
+
 #include "base/error.h"
 #include "base/json.h"
 #include "text/added_tokens.h"
@@ -17,9 +19,7 @@ bool looks_like_control(std::string_view text) {
          (text.starts_with("<\uFF5C") && text.ends_with("\uFF5C>"));
 }
 
-}  // namespace
-
-struct Tokenizer::Parts {
+struct Parts {
   Parts(const TokenizerSpec& spec, const fs::path& folder)
       : pretokenizer(spec.file, vocabulary),
         bpe(spec.file.at("model"), vocabulary),
@@ -64,6 +64,24 @@ struct Tokenizer::Parts {
     }
   }
 
+  [[nodiscard]] std::vector<TokenId> encode(std::string_view text) const {
+    std::vector<TokenId> ids;
+    const Pretokenizer::Sink encode_word = [&](std::string_view word) { bpe.encode(word, ids); };
+    in_raw_text.encode(text, ids, [&](std::string_view raw) {
+      const std::string normalized = pretokenizer.normalize(raw);
+      in_normalized_text.encode(normalized, ids, [&](std::string_view piece) {
+        const bool at_start = raw.data() == text.data() && piece.data() == normalized.data();
+        pretokenizer.split(piece, at_start, encode_word);
+      });
+    });
+    return ids;
+  }
+
+  [[nodiscard]] std::optional<TokenId> find(std::string_view text) const {
+    const auto added = added_ids.find(text);
+    return added == added_ids.end() ? bpe.find(text) : added->second;
+  }
+
   Vocabulary vocabulary;
   Pretokenizer pretokenizer;
   Bpe bpe;
@@ -73,38 +91,36 @@ struct Tokenizer::Parts {
   AddedTokens in_normalized_text;
 };
 
+}  // namespace
+
 Tokenizer::Tokenizer(const fs::path& folder, const TokenizerRule& rule) {
   try {
-    parts_ = std::make_shared<const Parts>(read_tokenizer_files(folder, rule), folder);
+    const auto parts = std::make_shared<const Parts>(read_tokenizer_files(folder, rule), folder);
+    vocabulary_ = {parts, &parts->vocabulary};
+    encode_ = std::bind_front(&Parts::encode, parts);
+    find_ = std::bind_front(&Parts::find, parts);
   } catch (const Json::exception& error) {
     refuse("a tokenizer or configuration file in {} is malformed: {}", folder.string(),
            error.what());
   }
 }
 
+Tokenizer::Tokenizer(Vocabulary vocabulary, Encode encode)
+    : vocabulary_(std::make_shared<const Vocabulary>(std::move(vocabulary))),
+      encode_(std::move(encode)),
+      find_([own = vocabulary_](std::string_view text) -> std::optional<TokenId> {
+        const auto found = std::ranges::find(own->tokens, text, &Token::text);
+        if (found == own->tokens.end()) return std::nullopt;
+        return static_cast<TokenId>(found - own->tokens.begin());
+      }) {}
+
 std::vector<TokenId> Tokenizer::encode(std::string_view text) const {
   if (const std::size_t valid = valid_utf8_length(text); valid < text.size()) {
     refuse("text is not UTF-8 at byte {}", valid);
   }
-  std::vector<TokenId> ids;
-  const Pretokenizer::Sink encode_word = [&](std::string_view word) {
-    parts_->bpe.encode(word, ids);
-  };
-  parts_->in_raw_text.encode(text, ids, [&](std::string_view raw) {
-    const std::string normalized = parts_->pretokenizer.normalize(raw);
-    parts_->in_normalized_text.encode(normalized, ids, [&](std::string_view piece) {
-      const bool at_start = raw.data() == text.data() && piece.data() == normalized.data();
-      parts_->pretokenizer.split(piece, at_start, encode_word);
-    });
-  });
-  return ids;
+  return encode_(text);
 }
 
-std::optional<TokenId> Tokenizer::find(std::string_view text) const {
-  const auto added = parts_->added_ids.find(text);
-  return added == parts_->added_ids.end() ? parts_->bpe.find(text) : added->second;
-}
-
-const Vocabulary& Tokenizer::vocabulary() const { return parts_->vocabulary; }
+std::optional<TokenId> Tokenizer::find(std::string_view text) const { return find_(text); }
 
 }  // namespace bitwright

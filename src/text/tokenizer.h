@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <map>
 #include <memory>
 #include <optional>
@@ -71,9 +72,15 @@ struct TokenizerRule {
   bool prefers_tekken = false;  ///< to tokenizer.json
 };
 
-/// The BPE tokenizer of a checkpoint. Cheap to copy, and safe to use from several threads.
+/// The BPE tokenizer of a checkpoint, or another program's. Cheap to copy, and safe to use from
+/// several threads.
 class Tokenizer {
  public:
+  using Encode = std::function<std::vector<TokenId>(std::string_view text)>;
+
+  /// `encode` is given UTF-8 alone.
+  Tokenizer(Vocabulary vocabulary, Encode encode);
+
   /// Reads the tokenizer that transformers' AutoTokenizer makes of `folder`. Throws InputError,
   /// naming the part, if it is missing, malformed or unsupported.
   explicit Tokenizer(const fs::path& folder, const TokenizerRule& rule = {});
@@ -84,11 +91,12 @@ class Tokenizer {
   /// The id of the token that is spelled `text` in `vocabulary().tokens`.
   [[nodiscard]] std::optional<TokenId> find(std::string_view text) const;
 
-  [[nodiscard]] const Vocabulary& vocabulary() const;
+  [[nodiscard]] const Vocabulary& vocabulary() const { return *vocabulary_; }
 
  private:
-  struct Parts;
-  std::shared_ptr<const Parts> parts_;
+  std::shared_ptr<const Vocabulary> vocabulary_;
+  Encode encode_;
+  std::function<std::optional<TokenId>(std::string_view text)> find_;
 };
 
 }  // namespace bitwright

@@ -10,7 +10,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[2]
 BUILD = (ROOT / os.environ.get("BITWRIGHT_BUILD", "build")).resolve()
 ORACLES = Path(sys.base_prefix)
-NEWER_LLAMA = ROOT / ".env" / "llama-newer"  # see newer_llama.sh
+NEWER_LLAMA = ROOT / ".env" / "llama-newer"  # see scripts/newer-llama.sh
 TIMEOUT_SECONDS = 900
 
 

@@ -12,8 +12,9 @@ from pathlib import Path
 
 import peft
 import pytest
+from gguf_files import as_gguf
 from huggingface_hub import snapshot_download
-from programs import LAUNCHER, ORACLES, ROOT, bitwright_json, run
+from programs import LAUNCHER, ORACLES, ROOT, bitwright, bitwright_json, run
 from runtimes import llama_logits, mlx_logits, relative_error, transformers_logits
 from test_text_input import WRITERS, random_rows
 from tiny_models import token_ids
@@ -239,3 +240,10 @@ def test_pip_installs_from_git(tiny, tmp_path):
         relative_error(llama_logits(tmp_path / "a.gguf", ids), transformers_logits(tiny(), ids))
         < 0.1
     )
+
+
+def test_its_helper_runs_an_architecture_that_conda_s_lacks(venv, tiny_case, tmp_path):
+    source = as_gguf(tiny_case("laguna"))
+    call = ("quantize", source, "-o", tmp_path / "a.gguf", "--bpw", 6, *QUICK, "--json")
+    assert "name a newer llama.cpp" in bitwright(*call, status=2).stderr
+    assert 0 < json.loads(venv.run("bitwright", *call).stdout)["kl"] < 0.1

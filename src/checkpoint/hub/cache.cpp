@@ -132,12 +132,14 @@ fs::path HubCache::snapshot(const std::string& commit) const {
   return folder_ / "snapshots" / commit;
 }
 
-std::optional<fs::path> HubCache::usable_snapshot() const {
+std::optional<fs::path> HubCache::usable_snapshot(const std::string& gguf) const {
   try {
     const std::string commit =
         is_hash(revision_, kSha1Digits) ? revision_ : read_text(folder_ / "refs" / revision_);
     fs::path folder = snapshot(commit.substr(0, kSha1Digits));
-    if (!is_whole(folder)) return std::nullopt;
+    const auto is_there = [&](const std::string& part) { return fs::exists(folder / part); };
+    if (!(gguf.empty() ? is_whole(folder) : std::ranges::all_of(gguf_parts(gguf), is_there)))
+      return std::nullopt;
     return folder;
   } catch (const InputError&) {
     return std::nullopt;

@@ -27,8 +27,9 @@ class HubCache {
 
   [[nodiscard]] fs::path snapshot(const std::string& commit) const;
 
-  /// The snapshot that the name's revision last stood for, if it has a whole model or adapter.
-  [[nodiscard]] std::optional<fs::path> usable_snapshot() const;
+  /// The snapshot that the name's revision last stood for, if it has a whole model or adapter; or
+  /// all the parts of `gguf`, if that is given.
+  [[nodiscard]] std::optional<fs::path> usable_snapshot(const std::string& gguf = "") const;
 
   [[nodiscard]] bool holds(const std::string& commit, const HubFile& file) const;
 

@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "base/letters.h"
 #include "checkpoint/hub/transfers.h"
 #include "checkpoint/safetensors.h"
 #include "checkpoint/side_file.h"
@@ -17,6 +18,9 @@ namespace {
 using Files = std::vector<HubFile>;
 
 constexpr std::int64_t kLargestOverHttp = 50'000'000'000;
+// Nothing gives the length of such a header. That of the largest vocabularies is under half of
+// this.
+constexpr std::int64_t kGgufHeaderBytes = 32 << 20;
 constexpr int kWeightAttempts = 10;  // which wait out two minutes without a network
 
 Files files_where(Files files, const auto& wanted) {
@@ -34,6 +38,10 @@ HubClient for_task(const HubClient& client, Transfers& transfers, int attempts) 
 std::string header_of(const HubClient& client, const std::string& commit, const HubFile& file) {
   std::string start;
   const ByteSink keep = [&](std::string_view bytes) { start += bytes; };
+  if (!file.name.ends_with(".safetensors")) {
+    client.stream(commit, file, 0, keep, std::min(file.size, kGgufHeaderBytes));
+    return start;
+  }
   std::int64_t length = 0;
   constexpr std::int64_t kLengthBytes = sizeof length;
   if (file.size < kLengthBytes) return start;
@@ -47,11 +55,16 @@ std::string header_of(const HubClient& client, const std::string& commit, const 
 
 }  // namespace
 
-Download::Download(HubClient client, const HubCache& cache, std::string commit, Progress& progress)
+Download::Download(HubClient client, const HubCache& cache, std::string commit, Progress& progress,
+                   const std::string& gguf)
     : client_(std::move(client)), cache_(&cache), commit_(std::move(commit)), progress_(&progress) {
   // Other folders may hold thousands of files, so they are not listed.
   const HubListing top = client_.list(commit_);
   listed_ = top.files;
+  if (!gguf.empty()) {
+    list_gguf(gguf);
+    return;
+  }
   for (const std::string_view name : kSideFolders) {
     if (top.folders.contains(name)) append(listed_, client_.list(commit_, name).files);
   }
@@ -61,6 +74,20 @@ Download::Download(HubClient client, const HubCache& cache, std::string commit, 
   });
   fetch("download config", small, kHubAttempts);
   fetch("download modules", list_modules(top), kHubAttempts);
+}
+
+void Download::list_gguf(const std::string& path) {
+  const std::string folder = fs::path(path).parent_path();
+  const Files beside = folder.empty() ? listed_ : client_.list(commit_, folder).files;
+  for (const std::string& part : gguf_parts(path)) {
+    const auto found = std::ranges::find(beside, part, &HubFile::name);
+    if (found == beside.end()) refuse("{} has no {}", client_.repository(), part);
+    gguf_parts_.push_back(*found);
+  }
+  listed_ = files_where(listed_, [](const std::string& name) {
+    return side_file_kind(name) == SideFile::Legal || lowercase(name) == "readme.md";
+  });
+  fetch("download card", listed_, kHubAttempts);
 }
 
 bool Download::has_model() const {
@@ -75,8 +102,17 @@ void Download::fetch_weights() const {
 }
 
 Outline Download::outline(const fs::path& scratch) const {
+  const auto link = [&](const fs::path& name) {
+    if (!fs::exists(scratch / name))
+      fs::create_symlink(fs::absolute(folder() / name), scratch / name);
+  };
+  fs::create_directories(folder());
+  for (const HubFile& part : gguf_parts_) {
+    fs::create_directories((scratch / part.name).parent_path());
+    link(part.name);
+  }
   for (const fs::directory_entry& entry : fs::directory_iterator(folder())) {
-    fs::create_symlink(fs::absolute(entry.path()), scratch / entry.path().filename());
+    if (!fs::is_symlink(scratch / entry.path().filename())) link(entry.path().filename());
   }
   Files weights = missing(shards());
   append(weights, missing(adapter()));
@@ -107,6 +143,11 @@ void Download::check_listing() const {
     refuse("{} has no {}; load the adapter with peft and call save_pretrained", repository,
            kAdapterTensors);
   }
+  for (const HubFile& file : listed_) {
+    if (!file.name.ends_with(".gguf")) continue;
+    refuse("{0} holds GGUF files; name one in BF16, F16, F32 or Q8_0, as {0}/FILE.gguf",
+           repository);
+  }
   if (!is_listed("config.json")) refuse("{} has no config.json", repository);
   refuse("{} has no model*.safetensors; name a repository that has", repository);
 }
@@ -134,7 +175,7 @@ Files Download::list_modules(const HubListing& top) const {
 }
 
 Files Download::shards() const {
-  if (!has_model()) return {};
+  if (!has_model()) return gguf_parts_;
   if (is_listed(kSingleShard)) {
     return files_where(listed_, [](const std::string& name) { return name == kSingleShard; });
   }

@@ -13,8 +13,10 @@ namespace bitwright {
 /// so a snapshot that has them all is whole.
 class Download {
  public:
-  /// Lists the commit's files with `client`, and fetches the small ones.
-  Download(HubClient client, const HubCache& cache, std::string commit, Progress& progress);
+  /// Lists the commit's files with `client`, and fetches the small ones. Given the path of a
+  /// `gguf` model, that is all the weights there are.
+  Download(HubClient client, const HubCache& cache, std::string commit, Progress& progress,
+           const std::string& gguf = "");
 
   [[nodiscard]] fs::path folder() const { return cache_->snapshot(commit_); }
 
@@ -31,6 +33,7 @@ class Download {
 
   [[nodiscard]] bool is_listed(std::string_view name) const;
   void check_listing() const;
+  void list_gguf(const std::string& path);
   [[nodiscard]] Files list_modules(const HubListing& top) const;
   [[nodiscard]] Files shards() const;
   [[nodiscard]] Files adapter() const;
@@ -42,6 +45,7 @@ class Download {
   std::string commit_;
   Progress* progress_;
   Files listed_;
+  Files gguf_parts_;
 };
 
 }  // namespace bitwright

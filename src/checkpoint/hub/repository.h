@@ -28,6 +28,17 @@ struct HubName {
 
 std::optional<HubName> parse_hub_name(std::string_view text);
 
+/// OWNER/NAME/PATH.gguf[@REVISION], with the same promise.
+struct HubGguf {
+  HubName name;
+  std::string path;
+};
+
+std::optional<HubGguf> parse_hub_gguf(std::string_view text);
+
+/// The paths of all the parts of a GGUF model, given that of any.
+std::vector<std::string> gguf_parts(const std::string& path);
+
 /// The Hub will not give what was asked for.
 class HubRefusal : public InputError {
  public:

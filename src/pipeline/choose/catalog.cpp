@@ -33,13 +33,14 @@ std::string unit_name(const CostUnit& unit, Kind first) {
 
 }  // namespace
 
-Catalog::Catalog(const Source& source, const Target& target)
+Catalog::Catalog(const NamedWeights& source, const Target& target)
     : table{.parameters = source.parameters()},
       source_(source),
       target_(target),
       menu_(target.default_menu()),
       roles_(target.units()) {
-  if (!source.tower().empty()) table.vision_bytes = target.tower().bytes;
+  if (source.checkpoint() != nullptr && !source.checkpoint()->tower().empty())
+    table.vision_bytes = target.tower().bytes;
   for (const std::vector<Role>& roles : roles_) {
     CostUnit& unit = table.units.emplace_back();
     const Role first = roles.front();

@@ -11,13 +11,13 @@ namespace bitwright {
 class Catalog {
  public:
   /// `source` and `target` must outlive it.
-  Catalog(const Source& source, const Target& target);
+  Catalog(const NamedWeights& source, const Target& target);
 
   CostTable table;
 
   [[nodiscard]] std::size_t size() const { return roles_.size(); }
 
-  [[nodiscard]] const Source& source() const { return source_; }
+  [[nodiscard]] const NamedWeights& source() const { return source_; }
 
   /// In the order of the unit's members.
   [[nodiscard]] const std::vector<Role>& roles(std::size_t unit) const { return roles_[unit]; }
@@ -52,7 +52,7 @@ class Catalog {
   void estimate_overhead();
 
  private:
-  const Source& source_;
+  const NamedWeights& source_;
   const Target& target_;
   std::vector<Codec> menu_;
   std::vector<std::vector<Role>> roles_;

@@ -5,10 +5,8 @@
 #include <algorithm>
 
 #include "base/error.h"
-#include "pipeline/choose/scoring.h"
 #include "plan/names.h"
 #include "plan/recipe.h"
-#include "target/gguf/names.h"
 #include "target/names.h"
 
 namespace bitwright {
@@ -65,7 +63,7 @@ void offer_floats_if_stranded(Catalog& catalog, Progress& progress) {
 /// drafts tokens for the model to check, so its routed experts can be narrow.
 void fix_unscored(Catalog& catalog, const Target& target, std::size_t unit) {
   const std::vector<Role>& roles = catalog.roles(unit);
-  const auto scored = [&](Role role) { return is_scored(catalog.source().architecture(), role); };
+  const auto scored = [&](Role role) { return catalog.source().is_measured(role); };
   if (std::ranges::any_of(roles, scored)) return;
   CostUnit& entry = catalog.table.units[unit];
   if (entry.options.empty()) {
@@ -78,16 +76,15 @@ void fix_unscored(Catalog& catalog, const Target& target, std::size_t unit) {
 }
 
 /// What `inspect` calls each matrix, and the head that a tied embedding also is.
-Aliases aliases_of(const Source& source, Format format) {
-  Places stored;
-  if (format == Format::Mlx) stored = mlx_places(source);
-  if (format == Format::Gguf) stored = gguf::places_in(gguf::graphs_of(source).front(), source);
+Aliases aliases_of(const NamedWeights& source, const Target& target, Format format) {
+  const Places in_mlx = format == Format::Mlx ? mlx_places(*source.checkpoint()) : Places();
   Aliases aliases;
   for (const auto& [role, tensor] : source.tensors()) {
     if (!is_matrix(role)) continue;
     const auto add = [&](const std::string& name) { aliases.emplace(tensor.label(), name); };
-    if (stored.contains(role)) add(stored.at(role).name);
-    if (role != kEmbedding || !source.architecture().tied) continue;
+    if (in_mlx.contains(role)) add(in_mlx.at(role).name);
+    if (format == Format::Gguf) add(target.gguf_name(role));
+    if (role != kEmbedding || source.has(kHead) || !source.extent().has_head) continue;
     add("lm_head.weight");
     if (format == Format::Gguf) add("output.weight");
   }
@@ -96,12 +93,20 @@ Aliases aliases_of(const Source& source, Format format) {
 
 }  // namespace
 
-void apply_pins(Catalog& catalog, const Request& request) {
-  if (request.pins.empty()) return;
+void apply_pins(Catalog& catalog, const Target& target, const Request& request,
+                Progress& progress) {
+  if (!request.has_pins()) return;
   const auto types = match_pins(catalog.table.units, request.pins,
-                                aliases_of(catalog.source(), request.target.format));
+                                aliases_of(catalog.source(), target, request.target.format));
+  const Assignment flagged =
+      flagged_types(request.options, request.tensor_types, catalog.source(), target, progress);
   for (std::size_t unit = 0; unit < catalog.size(); ++unit) {
-    if (const std::optional<std::string>& type = types[unit]) catalog.pin(unit, *type);
+    const auto flag = flagged.find(catalog.roles(unit).front());
+    if (types[unit]) {
+      catalog.pin(unit, *types[unit]);
+    } else if (flag != flagged.end() && catalog.accepts(unit, flag->second)) {
+      catalog.pin(unit, flag->second.name);
+    }
   }
 }
 
@@ -125,7 +130,7 @@ void offer_menus(Catalog& catalog, const Target& target, const Request& request,
       for (const Codec& codec : catalog.default_menu(unit)) catalog.offer(unit, codec);
     }
   }
-  apply_pins(catalog, request);
+  apply_pins(catalog, target, request, progress);
   for (std::size_t unit = 0; unit < catalog.size(); ++unit) {
     for (const Codec& codec : menu) catalog.offer(unit, codec);
     fix_unscored(catalog, target, unit);

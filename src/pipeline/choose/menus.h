@@ -5,7 +5,8 @@
 
 namespace bitwright {
 
-void apply_pins(Catalog& catalog, const Request& request);
+/// --pin, and where that is silent llama-quantize's flags.
+void apply_pins(Catalog& catalog, const Target& target, const Request& request, Progress& progress);
 
 /// For a budget: offers each unit the types to choose from, and applies the pins.
 void offer_menus(Catalog& catalog, const Target& target, const Request& request,

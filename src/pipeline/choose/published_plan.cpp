@@ -17,8 +17,10 @@ std::string key_of(std::string_view name) { return matrix_key(base_name(fold_wor
 /// Finds the width of a role under its name in the source or in mlx-lm.
 class Lookup {
  public:
-  Lookup(const Source& source, const PublishedMix& mix)
-      : source_(source), mix_(mix), places_(mlx_places(source)) {
+  Lookup(const NamedWeights& source, const PublishedMix& mix)
+      : source_(source),
+        mix_(mix),
+        places_(source.checkpoint() != nullptr ? mlx_places(*source.checkpoint()) : Places()) {
     for (const auto& [name, width] : mix.matrices) {
       const auto [first, fresh] = names_.emplace(key_of(name), name);
       if (!fresh) refuse("the plan has both {} and {}; keep one", first->second, name);
@@ -51,7 +53,7 @@ class Lookup {
   std::vector<std::string> kept_float;  ///< listed, but never quantized here, such as routers
 
  private:
-  const Source& source_;
+  const NamedWeights& source_;
   const PublishedMix& mix_;
   Places places_;
   std::map<std::string, std::string> names_;

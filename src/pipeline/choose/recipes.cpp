@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/error.h"
 #include "pipeline/choose/menus.h"
 #include "pipeline/choose/published_plan.h"
 
@@ -22,11 +23,10 @@ int offered_bits(const Target& target, int bits, int base) {
 /// Where the runtime fuses matrices under different rules, the narrowest holds, so that the bulk
 /// of the weights keeps the base width.
 Width unit_width(const Catalog& catalog, std::size_t unit, int base) {
-  const Architecture& architecture = catalog.source().architecture();
-  const bool has_experts = architecture.leading_dense_layers() < architecture.layers;
+  const bool has_experts = catalog.source().extent().experts > 0;
   Width narrowest{.bits = kFloatBits};
   for (const Role role : catalog.roles(unit)) {
-    const Width width = width_by_role(duty_of(architecture, role), base, has_experts);
+    const Width width = width_by_role(duty_of(catalog.source(), role), base, has_experts);
     if (width.bits < narrowest.bits) narrowest = width;
   }
   return narrowest;
@@ -76,10 +76,25 @@ std::vector<Codec> codecs_for_plan(Catalog& catalog, const Target& target, const
   return codecs;
 }
 
+std::vector<Codec> codecs_as_stored(const Catalog& catalog, const Target& target,
+                                    const StoredTypes& stored) {
+  std::vector<Codec> codecs;
+  for (std::size_t unit = 0; unit < catalog.size(); ++unit) {
+    const std::string name = target.gguf_name(catalog.roles(unit).front());
+    const auto found = stored.find(name);
+    const std::int64_t weights = catalog.table.units[unit].parameters;
+    if (found == stored.end() || found->second.weights != weights)
+      refuse("the plan does not fit this model; it has no {} with {} weights", name, weights);
+    codecs.push_back(target.codec(found->second.type));
+  }
+  return codecs;
+}
+
 std::vector<Codec> wanted_codecs(Catalog& catalog, const Target& target, const Request& request,
                                  const Rung& rung, Progress& progress) {
   if (!rung.type.empty()) return codecs_for_type(catalog, target, target.codec(rung.type));
   if (request.plan) return codecs_for_plan(catalog, target, *request.plan);
+  if (request.stored_types) return codecs_as_stored(catalog, target, *request.stored_types);
   if (request.mix) return codecs_for_mix(catalog, target, *request.mix, progress);
   if (rung.bits) return codecs_for_bits(catalog, target, request, *rung.bits);
   return codecs_for_scheme(catalog, target, request.options.goal.scheme);
@@ -103,7 +118,7 @@ void offer_with_fallbacks(Catalog& catalog, std::size_t unit, const Codec& wante
 
 }  // namespace
 
-Duty duty_of(const Architecture& architecture, Role role) {
+Duty duty_of(const NamedWeights& source, Role role) {
   switch (role.kind) {
     case Kind::Embedding:
     case Kind::LayerEmbedding:
@@ -119,7 +134,7 @@ Duty duty_of(const Architecture& architecture, Role role) {
   }
   const bool down = role.kind == Kind::Down;
   if (role.expert >= 0) return down ? Duty::ExpertDown : Duty::ExpertGateUp;
-  if (architecture.is_shared_expert(role)) return Duty::SharedExpert;
+  if (source.is_shared_expert(role)) return Duty::SharedExpert;
   return down ? Duty::MlpDown : Duty::MlpGateUp;
 }
 
@@ -127,14 +142,14 @@ Choice choose_fixed(Catalog& catalog, const Target& target, const Request& reque
                     const Rung& rung, Progress& progress) {
   for (CostUnit& unit : catalog.table.units) unit.options.clear();  // those of another rung
   std::vector<Codec> wanted = wanted_codecs(catalog, target, request, rung, progress);
-  for (std::size_t unit = 0; !request.plan && !request.mix && unit < catalog.size(); ++unit) {
+  for (std::size_t unit = 0; request.options.goal.plan.empty() && unit < catalog.size(); ++unit) {
     const std::optional<Codec> stored = catalog.source_codec(unit);
     if (stored && wanted[unit].bits >= stored->bits) wanted[unit] = *stored;
   }
-  apply_pins(catalog, request);
+  apply_pins(catalog, target, request, progress);
   std::vector<Wish> wishes;
   for (std::size_t unit = 0; unit < catalog.size(); ++unit) {
-    if (catalog.roles(unit).front().layer >= catalog.source().architecture().layers) {
+    if (catalog.roles(unit).front().layer >= catalog.source().extent().layers) {
       // Where prediction layers can only be float, the target has said so.
       if (const auto menu = catalog.default_menu(unit); menu.size() == 1) wanted[unit] = menu[0];
     }

@@ -6,7 +6,7 @@
 
 namespace bitwright {
 
-Duty duty_of(const Architecture& architecture, Role role);
+Duty duty_of(const NamedWeights& source, Role role);
 
 /// For --bits, --scheme and --plan: the choice that the goal and the pins dictate.
 Choice choose_fixed(Catalog& catalog, const Target& target, const Request& request,

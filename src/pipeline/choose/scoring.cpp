@@ -13,8 +13,7 @@ namespace {
 
 std::vector<Role> scored_roles(const Catalog& catalog, std::size_t unit) {
   std::vector<Role> roles = catalog.roles(unit);
-  std::erase_if(roles,
-                [&](Role role) { return !is_scored(catalog.source().architecture(), role); });
+  std::erase_if(roles, [&](Role role) { return !catalog.source().is_measured(role); });
   return roles;
 }
 
@@ -31,10 +30,6 @@ void set_costs(Catalog& catalog,
 }
 
 }  // namespace
-
-bool is_scored(const Architecture& architecture, Role role) {
-  return role.kind != Kind::KeyUp && role.layer < architecture.layers;
-}
 
 void cost_lossless_options(Catalog& catalog) {
   for (std::size_t unit = 0; unit < catalog.size(); ++unit) {

@@ -8,9 +8,6 @@
 
 namespace bitwright {
 
-/// False for a matrix that no pass measures: KeyUp, and those of multi-token prediction.
-bool is_scored(const Architecture& architecture, Role role);
-
 /// Gives a cost of 0 to each option that stores the source's own values.
 void cost_lossless_options(Catalog& catalog);
 

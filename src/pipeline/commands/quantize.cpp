@@ -68,7 +68,7 @@ Prepared look_ahead(const Context& context, Opened opened, Output& output) {
   const Request& request = run.request;
   check_disks(run.forecast, output.scratch().path(), run.work);
   if (request.target.format != Format::Gguf && !request.is_ladder()) {
-    output.expect_model(run.source->folder(),
+    output.expect_model(run.checkpoint().folder(),
                         run.forecast.bytes.value_or(0) <=
                             request.target.shard_bytes.value_or(kUsualFolderShardBytes));
   }
@@ -102,7 +102,7 @@ View fill(const Context& context, Output& output, const Request& request,
                      output);
         });
   });
-  output.protect_model(model.path);
+  model.gguf.empty() ? output.protect_model(model.path) : output.protect_gguf(model.gguf);
   Opened opened = open_model({request, output.scratch(), journal, /*writes=*/true}, model);
   check_source(opened.origin, earlier);
   const Prepared run = look_ahead(context, std::move(opened), output);
@@ -114,7 +114,8 @@ View fill(const Context& context, Output& output, const Request& request,
                                           ? write_ladder(run, costs, output, earlier)
                                           : std::vector{write_one_size(run, costs, output)};
   if (!output.ranks().leads()) return {};
-  if (!output.is_file() && !options.add) copy_legal_files(model.path, output.folder());
+  if (!output.is_file() && !options.add && !model.path.empty())
+    copy_legal_files(model.path, output.folder());
   return with_cautions(request.is_ladder() ? ladder_view(records) : summary_view(records.front()),
                        records, options.model, options.out);
 }
@@ -134,6 +135,8 @@ Output open_output(const QuantizeOptions& options, const Ranks& ranks) {
   // Told first, so that nobody is advised to --force an OUT that is the source.
   if (ranks.leads() && fs::is_directory(options.model))
     Output(options.out, Earlier::Replace).protect_model(options.model);
+  if (ranks.leads() && fs::is_regular_file(options.model) && !options.add)
+    Output(options.out, Earlier::Replace).protect_gguf(options.model);
   if (options.add) return {options.out, Earlier::Keep, ranks};
   return {options.out, options.force ? Earlier::Replace : Earlier::Refuse, ranks};
 }
@@ -153,6 +156,7 @@ Outcome quantize_in(const Host& host, const QuantizeOptions& options, const List
     const ThreadScope threads(context.threads);
     Output output = host.ranks.leader_first([&] { return open_output(options, host.ranks); });
     output.protect(options.resources.work, "the --work folder");
+    if (output.is_file()) output.protect(options.imatrix, "the imatrix");
     if (options.dry_run) return dry_run(context, request, /*writes=*/true, journal);
 
     const ScratchFolder& scratch = output.scratch();

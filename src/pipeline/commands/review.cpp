@@ -1,4 +1,5 @@
 // The commands that look at finished models: eval, inspect, report and outline.
+#include "base/utf8.h"
 #include "family/registry.h"
 #include "model/machine.h"
 #include "pipeline/forecast/memory_need.h"
@@ -13,21 +14,22 @@
 #include "report/pages.h"
 #include "report/views.h"
 #include "target/chat_template.h"
-#include "target/formats.h"
+#include "target/gguf/file.h"
+#include "target/stored_model.h"
 #include "text/calibration.h"
 
 namespace bitwright {
 namespace {
 
-Windows eval_windows(const Source& source, const EvalOptions& options, Progress& progress) {
-  const Tokenizer tokenizer = tokenizer_of(source);
+Windows eval_windows(const Engine& engine, const EvalOptions& options, Progress& progress) {
+  const Tokenizer tokenizer = engine.tokenizer();
   const std::int64_t tokens = options.tokens.value_or(kDefaultEvalTokens);
-  const std::int64_t length = window_length(source, options.seq_len, progress);
+  const std::int64_t length = window_length(engine, options.seq_len, progress);
   Windows windows =
       options.text.empty()
           ? load_calibration(tokenizer, {.check_tokens = tokens, .length = length}, progress).check
           : load_eval_text(tokenizer, options.text, tokens, length, progress, options.column);
-  check_token_ids(source, tokenizer, windows);
+  check_token_ids(engine.weights(), tokenizer, windows);
   return windows;
 }
 
@@ -62,26 +64,49 @@ std::vector<fs::path> models_at(const std::vector<fs::path>& paths) {
   return models;
 }
 
+std::unique_ptr<Engine> open_engine(const ModelFolder& model, const Resources& resources,
+                                    Progress& progress) {
+  if (!model.gguf.empty()) return gguf_engine(model.gguf, resources, {}, std::nullopt, progress);
+  const Source source(model.path, identify);
+  for (const std::string& warning : source.warnings()) progress.warn(warning);
+  return checkpoint_engine(source);
+}
+
 /// All of `eval` that reads no weight.
 struct EvalJob {
   EvalJob(const Context& context, const ModelFolder& model, const std::vector<fs::path>& paths,
           const EvalOptions& options, Progress& progress)
-      : source(model.path, identify) {
-    for (const std::string& warning : source.warnings()) progress.warn(warning);
-    models.reserve(paths.size());
-    for (const fs::path& path : paths) models.push_back(open_stored_model(path, source));
-    windows = eval_windows(source, options, progress);
+      : engine(open_engine(model, options.resources, progress)) {
+    sizes.reserve(paths.size());
+    for (const fs::path& path : paths) sizes.push_back(engine->read_back(path));
+    windows = eval_windows(*engine, options, progress);
     const Workload load{.check = windows.tokens(),
                         .window = windows.length,
-                        .models_at_once = static_cast<int>(models.size())};
-    frugal = fit_memory(context, source, load, options.resources.memory).frugal;
+                        .models_at_once = static_cast<int>(paths.size())};
+    const NeedOf need_of = [&](bool saving) { return engine->memory_need(context, load, saving); };
+    frugal = fit_memory(context, need_of, load, options.resources.memory).frugal;
   }
 
-  Source source;
-  std::vector<std::unique_ptr<StoredModel>> models;
+  std::unique_ptr<Engine> engine;
+  std::vector<StoredBytes> sizes;
   Windows windows;
   bool frugal = false;
 };
+
+/// What a chat template may refer to, since transformers' tokenizer cannot be had.
+Json gguf_outline(const fs::path& path, const std::string& chat_template) {
+  const gguf::File file = gguf::open_file(path);
+  const std::vector<std::string> tokens = file.texts("tokenizer.ggml.tokens");
+  Json found{{"chat_templates", Json::object()}, {"special_tokens", Json::object()}};
+  for (const std::string& text : file.texts("tokenizer.chat_template"))
+    found["chat_templates"]["default"] = as_utf8(text);
+  if (!chat_template.empty()) found["chat_templates"]["default"] = chat_template;
+  for (const std::string name : {"bos_token", "eos_token"}) {
+    const std::int64_t id = file.count("tokenizer.ggml." + name + "_id").value_or(-1);
+    if (id >= 0 && id < std::ssize(tokens)) found["special_tokens"][name] = as_utf8(tokens[id]);
+  }
+  return found;
+}
 
 }  // namespace
 
@@ -113,15 +138,16 @@ Outcome eval_in(const Host& host, const EvalOptions& options, const Listener& li
     };
     const EvalJob job(context, fetch_folder(name, "", scratch.path(), journal, check), paths,
                       options, journal);
-    const auto& [source, models, windows, frugal] = job;
+    const auto& [engine, sizes, windows, frugal] = job;
     context.set_frugal(frugal, scratch.path());
     std::vector<Comparison> results;
-    for (const Evaluation& result : evaluate_stored(context, source, models, windows, journal)) {
-      const StoredModel& model = *models[results.size()];
+    for (const Evaluation& result :
+         engine->evaluate(context, paths, windows, Products::Exact, journal)) {
+      const StoredBytes& bytes = sizes[results.size()];
       results.push_back({.path = paths[results.size()].string(),
-                         .bytes = model.bytes(),
-                         .vision_bytes = model.tower_bytes(),
-                         .parameters = source.parameters(),
+                         .bytes = bytes.all,
+                         .vision_bytes = bytes.tower,
+                         .parameters = engine->weights().parameters(),
                          .evaluation = result});
     }
     if (!options.html.empty()) {
@@ -136,7 +162,10 @@ Outcome outline(const std::string& model, const fs::path& chat_template, const f
                 const Listener& listener) {
   return run_command(listener, {}, [&](Journal& journal) {
     const std::string text = chat_template.empty() ? "" : read_chat_template(chat_template);
-    const fs::path folder = outline_folder(without_url(model), text, scratch, journal).path;
+    const ModelFolder found_model = outline_folder(without_url(model), text, scratch, journal);
+    if (!found_model.gguf.empty())
+      return View{.json = gguf_outline(found_model.gguf, text).dump() + "\n"};
+    const fs::path& folder = found_model.path;
     // A link has a name that JSON can hold, whatever the folder's own.
     fs::create_directory_symlink(fs::absolute(folder), scratch / "found");
     const Json found{{"chat_templates", open_tokenizer(folder).vocabulary().chat_templates}};

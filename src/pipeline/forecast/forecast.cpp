@@ -74,7 +74,7 @@ std::int64_t savepoint_bytes(const Source& source, const Workload& workload) {
 }
 
 // A weight is a float32, or else a byte with its share of the grids and of what learning keeps.
-std::int64_t held_bytes(const Source& source, const Workload& workload) {
+std::int64_t held_bytes(const NamedWeights& source, const Workload& workload) {
   return workload.distilled > 0 ? (workload.floats ? 4 : 3) * source.parameters() : 0;
 }
 

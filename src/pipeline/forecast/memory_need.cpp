@@ -91,19 +91,7 @@ class Footprint {
     return std::min(branch.copies, static_cast<double>(most));
   }
 
-  [[nodiscard]] double fixed() const {
-    constexpr double kForEachTensor = 2200;  // names, roles, places and the record
-    constexpr double kForEachWord = 500;     // the tokenizer, while its JSON is parsed
-    const bool runs = load_.statistics + load_.check > 0;
-    const double compiled = kProductCode + (model_.experts.count > 0 ? kExpertCode : 0);
-    const double running =
-        kPassCode + (compiles_products(context_.device) ? compiled : 0) + (frugal_ ? 0 : kKeptHeap);
-    return kProgram + kMappedAround + (runs ? running : 0) +
-           (context_.device.is_gpu() ? kGpuLibraries : 0) +
-           kForEachTensor * static_cast<double>(source_.tensors().size()) +
-           (runs || load_.stores_words ? kForEachWord * vocabulary_ : 0) +
-           kForEachToken * static_cast<double>(load_.statistics + load_.scoring);
-  }
+  [[nodiscard]] double fixed() const { return program_bytes(context_, source_, load_, frugal_); }
 
   // Each thread's piece as mapped, read, rounded, decoded and stored, and the holes that those
   // leave.
@@ -307,8 +295,27 @@ std::int64_t memory_cap(const Context& context, const std::string& memory) {
                         : parse_size(memory);
 }
 
-MemoryNeed need_of(const Context& context, const Source& source, const Workload& workload,
-                   bool frugal) {
+}  // namespace
+
+double program_bytes(const Context& context, const NamedWeights& source, const Workload& workload,
+                     bool frugal) {
+  constexpr double kForEachTensor = 2200;  // names, roles, places and the record
+  constexpr double kForEachWord = 500;     // the tokenizer, while its JSON is parsed
+  const Extent model = source.extent();
+  const bool runs = workload.statistics + workload.check > 0;
+  const double compiled = kProductCode + (model.experts > 0 ? kExpertCode : 0);
+  const double running =
+      kPassCode + (compiles_products(context.device) ? compiled : 0) + (frugal ? 0 : kKeptHeap);
+  return kProgram + kMappedAround + (runs ? running : 0) +
+         (context.device.is_gpu() ? kGpuLibraries : 0) +
+         kForEachTensor * static_cast<double>(source.tensors().size()) +
+         (runs || workload.stores_words ? kForEachWord * static_cast<double>(model.vocabulary)
+                                        : 0) +
+         kForEachToken * static_cast<double>(workload.statistics + workload.scoring);
+}
+
+MemoryNeed memory_need(const Context& context, const Source& source, const Workload& workload,
+                       bool frugal) {
   const Footprint footprint(context, source, workload, frugal);
   const bool spills = context.device.allocate_pageable != nullptr &&
                       whole_bytes(footprint.gpu_peak(false)) > context.device.memory;
@@ -317,21 +324,19 @@ MemoryNeed need_of(const Context& context, const Source& source, const Workload&
           whole_bytes(footprint.gpu_peak(spills)), spills};
 }
 
-}  // namespace
-
-bool fits_memory(const Context& context, const Source& source, const Workload& workload,
-                 const std::string& memory, bool ease) {
-  const MemoryNeed need = need_of(context, source, workload, /*frugal=*/!ease);
+bool fits_memory(const Context& context, const NeedOf& need_of, const std::string& memory,
+                 bool ease) {
+  const MemoryNeed need = need_of(/*frugal=*/!ease);
   return need.bytes <= memory_cap(context, memory) && !(ease && need.spills_to_host) &&
          need.gpu_bytes <= context.device.memory;
 }
 
-MemoryNeed fit_memory(const Context& context, const Source& source, const Workload& workload,
+MemoryNeed fit_memory(const Context& context, const NeedOf& need_of, const Workload& workload,
                       const std::string& memory) {
   const std::int64_t cap = memory_cap(context, memory);
   MemoryNeed need;
   for (const bool frugal : {false, true}) {
-    need = need_of(context, source, workload, frugal);
+    need = need_of(frugal);
     if (need.gpu_bytes > context.device.memory) {
       refuse("this run needs {}MB of the GPU's memory, which has {}MB free; run with --device cpu",
              megabytes(need.gpu_bytes), megabytes(context.device.memory));

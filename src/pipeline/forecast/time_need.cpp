@@ -18,24 +18,6 @@ namespace {
 constexpr double kEfficiency = 0.75;
 constexpr double kFrugalSlowdown = 1.5;  // since each batch's pages are faulted in anew
 
-/// In each kind of product, as in ProductRates.
-struct Operations {
-  double fast = 0;
-  double rough = 0;
-  double fine = 0;
-  double float32 = 0;
-};
-
-/// By phase, and weights that are rounded or read.
-struct Work {
-  Operations run;
-  Operations measure;
-  Operations round;
-  Operations check;
-  double searched = 0;
-  double read = 0;
-};
-
 double searched_weights_a_second() {
   constexpr std::int64_t kCols = 256;
   std::vector<float> weights(kCols * 128 * thread_count());
@@ -71,12 +53,14 @@ void add_statistics(const BranchSize& branch, const StageSize& stage, const Work
   work.round.float32 += copies * stage.weights() * (sweeps * stage.cols + block);
 }
 
+}  // namespace
+
 Work count_work(const Source& source, const Workload& load) {
   const Architecture& model = source.architecture();
   const auto table = static_cast<double>(model.vocabulary * model.hidden);
   const auto parameters = static_cast<double>(source.parameters());
   const auto statistics = static_cast<double>(load.statistics);
-  Work work;
+  Work work{.runs_model = load.statistics + load.check + load.replay > 0};
   double forward = 0;  // for one token, as are the next three
   double attention = 0;
   double writers = 0;
@@ -126,14 +110,10 @@ Work count_work(const Source& source, const Workload& load) {
   return work;
 }
 
-}  // namespace
-
-void forecast_time(const Source& source, const Workload& workload, bool frugal,
-                   Forecast& forecast) {
+void forecast_time(const Work& work, bool frugal, Forecast& forecast) {
   constexpr double kReadsInASearch = 2;  // reading a weight, and writing or converting it
-  const Work work = count_work(source, workload);
   forecast.seconds = (work.searched + work.read / kReadsInASearch) / searched_weights_a_second();
-  if (workload.statistics + workload.check + workload.replay == 0) return;
+  if (!work.runs_model) return;
   const ProductRates rates = measure_product_rates();
   for (const auto& [phase, count] : {std::pair{"run", work.run},
                                      {"measure", work.measure},

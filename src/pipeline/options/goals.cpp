@@ -37,9 +37,11 @@ Quality quality_of(std::string_view name, Quality::Measure measure, double bound
   return {.measure = measure, .bound = bound};
 }
 
-std::int64_t room_beside_cache(const Request& request, const Architecture& model,
-                               Progress& progress) {
-  const auto [context, cache] = cache_need(request, model);
+std::int64_t room_beside_cache(const Request& request, const Engine& engine, Progress& progress) {
+  const auto [context, cache] = cache_need(request, engine);
+  if (cache == 0 && engine.weights().checkpoint() == nullptr)
+    refuse("llama.cpp does not tell the size of this model's cache; give --size in place of --fit");
+  const Extent model = engine.weights().extent();
   if (context > model.context)
     progress.warn(fmt::format("--context is above the model's own, which is {}", model.context));
   const std::int64_t room = parse_size(request.options.goal.fit) - cache;
@@ -52,10 +54,10 @@ std::int64_t room_beside_cache(const Request& request, const Architecture& model
 
 }  // namespace
 
-CacheNeed cache_need(const Request& request, const Architecture& model) {
-  const std::int64_t tokens =
-      request.options.goal.context.value_or(std::min(kUsualContext, model.context));
-  return {.tokens = tokens, .bytes = cache_bytes(model, tokens, request.target.fp8_cache ? 1 : 2)};
+CacheNeed cache_need(const Request& request, const Engine& engine) {
+  const std::int64_t tokens = request.options.goal.context.value_or(
+      std::min(kUsualContext, engine.weights().extent().context));
+  return {.tokens = tokens, .bytes = engine.cache_bytes(tokens, request.target.fp8_cache ? 1 : 2)};
 }
 
 void parse_goal(Request& request) {
@@ -95,7 +97,7 @@ void parse_goal(Request& request) {
   request.settings.nominal_bits = goal.nominal_bits;
 }
 
-std::vector<Rung> sized_rungs(const Request& request, const Source& source,
+std::vector<Rung> sized_rungs(const Request& request, const Engine& engine,
                               std::int64_t overhead_bytes, Progress& progress) {
   const auto bytes = [](std::int64_t count) {
     return Budget{.measure = Budget::Measure::Bytes, .amount = static_cast<double>(count)};
@@ -104,12 +106,12 @@ std::vector<Rung> sized_rungs(const Request& request, const Source& source,
   for (Rung& rung : rungs) {
     if (!rung.preset.empty()) {
       const std::int64_t size =
-          overhead_bytes + gguf::preset_bytes(source, gguf::find_preset(rung.preset));
+          overhead_bytes + engine.preset_bytes(gguf::find_preset(rung.preset));
       if (rung.type.empty())
         progress.note(fmt::format("the size of {} is {} bytes", rung.preset, size));
       rung.budget = bytes(size);
     } else if (!request.options.goal.fit.empty()) {
-      rung.budget = bytes(room_beside_cache(request, source.architecture(), progress));
+      rung.budget = bytes(room_beside_cache(request, engine, progress));
     }
   }
   std::ranges::stable_sort(rungs, {}, [](const Rung& rung) {

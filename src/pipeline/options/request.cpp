@@ -90,6 +90,8 @@ void parse_format(Request& request) {
     decided_by = origin;
   };
   if (!options.format.empty()) imply("--format", options.format);
+  if (names_gguf_model(options.model)) imply("MODEL, a GGUF file,", "gguf");
+  if (request.stored_types) imply("--plan", "gguf");
   if (names_gguf_file(options.out)) imply("the name of OUT", "gguf");
   if (!options.goal.scheme.empty()) imply("--scheme", "compressed-tensors");
   if (request.plan) imply("the plan's format", request.plan->format);
@@ -118,6 +120,21 @@ void refuse_idle_options(const Request& request) {
   require("--column", !options.column.empty(),
           !options.calibration.empty() || !options.check_text.empty(),
           "--calibration or --check-text");
+  const bool gguf = request.target.format == Format::Gguf && !options.model.empty();
+  for (const auto& [option, given] :
+       {std::pair{"--imatrix", !options.imatrix.empty()},
+        {"--token-embedding-type", !options.token_embedding_type.empty()},
+        {"--output-tensor-type", !options.output_tensor_type.empty()},
+        {"--tensor-type", !options.tensor_types.empty()}})
+    require(option, given, gguf, "a MODEL and --format gguf");
+  for (const auto& [option, given] : {std::pair{"--score", !options.score.empty()},
+                                      {"--no-keep-basis", options.keep_basis == false},
+                                      {"--mtp", !options.mtp.empty()},
+                                      {"--runtime", !options.runtime.empty()},
+                                      {"--tensor-parallel", options.tensor_parallel.has_value()},
+                                      {"--kv-cache", !options.kv_cache.empty()}})
+    require(option, given, !names_gguf_model(options.model),
+            "a checkpoint, and not a GGUF file, as MODEL");
   require("--dtype", !options.dtype.empty(), request.target.format == Format::Mlx, "--format mlx");
   require("--kv-bits", options.kv_bits.has_value(), request.target.format == Format::Mlx,
           "--format mlx, since llama.cpp and vLLM take one width for all layers' caches");
@@ -133,6 +150,8 @@ void parse_planning(Request& request) {
   request.score = parse_word("--score", options.score, kScores);
   request.solver = parse_word("--solver", options.solver, kSolvers);
   for (const std::string& pin : options.pins) request.pins.push_back(parse_pin(pin));
+  for (const std::string& text : options.tensor_types)
+    request.tensor_types.push_back(parse_tensor_type(text));
   if (request.costs && !options.score.empty()) {
     const std::string stored = request.costs->table.score.value_or("");
     if (!same_word(stored, options.score)) {
@@ -148,6 +167,9 @@ void parse_planning(Request& request) {
   request.settings.group_size = options.group_size;
   request.settings.types = options.types;
   request.settings.pins = options.pins;
+  request.settings.token_embedding_type = word_if_given(options.token_embedding_type);
+  request.settings.output_tensor_type = word_if_given(options.output_tensor_type);
+  if (!options.tensor_types.empty()) request.settings.tensor_types = options.tensor_types;
   if (request.weighs_types()) request.settings.solver = word_for(request.solver, kSolvers);
 }
 
@@ -156,9 +178,17 @@ void parse_method(Request& request) {
   const Effort effort = parse_word("--effort", options.effort, kEfforts);
   Method& method = request.method;
   method = method_for(effort);
-  method.rounding = options.rounding.empty() && !options.goal.bits.empty()
+  const bool measures = request.weighs_types() && !request.costs;
+  const bool data_free = !options.goal.bits.empty() || (!options.imatrix.empty() && !measures);
+  method.rounding = options.rounding.empty() && data_free
                         ? Rounding::Search
                         : parse_word("--rounding", options.rounding, kRoundings);
+  if (!options.imatrix.empty()) {
+    if (method.rounding != Rounding::Search && !options.rounding.empty())
+      refuse("--imatrix applies only with --rounding search");
+    request.settings.imatrix = last_name(options.imatrix);
+  }
+  if (names_gguf_model(options.model)) method.distil = method.rescore = false;
   if (options.tokens) {
     method.statistics_tokens = *options.tokens;
     method.distilled_tokens = method.replay_tokens = (*options.tokens + 1) / 2;
@@ -259,7 +289,9 @@ Request parse_request(const QuantizeOptions& given) {
   check_names(options);
   if (options.seed < 0) refuse("--seed must be 0 or more, not {}", options.seed);
   parse_goal(request);
-  if (!options.goal.plan.empty()) {
+  if (names_gguf_file(options.goal.plan)) {
+    request.stored_types = read_stored_types(options.goal.plan);
+  } else if (!options.goal.plan.empty()) {
     auto plan = read_plan(options.goal.plan);
     if (auto* own = std::get_if<PlanFile>(&plan)) request.plan = std::move(*own);
     if (auto* mix = std::get_if<PublishedMix>(&plan)) request.mix = std::move(*mix);
@@ -274,7 +306,10 @@ Request parse_request(const QuantizeOptions& given) {
   return request;
 }
 
-std::string score_name(Score score) { return word_for(score, kScores); }
+// A GGUF source's one score is no option.
+std::string score_name(Score score) {
+  return score == Score::Probes ? "probes" : word_for(score, kScores);
+}
 
 void check_text_counts(std::optional<std::int64_t> tokens, std::optional<std::int64_t> seq_len) {
   check_range("--tokens", tokens, 2, kMaxTokens);

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "pipeline/options/llama_quantize.h"
 #include "plan/budget.h"
 #include "plan/costs_file.h"
 #include "plan/pins.h"
@@ -16,7 +17,7 @@ namespace bitwright {
 
 inline constexpr std::int64_t kDefaultEvalTokens = 4096;
 
-enum class Score : std::uint8_t { Fisher, Kl, Shapley, RelativeMse };
+enum class Score : std::uint8_t { Fisher, Kl, Shapley, RelativeMse, Probes };
 enum class Recipe : std::uint8_t { Uniform, ByRole };
 
 /// One size that a run is to make.
@@ -42,6 +43,8 @@ struct Request {
   std::vector<Pin> pins;
   std::optional<PlanFile> plan;
   std::optional<PublishedMix> mix;
+  std::optional<StoredTypes> stored_types;  ///< of --plan OTHER.gguf
+  std::vector<TensorType> tensor_types;
   std::optional<CostsFile> costs;
   std::string chat_template;  ///< its text, if one was given
   RunSettings settings;
@@ -58,6 +61,11 @@ struct Request {
     return !options.model.empty() &&
            (method.rounding == Rounding::Gptq || weighs_types() || options.kv_bits ||
             target.fp8_cache || !options.goal.scheme.empty() || !options.check_text.empty());
+  }
+
+  [[nodiscard]] bool has_pins() const {
+    return !pins.empty() || !tensor_types.empty() || !options.token_embedding_type.empty() ||
+           !options.output_tensor_type.empty();
   }
 
   [[nodiscard]] bool is_ladder() const { return rungs.size() > 1 || options.add; }

@@ -1,6 +1,6 @@
 #include "base/memory.h"
-#include "pipeline/run/checking.h"
 #include "pipeline/run/run.h"
+#include "target/stored_model.h"
 
 namespace bitwright {
 namespace {
@@ -15,35 +15,36 @@ Products products_for(const Prepared& run, const Record& record) {
     error += tensor.error_energy;
     source += tensor.source_energy;
   }
-  const bool quick = !run.request.quality && run.source->architecture().experts.count == 0 &&
-                     error > kLeastError * source;
+  const bool quick =
+      !run.request.quality && run.weights().extent().experts == 0 && error > kLeastError * source;
   return run.context.ranks.all(quick || !run.context.ranks.leads()) ? Products::Quick
                                                                     : Products::Exact;
 }
 
-std::unique_ptr<StoredModel> read_back(const Prepared& run, const WrittenSize& size) {
-  std::unique_ptr<StoredModel> model = open_stored_model(size.model, *run.source);
+void read_back(const Prepared& run, const WrittenSize& size) {
   const std::uintmax_t apart =
       run.target->writes_projector()
           ? fs::file_size(projector_path(size.folder / run.request.target.file_name))
           : 0;
-  const std::int64_t bytes = model->bytes() + static_cast<std::int64_t>(apart);
+  const std::int64_t bytes =
+      run.engine->read_back(size.model).all + static_cast<std::int64_t>(apart);
   if (bytes != size.record.bytes)
     fail("wrote {} bytes of weights, but planned {}", bytes, size.record.bytes);
-  return model;
 }
 
 // The source runs once for all of them.
 void check_together(const Prepared& run, const std::vector<WrittenSize*>& sizes,
                     Products products) {
-  std::vector<std::unique_ptr<StoredModel>> models;
-  models.reserve(sizes.size());
-  for (const WrittenSize* size : sizes) models.push_back(read_back(run, *size));
+  std::vector<fs::path> models;
+  for (const WrittenSize* size : sizes) {
+    read_back(run, *size);
+    models.push_back(size->model);
+  }
   if (!run.text) return;
   release_freed_memory();
   const auto evaluate_on = [&](const Windows& text, std::optional<Evaluation> Record::* figure) {
     const std::vector<Evaluation> found =
-        evaluate_stored(run.context, *run.source, models, text, run.journal, products);
+        run.engine->evaluate(run.context, models, text, products, run.journal);
     for (std::size_t i = 0; i < sizes.size(); ++i) sizes[i]->record.*figure = found[i];
   };
   evaluate_on(run.text->check, &Record::evaluation);
@@ -67,7 +68,7 @@ std::vector<WrittenSize> check(const Prepared& run, Written written) {
 std::optional<std::vector<CacheLayer>> plan_cache(const Prepared& run, const WrittenSize& size) {
   if (!run.cache_planner) return std::nullopt;
   const Windows windows = first_tokens(run.text->statistics, run.request.method.replay_tokens);
-  const auto model = open_stored_model(size.model, *run.source);
+  const auto model = open_stored_model(size.model, run.checkpoint());
   std::vector<CacheLayer> layers =
       run.cache_planner->plan(run.context, *model, windows, run.work, run.journal);
   write_cache_config(size.folder, layers);

@@ -10,41 +10,41 @@ namespace {
 constexpr std::int64_t kQuickPassThinning = 8;
 
 // Scores the options that have no cost yet, on one part in `thinning` of the text.
-void score_by_gradients(const Prepared& run, Costs& costs, std::int64_t thinning) {
+void score_in_one_pass(const Prepared& run, Costs& costs, std::int64_t thinning) {
   const auto part = [&](const Windows& all) {
     return first_tokens(all, all.tokens() / thinning, std::max(2, run.context.ranks.count()));
   };
   const Windows statistics = part(run.text->statistics);
   const Windows scoring = run.workload.scoring > 0 ? part(run.text->scoring) : Windows();
-  costs.scoring_tokens = scored_tokens(statistics, scoring);
   Method method = run.request.method;
+  costs.scoring_tokens = run.engine->scored_tokens(statistics, scoring, method);
   if (thinning > 1) {
     const Method fast = method_for(Effort::Fast);
     method.sampled_rows = fast.sampled_rows;
     method.row_block = fast.row_block;
   }
-  cost_by_damage(costs.catalog, costs.statistics->take(*run.source, unscored_menus(costs.catalog),
+  cost_by_damage(costs.catalog, costs.statistics->take(*run.engine, unscored_menus(costs.catalog),
                                                        statistics, scoring, method, run.journal));
 }
 
 void score_options(const Prepared& run, Costs& costs) {
   costs.catalog.table.score = score_name(run.score);
   if (run.score == Score::RelativeMse) {
-    cost_by_output_error(
-        costs.catalog, measure_output_error(run.context, *run.source, unscored_menus(costs.catalog),
-                                            run.text->statistics, run.journal));
+    cost_by_output_error(costs.catalog, measure_output_error(run.context, run.checkpoint(),
+                                                             unscored_menus(costs.catalog),
+                                                             run.text->statistics, run.journal));
     return;
   }
-  if (run.score == Score::Fisher) {
+  if (run.score == Score::Fisher || run.score == Score::Probes) {
     // A second pass looks near one plan, so it serves one size.
     if (!run.request.method.rescore || run.rungs.size() != 1)
-      return score_by_gradients(run, costs, 1);
-    score_by_gradients(run, costs, kQuickPassThinning);
+      return score_in_one_pass(run, costs, 1);
+    score_in_one_pass(run, costs, kQuickPassThinning);
     drop_unusable_options(costs.catalog.table);
     Progress unheard;  // the final plan gives the warnings
     const Choice first = choose_by_costs(costs.catalog.table, run.request, run.rungs.front(),
                                          costs.catalog.sizer(), unheard);
-    return rescore_near(costs.catalog.table, first, [&] { score_by_gradients(run, costs, 1); });
+    return rescore_near(costs.catalog.table, first, [&] { score_in_one_pass(run, costs, 1); });
   }
   const Windows& all = run.text->scoring;
   const Windows scoring = first_tokens(all, run.request.method.replay_tokens + all.length - 1);
@@ -56,7 +56,7 @@ void score_options(const Prepared& run, Costs& costs) {
   cost_by_trials(costs.catalog, score_among_ranks(run.context.ranks, unscored_trials(costs.catalog),
                                                   alone ? run.context.ranks.count() : 1,
                                                   [&](const std::vector<Trial>& own) {
-                                                    return score(run.context, *run.source, own,
+                                                    return score(run.context, run.checkpoint(), own,
                                                                  scoring, run.request.method,
                                                                  scratch.path(), run.journal);
                                                   }));
@@ -64,7 +64,7 @@ void score_options(const Prepared& run, Costs& costs) {
 
 void take_statistics(const Prepared& run, Measurements& statistics) {
   if (!statistics.taken())
-    statistics.take(*run.source, {}, run.text->statistics, {}, run.request.method, run.journal);
+    statistics.take(*run.engine, {}, run.text->statistics, {}, run.request.method, run.journal);
 }
 
 // Stored costs may be from other text, so the pass that rounding will need anyway is asked too.
@@ -75,7 +75,7 @@ LoudMatrices loud_matrices(const Prepared& run, Measurements& statistics) {
   }
   return statistics.taken()
              ? read_loud_matrices(statistics.folder())
-             : find_loud_matrices(run.context, *run.source, run.text->statistics, run.journal);
+             : find_loud_matrices(run.context, run.checkpoint(), run.text->statistics, run.journal);
 }
 
 void weigh(const Prepared& run, Costs& costs) {

@@ -31,22 +31,36 @@ Source open_source(const Request& request, const fs::path& folder) {
   return source.with(options);
 }
 
+std::unique_ptr<Engine> open_engine(const Setting& setting, const ModelFolder& model) {
+  const Request& request = setting.request;
+  if (model.gguf.empty()) return checkpoint_engine(open_source(request, model.path));
+  std::optional<std::int64_t> window;
+  // To trace a model, llama.cpp reads all of it.
+  if (request.runs_model() && model.download_bytes == 0 && !request.options.dry_run)
+    window = request.options.seq_len.value_or(kDefaultWindow);
+  return gguf_engine(model.gguf, request.options.resources, replaced_keys(request), window,
+                     setting.journal);
+}
+
 /// A model with no language head has no KL.
-Score score_for(const Request& request, const Architecture& model) {
-  return request.options.score.empty() && !model.has_head ? Score::RelativeMse : request.score;
+Score score_for(const Request& request, const NamedWeights& source) {
+  if (source.checkpoint() == nullptr) return Score::Probes;
+  return request.options.score.empty() && !source.extent().has_head ? Score::RelativeMse
+                                                                    : request.score;
 }
 
 void check_fit(const Opened& run) {
   if (run.request.costs && run.request.costs->selection) {
     refuse("a selection table is planned from without a model; drop MODEL or --costs");
   }
-  if (!run.request.options.vision.empty() && run.source->wrapper() == nullptr) {
+  const Source* source = run.weights().checkpoint();
+  if (!run.request.options.vision.empty() && (source == nullptr || source->wrapper() == nullptr)) {
     run.journal.warn("this model has no vision tower, so --vision does nothing");
   }
-  if (run.request.quality && !run.source->architecture().has_head) {
+  if (run.request.quality && !run.weights().extent().has_head) {
     refuse("this model has no head, so --{} has nothing to measure", run.request.settings.goal);
   }
-  if (run.score != Score::RelativeMse && !run.source->architecture().has_head) {
+  if (run.score != Score::RelativeMse && !run.weights().extent().has_head) {
     refuse("this model has no head, so it has no KL to predict; use --score relative-mse");
   }
 }
@@ -55,27 +69,37 @@ void check_fit(const Opened& run) {
 
 Opened open_model(const Setting& setting, const ModelFolder& model) {
   const QuantizeOptions& options = setting.request.options;
-  Opened run{setting, origin_of(options, model, setting.journal),
-             std::make_unique<const Source>(open_source(setting.request, model.path))};
-  const Source& source = *run.source;
-  run.score = score_for(run.request, source.architecture());
-  run.target = make_target(source, credited(run.request.target, run.origin), run.journal);
+  std::unique_ptr<Engine> engine = open_engine(setting, model);
+  Opened run{setting, origin_of(options, model, setting.journal), std::move(engine)};
+  const Source* source = run.weights().checkpoint();
+  run.score = score_for(run.request, run.weights());
+  run.target = run.engine->make_target(credited(run.request.target, run.origin), run.journal);
   run.work = options.dry_run ? run.scratch.path()
                              : work_parent(options.resources.work, run.scratch.path());
   run.record.oldest_runtime = run.target->oldest_runtime();
   run.record.settings = run.request.settings;
-  for (const std::string& warning : source.warnings()) run.journal.warn(warning);
+  if (source != nullptr) {
+    for (const std::string& warning : source->warnings()) run.journal.warn(warning);
+  }
   check_fit(run);
   if (options.kv_bits) {
-    run.cache_planner.emplace(source.architecture(), *options.kv_bits,
+    run.cache_planner.emplace(run.checkpoint().architecture(), *options.kv_bits,
                               run.target->float_type(kFinalNorm));
   }
-  record_tower(source, *run.target, run.record, run.journal);
+  if (source != nullptr) record_tower(*source, *run.target, run.record, run.journal);
+  if (!options.imatrix.empty() && run.request.method.rounding == Rounding::Gptq) {
+    run.journal.warn(
+        "this run rounds on text, which tells more than an imatrix; to round by that alone, add "
+        "--rounding search");
+  }
+  if (!options.imatrix.empty())
+    run.importances = read_importances(options.imatrix, run.weights(), *run.target, run.journal);
   if (!run.writes) return run;
   if (model.download_bytes == 0 && !options.dry_run)
-    run.origin.fingerprint = fingerprint_of(source);
+    run.origin.fingerprint = fingerprint_of(run.weights());
   run.record.origin = run.origin;
-  run.record.cache_need = cache_need(run.request, source.architecture());
+  if (const CacheNeed need = cache_need(run.request, *run.engine); need.bytes > 0)
+    run.record.cache_need = need;
   return run;
 }
 

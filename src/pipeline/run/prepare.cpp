@@ -9,7 +9,6 @@
 #include "pipeline/run/provenance.h"
 #include "pipeline/run/run.h"
 #include "plan/recipe.h"
-#include "target/formats.h"
 
 namespace bitwright {
 namespace {
@@ -40,28 +39,30 @@ std::int64_t scoring_tokens(const Request& request, Score score) {
 
 /// An effort's count suits a model in which each expert sees a quarter of the tokens. Sparser ones
 /// get more by the square root, since cold experts can lean on pooled statistics.
-std::int64_t extra_tokens(const Experts& experts, std::int64_t tokens) {
-  if (experts.count == 0) return 0;
-  const double growth = std::max(1.0, std::sqrt(experts.count / (4.0 * experts.used)));
+std::int64_t extra_tokens(const Extent& model, std::int64_t tokens) {
+  if (model.experts == 0) return 0;
+  const double growth = std::max(1.0, std::sqrt(model.experts / (4.0 * model.experts_used)));
   return std::llround(static_cast<double>(tokens) * (growth - 1));
 }
 
 // Only a run shows whether activations that were made for a wider type stay within FP16.
 bool wants_check(const Prepared& run) {
   const bool narrows = run.request.target.dtype == FloatType::F16 &&
-                       run.source->tensors().at(kEmbedding).type != FloatType::F16;
+                       run.weights().tensors().at(kEmbedding).type != FloatType::F16;
   return run.writes && (run.request.method.rounding == Rounding::Gptq || run.request.quality ||
                         run.cache_planner || narrows || !run.request.options.check_text.empty());
 }
 
 bool has_room_for_floats(const Prepared& run, const Budget& budget) {
   if (!run.writes || run.request.costs || !run.request.options.types.empty() ||
-      !run.request.pins.empty() || budget.measure == Budget::Measure::NominalBits)
+      run.request.has_pins() || budget.measure == Budget::Measure::NominalBits)
     return false;
   const Codec floats = run.target->default_menu().back();
   Assignment assignment;
-  for (const auto& [role, tensor] : run.source->tensors()) {
-    if (is_matrix(role)) assignment.emplace(role, floats);
+  for (const auto& [role, tensor] : run.weights().tensors()) {
+    if (!is_matrix(role)) continue;
+    if (!run.target->is_usual(role, floats)) return false;
+    assignment.emplace(role, floats);
   }
   const std::int64_t bytes = run.target->file_bytes(assignment);
   return budget.amount >= (budget.measure == Budget::Measure::Bytes
@@ -81,12 +82,11 @@ std::int64_t missing_scoring_tokens(const Prepared& run, const Windows& statisti
 }
 
 Calibration load_text(const Prepared& run) {
-  const Tokenizer tokenizer = tokenizer_of(*run.source);
+  const Tokenizer tokenizer = run.engine->tokenizer();
   const Method& method = run.request.method;
 
-  const std::int64_t extra =
-      extra_tokens(run.source->architecture().experts, method.statistics_tokens);
-  const std::int64_t length = window_length(*run.source, run.request.options.seq_len, run.journal);
+  const std::int64_t extra = extra_tokens(run.weights().extent(), method.statistics_tokens);
+  const std::int64_t length = window_length(*run.engine, run.request.options.seq_len, run.journal);
   Calibration text = load_calibration(tokenizer,
                                       {.files = run.request.options.calibration,
                                        .statistics_tokens = method.statistics_tokens,
@@ -107,7 +107,7 @@ Calibration load_text(const Prepared& run) {
         fmt::format("the built-in corpus adds {} tokens for scoring", text.scoring.tokens()));
   }
   for (const Windows* part : {&text.statistics, &text.scoring, &text.check, &text.builtin_check}) {
-    check_token_ids(*run.source, tokenizer, *part);
+    check_token_ids(run.weights(), tokenizer, *part);
   }
   if (text.statistics.count() < run.context.ranks.count()) {
     refuse("{} ranks need a window of text each, and there are {}; raise --tokens",
@@ -157,7 +157,7 @@ std::optional<std::int64_t> check_rung(Prepared& run, Rung& rung) {
 
 Workload with_tokens(const Prepared& run, Workload load) {
   const bool scores = weighs_on_text(run);
-  const bool by_gradients = scores && run.score == Score::Fisher;
+  const bool in_one_pass = scores && (run.score == Score::Fisher || run.score == Score::Probes);
   const Calibration& all = *run.text;
   load.window = all.statistics.length;
   if (load.measures || (scores && run.score == Score::RelativeMse))
@@ -166,11 +166,11 @@ Workload with_tokens(const Prepared& run, Workload load) {
     load.check = std::max(longest_share(run.context.ranks, all.check),
                           longest_share(run.context.ranks, all.builtin_check));
   if (load.calibrates && run.request.method.distil &&
-      obstacle_to_distilling(run.source->architecture()).empty())
+      obstacle_to_distilling(run.checkpoint().architecture()).empty())
     load.distilled = text_to_distil(all).tokens();
   std::int64_t trials = 0;
   for (const CostUnit& unit : run.catalog.table.units) {
-    if (by_gradients) load.menu = std::max<std::int64_t>(load.menu, std::ssize(unit.options));
+    if (in_one_pass) load.menu = std::max<std::int64_t>(load.menu, std::ssize(unit.options));
     trials += std::ssize(unit.options);
   }
   const bool alike = all.statistics.count() == 1 || all.scoring.length == all.statistics.length;
@@ -183,11 +183,15 @@ Workload with_tokens(const Prepared& run, Workload load) {
     const CostUnit& largest =
         *std::ranges::max_element(run.catalog.table.units, {}, &CostUnit::parameters);
     load.rounded_copies =
-        run.score == Score::Kl ? largest.parameters : 2 * run.source->parameters();
+        run.score == Score::Kl ? largest.parameters : 2 * run.weights().parameters();
   }
   if (run.cache_planner) load.replays += run.cache_planner->runs();
   if (load.replays > 0) load.replay = std::max(run.request.method.replay_tokens, load.window);
   return load;
+}
+
+NeedOf need_of(const Prepared& run) {
+  return [&run](bool frugal) { return run.engine->memory_need(run.context, run.workload, frugal); };
 }
 
 // Each size in a walk has its own streams, so a ladder takes as many at once as memory allows. A
@@ -199,8 +203,8 @@ void choose_sizes_at_once(Prepared& run) {
   const fs::path note = run.scratch.path() / "sizes-at-once.json";
   const bool resumes = run.context.ranks.all(fs::exists(note));
   const auto fits = [&] {
-    return run.context.ranks.all(fits_memory(run.context, *run.source, load,
-                                             run.request.options.resources.memory, !resumes));
+    return run.context.ranks.all(
+        fits_memory(run.context, need_of(run), run.request.options.resources.memory, !resumes));
   };
   load.models_at_once = std::min(resumes ? read_json(note).get<int>() : kMostSizes,
                                  static_cast<int>(run.rungs.size()));
@@ -209,7 +213,6 @@ void choose_sizes_at_once(Prepared& run) {
 }
 
 void add_forecast(Prepared& run) {
-  const Source& source = *run.source;
   const Workload& load = run.workload;
   Forecast& forecast = run.forecast;
   // A quality target may have two files at a time, which are seldom above 8 bits.
@@ -217,20 +220,19 @@ void add_forecast(Prepared& run) {
       forecast.bytes ? *forecast.bytes
                      : most_bytes(run.catalog.table, {Budget::Measure::BitsPerWeight, 16});
   const MemoryNeed memory =
-      fit_memory(run.context, source, load, run.request.options.resources.memory);
+      fit_memory(run.context, need_of(run), load, run.request.options.resources.memory);
   run.context.set_frugal(memory.frugal, run.work);
-  forecast.parameters = source.parameters();
+  forecast.parameters = run.weights().parameters();
   if (run.weighs_any()) forecast.matrices = quantized_matrices(run.catalog, {});
   run.context.spills_to_host = memory.spills_to_host;
   forecast.memory_bytes = memory.bytes;
   forecast.gpu_bytes = memory.gpu_bytes;
   const int ranks = run.context.ranks.count();
-  forecast.work_bytes =
-      ranks * (work_bytes(run.context.device, source, load) + memory.spilled_bytes);
+  run.engine->forecast(run.context, load, forecast);
+  forecast.work_bytes = ranks * (forecast.work_bytes + memory.spilled_bytes);
   forecast.disk_bytes =
       forecast.work_bytes +
-      (run.writes ? on_disk + held_bytes(source, load) + ranks * savepoint_bytes(source, load) : 0);
-  forecast_time(source, load, memory.frugal, forecast);
+      (run.writes ? on_disk + held_bytes(run.weights(), load) + ranks * forecast.disk_bytes : 0);
 }
 
 }  // namespace
@@ -251,14 +253,16 @@ Windows text_to_distil(const Calibration& text) {
 bool rounds_on_text(const Prepared& run, const Rung& rung, bool needs_ranges) {
   const Request& request = run.request;
   const bool all_floats = !rung.type.empty() && run.target->codec(rung.type).plain &&
-                          request.pins.empty() && request.options.rounding.empty() &&
+                          !request.has_pins() && request.options.rounding.empty() &&
                           !request.method.fold;
   if (all_floats) return request.target.fp8_cache;
   return request.method.rounding == Rounding::Gptq || needs_ranges;
 }
 
 Prepared prepare(Context context, Opened opened) {
-  Catalog catalog(*opened.source, *opened.target);
+  if (context.ranks.count() > 1 && opened.weights().checkpoint() == nullptr)
+    refuse("a GGUF source runs in one process; drop mpirun or srun");
+  Catalog catalog(opened.weights(), *opened.target);
   Prepared run{std::move(opened), std::move(context), std::move(catalog)};
   const Request& request = run.request;
   run.catalog.table.model = model_name(request.options.model);
@@ -267,7 +271,7 @@ Prepared prepare(Context context, Opened opened) {
     offer_menus(run.catalog, *run.target, request, run.journal);
     run.catalog.estimate_overhead();
   }
-  run.rungs = sized_rungs(request, *run.source, run.catalog.table.overhead_bytes, run.journal);
+  run.rungs = sized_rungs(request, *run.engine, run.catalog.table.overhead_bytes, run.journal);
 
   Workload& load = run.workload;
   add_types(run, run.catalog, nullptr, load);
@@ -276,7 +280,8 @@ Prepared prepare(Context context, Opened opened) {
       run.forecast.bytes = run.forecast.bytes.value_or(0) + *bytes;
   }
   load.method = request.method;
-  load.measures = load.calibrates || (weighs_on_text(run) && run.score == Score::Fisher);
+  load.measures = load.calibrates || (weighs_on_text(run) &&
+                                      (run.score == Score::Fisher || run.score == Score::Probes));
   load.stores_words = request.target.format == Format::Gguf;
   load.roundings = run.writes ? static_cast<int>(run.rungs.size()) + (request.quality ? 1 : 0) : 0;
   if (weighs_on_text(run) || load.calibrates || wants_check(run)) {

@@ -7,6 +7,8 @@
 
 #include "base/random.h"
 #include "base/utf8.h"
+#include "checkpoint/hub/repository.h"
+#include "target/gguf/source_file.h"
 
 namespace bitwright {
 namespace {
@@ -63,6 +65,10 @@ std::vector<std::string> command_of(const QuantizeOptions& options, const std::s
   if (options.seed != 0) words.add("--seed", fmt::to_string(options.seed));
   words.add("--types", options.types);
   for (const std::string& pin : options.pins) words.add("--pin", pin);
+  words.add("--token-embedding-type", options.token_embedding_type);
+  words.add("--output-tensor-type", options.output_tensor_type);
+  for (const std::string& type : options.tensor_types) words.add("--tensor-type", type);
+  words.add("--imatrix", options.imatrix);
   words.add("--score", options.score);
   words.add("--solver", options.solver);
   if (!options.add) words.add("--costs", options.costs);
@@ -86,6 +92,13 @@ std::vector<std::string> command_of(const QuantizeOptions& options, const std::s
   return words.all;
 }
 
+std::string as_others_find_it(const std::string& typed, const ModelFolder& model) {
+  if (!model.snapshot)
+    return "./" + (model.gguf.empty() ? model_name(typed) : last_name(model.gguf));
+  const std::string file = model.gguf.empty() ? "" : "/" + parse_hub_gguf(typed).value().path;
+  return model.snapshot->repository + file + "@" + model.snapshot->commit;
+}
+
 }  // namespace
 
 std::string last_name(const fs::path& path) {
@@ -93,6 +106,12 @@ std::string last_name(const fs::path& path) {
 }
 
 std::string model_name(const std::string& model) {
+  if (names_gguf_model(model)) {
+    static const std::regex ending(R"(([-._](b?f16|f32|q8_0))?(-\d{5}-of-\d{5})?\.gguf(@.*)?$)",
+                                   std::regex::icase);
+    const std::string name = last_name(std::regex_replace(model, ending, ""));
+    return name.empty() ? "model" : name;
+  }
   if (std::error_code absent; !fs::is_directory(model, absent))
     return fs::path(model.substr(0, model.find('@'))).filename().string();
   const std::optional<Snapshot> snapshot = snapshot_at(model);
@@ -108,11 +127,12 @@ std::string file_stem(const std::string& name) {
   return stem.empty() ? "model" : stem;
 }
 
-std::string fingerprint_of(const Source& source) {
+std::string fingerprint_of(const NamedWeights& source) {
   std::uint64_t hash = 0;
   std::vector<float> row;
+  const int layers = source.extent().layers;
   for (const auto& [role, tensor] : source.tensors()) {
-    if (role.expert > 0 || role.layer >= source.architecture().layers) continue;
+    if (role.expert > 0 || role.layer >= layers) continue;
     row.resize(tensor.shape.cols);
     source.read(role, 0, row);
     for (const float value : row) hash = keyed_bits({hash, std::bit_cast<std::uint32_t>(value)});
@@ -122,10 +142,9 @@ std::string fingerprint_of(const Source& source) {
 
 Origin origin_of(const QuantizeOptions& options, const ModelFolder& model, Progress& progress) {
   const std::optional<Snapshot>& snapshot = model.snapshot;
-  Origin origin{
-      .fields = read_card_fields(model.path, progress),
-      .command = command_of(options, snapshot ? snapshot->repository + "@" + snapshot->commit
-                                              : "./" + model_name(options.model))};
+  Origin origin{.command = command_of(options, as_others_find_it(options.model, model))};
+  if (!model.path.empty()) origin.fields = read_card_fields(model.path, progress);
+  if (!model.gguf.empty()) origin.fields.merge(gguf::card_fields(gguf::open_file(model.gguf)));
   if (snapshot) origin.repository = snapshot->repository;
   if (!options.base_model.empty()) origin.repository = options.base_model;
   if (!options.name.empty()) origin.name = options.name;

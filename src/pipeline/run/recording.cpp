@@ -89,7 +89,7 @@ void record_tower(const Source& source, const Target& target, Record& record, Pr
 
 void record_choice(const Target& target, const Catalog& catalog, const Choice& choice,
                    Record& record) {
-  const Source& source = catalog.source();
+  const NamedWeights& source = catalog.source();
   record.costs = catalog.table;
   record.plan = make_plan(catalog.table, choice);
   record.bytes = catalog.file_bytes(choice);
@@ -98,9 +98,10 @@ void record_choice(const Target& target, const Catalog& catalog, const Choice& c
   for (const auto& [role, tensor] : source.tensors()) {
     if (!is_matrix(role)) payload += tensor.shape.size() * byte_width(target.float_type(role));
   }
-  record.payload_bytes = payload;
+  if (source.checkpoint() != nullptr) record.payload_bytes = payload;
 
-  const Places in_mlx = mlx_places(source);
+  const Places in_mlx =
+      source.checkpoint() != nullptr ? mlx_places(*source.checkpoint()) : Places();
   record.tensors.clear();
   for (std::size_t index = 0; index < catalog.size(); ++index) {
     const CostUnit& unit = catalog.table.units[index];
@@ -111,7 +112,7 @@ void record_choice(const Target& target, const Catalog& catalog, const Choice& c
       const auto [rows, cols] = source.shape(role);
       MatrixRecord tensor{.name = unit.members[member],
                           .role = to_string(role),
-                          .duty = std::string(duty_name(duty_of(source.architecture(), role))),
+                          .duty = std::string(duty_name(duty_of(source, role))),
                           .unit = unit.name,
                           .type = option.type,
                           .rows = rows,
@@ -119,6 +120,7 @@ void record_choice(const Target& target, const Catalog& catalog, const Choice& c
                           .bytes = target.matrix_bytes(role, codec),
                           .unit_cost = option.cost};
       if (in_mlx.contains(role)) tensor.module = in_mlx.at(role).module();
+      if (record.is_gguf()) tensor.gguf_name = target.gguf_name(role);
       if (!codec.plain) tensor.group = codec.group_width(cols);
       record.tensors.push_back(std::move(tensor));
     }

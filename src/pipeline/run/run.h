@@ -28,12 +28,18 @@ struct Setting {
 /// The model as its format sees it.
 struct Opened : Setting {
   Origin origin;
-  std::unique_ptr<const Source> source;
+  std::unique_ptr<const Engine> engine;
   std::unique_ptr<const Target> target;
   Score score = Score::Fisher;
   fs::path work;
   std::optional<CachePlanner> cache_planner;
-  Record record;  ///< what all sizes share
+  Record record;                                   ///< what all sizes share
+  std::map<Role, std::vector<float>> importances;  ///< of --imatrix
+
+  [[nodiscard]] const NamedWeights& weights() const { return engine->weights(); }
+
+  /// For the steps that only a checkpoint has, which the request refuses for a GGUF source.
+  [[nodiscard]] const Source& checkpoint() const { return *weights().checkpoint(); }
 };
 
 /// A type for every matrix of one size.

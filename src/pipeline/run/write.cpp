@@ -20,7 +20,7 @@ constexpr const char* kHeld = "held";  // a size that is distilled walks alone
 bool will_distil(const Prepared& run, const RoundingPlan& plan, Progress& progress) {
   if (!run.request.method.distil) return false;
   const std::string_view obstacle =
-      obstacle_to_distilling(run.source->architecture(), plan, text_to_distil(*run.text));
+      obstacle_to_distilling(run.checkpoint().architecture(), plan, text_to_distil(*run.text));
   if (!obstacle.empty()) progress.warn(fmt::format("there is no distillation, since {}", obstacle));
   return obstacle.empty();
 }
@@ -68,7 +68,9 @@ class SizeWriter {
   SizeWriter(const Prepared& run, const Plan& plan, const Output& output, std::size_t index)
       : run_(run),
         plan_(plan),
-        rounding_{.codecs = plan.assignment(), .units = run.target->scale_sets()},
+        rounding_{.codecs = plan.assignment(),
+                  .units = run.target->scale_sets(),
+                  .importances = run.importances},
         journal_(passing_to(run.journal)),
         is_file_(output.is_file()),
         size_{plan.record, output.folder(), output.staged()} {
@@ -88,8 +90,8 @@ class SizeWriter {
     sink_ = std::make_unique<WriterSink>(*run_.target, *writer_);
     if (!rounds_on_text(run_, plan_) || !will_distil(run_, rounding_, journal_) || !leads)
       return {rounding_, *sink_, journal_};
-    held_ =
-        std::make_unique<HeldModel>(*run_.source, rounding_, run_.scratch.path() / kHeld, *sink_);
+    held_ = std::make_unique<HeldModel>(run_.checkpoint(), rounding_, run_.scratch.path() / kHeld,
+                                        *sink_);
     return {rounding_, *held_, journal_};
   }
 
@@ -149,28 +151,31 @@ std::uint64_t files_key(const Prepared& run, const Costs& costs, const Plan& pla
   Json types = Json::array();
   for (const auto& [role, codec] : plan.assignment()) types.push_back(codec.name);
   const TargetOptions& target = run.request.target;
-  return work_key(run.context, *run.source, run.request.method,
-                  {types,
-                   costs.statistics->key(),
-                   run.text ? Json(run.text->check.ids) : Json(),
-                   plan.record.bytes,
-                   run.target->plain_config(),
-                   target.format,
-                   target.file_name,
-                   target.runtime,
-                   target.tensor_parallel,
-                   target.fp8_cache,
-                   target.vision,
-                   target.shard_bytes.value_or(0),
-                   run.request.method.distil,
-                   size_name(run, plan),
-                   run.request.options.kv_bits.value_or(0),
-                   run.request.chat_template,
-                   run.origin.repository.value_or(""),
-                   run.origin.fields,
-                   target.model_name,
-                   run.request.options.repo,
-                   run.request.options.quantized_by});
+  return work_key(
+      run.context, run.engine->identity(), run.request.method,
+      {types,
+       costs.statistics->key(),
+       run.text ? Json(run.text->check.ids) : Json(),
+       plan.record.bytes,
+       run.target->plain_config(),
+       target.format,
+       target.file_name,
+       target.runtime,
+       target.tensor_parallel,
+       target.fp8_cache,
+       target.vision,
+       target.shard_bytes.value_or(0),
+       run.request.method.distil,
+       size_name(run, plan),
+       run.request.options.kv_bits.value_or(0),
+       run.request.chat_template,
+       run.origin.repository.value_or(""),
+       run.origin.fields,
+       target.model_name,
+       run.request.options.repo,
+       run.request.options.quantized_by,
+       run.request.options.imatrix.empty() ? Json()
+                                           : file_stamps({&run.request.options.imatrix, 1})});
 }
 
 bool rounds_on_text(const Prepared& run, const Plan& plan) {
@@ -210,9 +215,9 @@ Written write(const Prepared& run, const Costs& costs, std::span<const Plan> pla
 
   const std::vector<RoundingReport> reports =
       rounds_on_text(run, plans.front())
-          ? round_calibrated(run.context, *run.source, sizes, run.text->statistics, run.text->check,
-                             method, costs.statistics->folder(), written.savepoints, run.journal)
-          : std::vector{RoundingReport{round_data_free(run.context, *run.source, sizes[0].plan,
+          ? run.engine->round(run.context, sizes, run.text->statistics, run.text->check, method,
+                              costs.statistics->folder(), written.savepoints, run.journal)
+          : std::vector{RoundingReport{round_data_free(run.context, run.weights(), sizes[0].plan,
                                                        method.rounding, sizes[0].sink,
                                                        written.savepoints, run.journal)}};
   const std::vector<double> layer_seconds = run.journal.layer_seconds();

@@ -81,10 +81,11 @@ Measurements::Measurements(const Context& context, fs::path parent,
       on_progress_(std::move(on_progress)),
       earlier_(latest_measurement(parent_)) {}
 
-Damage Measurements::take(const Source& source, const Menus& menus, const Windows& statistics,
+Damage Measurements::take(const Engine& engine, const Menus& menus, const Windows& statistics,
                           const Windows& scoring, const Method& method, Progress& progress) {
-  key_ = work_key(context_, source, method,
-                  {menu_names(menus), statistics.length, statistics.ids, scoring.ids});
+  key_ = work_key(
+      context_, engine.identity(), method,
+      {menu_names(menus), statistics.length, statistics.ids, scoring.ids, method.replay_tokens});
   const fs::path kept = parent_ / fmt::format("measured-{:016x}", key_);
   const fs::path earlier = std::exchange(earlier_, {});
   if (context_.ranks.all(fs::exists(kept))) {
@@ -112,8 +113,8 @@ Damage Measurements::take(const Source& source, const Menus& menus, const Window
 
   Damage damage;
   try {
-    damage = measure_fisher(context_, source, menus, statistics, scoring, method, folder_,
-                            savepoints, progress);
+    damage =
+        engine.measure(context_, menus, statistics, scoring, method, folder_, savepoints, progress);
   } catch (const InputError&) {
     unfinished_->set_kept(false);  // it would only be refused again
     throw;

@@ -3,7 +3,7 @@
 #include <functional>
 #include <memory>
 
-#include "measure/measure.h"
+#include "pipeline/engine/engine.h"
 #include "pipeline/workspace/scratch.h"
 
 namespace bitwright {
@@ -15,8 +15,8 @@ class Measurements {
   /// first calls `on_progress` because there is something to go on from.
   Measurements(const Context& context, fs::path parent, std::function<void()> on_progress);
 
-  /// What measure_fisher gives, from a kept measurement as far as there is one.
-  Damage take(const Source& source, const Menus& menus, const Windows& statistics,
+  /// What the engine measures, from a kept measurement as far as there is one.
+  Damage take(const Engine& engine, const Menus& menus, const Windows& statistics,
               const Windows& scoring, const Method& method, Progress& progress);
 
   [[nodiscard]] bool taken() const { return !folder_.empty(); }

@@ -8,6 +8,7 @@
 #include "checkpoint/hub.h"
 #include "checkpoint/hub/repository.h"
 #include "family/registry.h"
+#include "report/record.h"
 #include "source/adapter.h"
 #include "source/source.h"
 #include "target/chat_template.h"
@@ -23,6 +24,13 @@ bool is_tokenizer_file(const std::string& name) {
       R"(tokenizer.*|tekken\.json|vocab\.json|merges\.txt|(special_tokens_map|added_tokens)\.json)"
       R"(|(additional_)?chat_template.*)");
   return std::regex_match(name, pattern);
+}
+
+// A repository may be called NAME.gguf, but a folder of the owner's name makes that a path.
+bool is_repository(const std::string& model) {
+  std::error_code absent;
+  const std::optional<HubName> name = parse_hub_name(model);
+  return name && !fs::is_directory(name->owner, absent);
 }
 
 fs::path emptied(const fs::path& folder) {
@@ -55,6 +63,7 @@ class Finder {
       : scratch_(std::move(scratch)), weights_(weights), progress_(progress) {}
 
   ModelFolder find(const std::string& model, const std::string& chat_template) {
+    if (names_gguf_model(model)) return locate_gguf(model);
     ModelFolder found = locate(model, "outline");
     const std::optional<std::string> base_name = adapter_base(found.path);
     if (!base_name && chat_template.empty()) return found;
@@ -84,8 +93,21 @@ class Finder {
                    });
     if (outline.folder != place) return {outline.folder, snapshot_at(outline.folder)};
     outlined_ = true;
-    const HubName name = parse_hub_name(model).value();
+    const auto gguf = parse_hub_gguf(model);
+    const HubName name = gguf ? gguf->name : parse_hub_name(model).value();
     return {place, Snapshot{name.repository(), name.revision}, outline.download_bytes};
+  }
+
+  // A mistyped path of three parts must not be sent to the Hub.
+  ModelFolder locate_gguf(const std::string& model) {
+    std::error_code absent;
+    if (fs::exists(model, absent)) return {.gguf = model};
+    const auto gguf = parse_hub_gguf(model);
+    if (!gguf || fs::is_directory(gguf->name.repository(), absent))
+      refuse("{} does not exist, and is not OWNER/NAME/FILE.gguf on the Hub", model);
+    ModelFolder found = locate(model, "outline");
+    found.gguf = found.path / gguf->path;
+    return found;
   }
 
   ModelFolder locate_base(const std::string& name, const fs::path& adapter) {
@@ -111,17 +133,24 @@ class Finder {
 
 }  // namespace
 
+bool names_gguf_model(const std::string& model) {
+  std::error_code absent;
+  return !fs::is_directory(model, absent) &&
+         (parse_hub_gguf(model) ||
+          (names_gguf_file(model) && (fs::exists(model, absent) || !is_repository(model))));
+}
+
 std::string without_url(const std::string& model) {
   constexpr std::size_t kLongest = 1024;
   static const std::regex page(
       R"((?:(?:https?://)?(?:www\.)?(?:huggingface|hf)\.co/|hf://)([^/?#]+/[^/?#]+))"
-      R"((?:/(?:tree|blob|resolve|commit)/(refs/pr/\d+|[^/?#]+))?(?:[/?#].*)?)",
+      R"((?:/(?:tree|blob|resolve|commit)/(refs/pr/\d+|[^/?#]+))?(/[^?#]+\.gguf)?(?:[/?#].*)?)",
       std::regex::icase);
   std::smatch parts;
   std::error_code absent;
   if (model.size() > kLongest || fs::exists(model, absent) || !std::regex_match(model, parts, page))
     return model;
-  return parts[1].str() + (parts[2].matched ? "@" + parts[2].str() : "");
+  return parts[1].str() + parts[3].str() + (parts[2].matched ? "@" + parts[2].str() : "");
 }
 
 ModelFolder outline_folder(const std::string& model, const std::string& chat_template,

@@ -9,10 +9,15 @@
 namespace bitwright {
 
 struct ModelFolder {
-  fs::path path;
+  fs::path path;  ///< empty for a GGUF file that is not from the Hub, since its neighbours may be
+                  ///< anything
   std::optional<Snapshot> snapshot;  ///< of MODEL, if it is from the Hub
   std::int64_t download_bytes = 0;   ///< of the weights whose headers stand in for them
+  fs::path gguf;                     ///< the file, if MODEL is one
 };
+
+/// Whether MODEL is a GGUF file, here or on the Hub.
+bool names_gguf_model(const std::string& model);
 
 /// MODEL, with a page of the Hub turned into the name of its repository.
 std::string without_url(const std::string& model);

@@ -7,6 +7,7 @@
 #include <system_error>
 
 #include "base/error.h"
+#include "checkpoint/hub/repository.h"
 #include "checkpoint/safetensors.h"
 #include "pipeline/workspace/merge.h"
 #include "report/card.h"
@@ -116,6 +117,24 @@ void Output::protect_model(const fs::path& folder) const {
   for (const fs::directory_entry& entry : fs::directory_iterator(folder)) {
     if (entry.is_symlink() && entry.is_regular_file())
       protect(entry.path(), "a file of the source");
+  }
+}
+
+void Output::protect_gguf(const fs::path& file) {
+  const FileSizes owned = is_file_ ? FileSizes() : owned_files(record_path(out_), out_);
+  for (const std::string& part : gguf_parts(file)) {
+    if (is_file_) protect(part, "the source");
+    sources_.emplace_back(part);
+  }
+  if (earlier_ != Earlier::Keep) spare_sources(owned);
+}
+
+void Output::spare_sources(const FileSizes& replaced) const {
+  for (const auto& [name, size] : replaced) {
+    for (const fs::path& source : sources_) {
+      if (std::error_code absent; fs::equivalent(out_ / name, source, absent))
+        refuse("{} is the source, and would be replaced; choose another OUT", source.string());
+    }
   }
 }
 
@@ -237,6 +256,7 @@ void Output::merge(Progress& progress) {
       return fs::equivalent(out_ / old.first, out_ / file.first, absent);
     });
   });
+  spare_sources(files_under(folder()));
   check_merge(folder(), out_, stale);
   if (fs::exists(folder() / record)) list_files_in(folder() / record, files);
   scratch_->set_kept(true);

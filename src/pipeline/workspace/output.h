@@ -23,6 +23,9 @@ class Output {
   /// The same for a model's folder and for the files that it links to.
   void protect_model(const fs::path& folder) const;
 
+  /// The same for each part of a GGUF source. A folder may hold those under names that stay.
+  void protect_gguf(const fs::path& file);
+
   /// On OUT's disk and outside OUT, for this run alone.
   [[nodiscard]] const ScratchFolder& scratch() const { return *scratch_; }
 
@@ -59,6 +62,7 @@ class Output {
   void commit(Progress& progress);
 
  private:
+  void spare_sources(const FileSizes& replaced) const;
   void commit_file();
   void merge(Progress& progress);
 
@@ -66,6 +70,7 @@ class Output {
   bool is_file_;
   Earlier earlier_;
   Ranks ranks_;
+  std::vector<fs::path> sources_;
   bool has_projector_ = false;  ///< beside a file OUT
   fs::path out_;                ///< with links resolved
   std::unique_ptr<ScratchFolder> scratch_;

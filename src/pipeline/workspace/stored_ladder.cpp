@@ -33,6 +33,10 @@ void inherit_method(QuantizeOptions& options, const Record& record) {
     inherit(options.recipe, settings.recipe);
     inherit(options.group_size, settings.group_size);
     if (options.pins.empty()) options.pins = settings.pins;
+    inherit(options.token_embedding_type, settings.token_embedding_type);
+    inherit(options.output_tensor_type, settings.output_tensor_type);
+    if (options.tensor_types.empty() && settings.tensor_types)
+      options.tensor_types = *settings.tensor_types;
   } else if (settings.goal != "bits" && settings.rounding != "gptq") {
     inherit(options.rounding, settings.rounding);
   }
@@ -114,6 +118,7 @@ QuantizeOptions continuing(QuantizeOptions options, std::span<const LadderSize> 
       !same_word(options.vision, settings.vision.value_or("keep")))
     refuse("a ladder's sizes share one vision tower; drop --vision");
   require_again("--check-text", !options.check_text.empty(), settings.check_text);
+  require_again("--imatrix", !options.imatrix.empty(), settings.imatrix);
   require_again("--chat-template", !options.chat_template.empty(), settings.chat_template);
 
   const Origin& origin = record.origin.value();

@@ -19,30 +19,13 @@ Json conditions(const Context& context) {
           {"another number of ranks", context.ranks.own.count}};
 }
 
-/// An adapter's settings scale its weights.
-Json weight_files(const fs::path& folder) {
-  Json files = Json::object();
-  for (const fs::directory_entry& entry : fs::directory_iterator(folder)) {
-    const bool decides = entry.path().extension() == ".safetensors" ||
-                         entry.path().filename() == "adapter_config.json";
-    if (!decides || !entry.is_regular_file()) continue;
-    const auto changed = entry.last_write_time().time_since_epoch().count();
-    const auto name = std::hash<std::string>()(fs::canonical(entry.path()).string());
-    files[std::to_string(name)] = {entry.file_size(), static_cast<std::int64_t>(changed)};
-  }
-  return files;
-}
-
 }  // namespace
 
-std::uint64_t work_key(const Context& context, const Source& source, const Method& method,
+std::uint64_t work_key(const Context& context, const Json& source, const Method& method,
                        const Json& inputs) {
   const Json all{conditions(context),
                  context.ranks.own.index,
-                 weight_files(source.folder()),
-                 source.config(),
-                 source.options().split_latent,
-                 source.tiles_value_heads(),
+                 source,
                  method.rounding,
                  method.sampled_rows,
                  method.row_block,

@@ -4,15 +4,15 @@
 
 #include "base/context.h"
 #include "round/method.h"
-#include "source/source.h"
 
 namespace bitwright {
 
 /// A hash of the program's sources.
 const char* build_identity();
 
-/// Names the work that is done on `source` under `method`, with whatever else it depends on.
-std::uint64_t work_key(const Context& context, const Source& source, const Method& method,
+/// Names the work that is done under `method` on the `source` with that Engine::identity, with
+/// whatever else it depends on.
+std::uint64_t work_key(const Context& context, const Json& source, const Method& method,
                        const Json& inputs);
 
 /// Notes in `folder` which build works there, with what arithmetic, threads and ranks.

@@ -111,16 +111,10 @@ void read_signature(Cursor& cursor, const fs::path& path) {
 
 std::optional<std::uint64_t> find_count(const File& file, std::string_view key,
                                         const Cursor& cursor) {
-  using enum ValueType;
-  const auto found = file.values.find(key);
-  if (found == file.values.end()) return std::nullopt;
-  const auto& [type, bytes] = found->second;
-  if (type == F32 || type == F64 || type == String || type == Array) {
-    cursor.reject(fmt::format("{} is not an integer", key));
-  }
-  std::uint64_t value = 0;
-  std::memcpy(&value, bytes.data(), bytes.size());
-  return value;
+  if (!file.values.contains(key)) return std::nullopt;
+  const std::optional<std::int64_t> value = file.count(key);
+  if (!value) cursor.reject(fmt::format("{} is not an integer", key));
+  return *value;
 }
 
 TensorRecord read_record(Cursor& cursor, const fs::path& path) {
@@ -177,6 +171,7 @@ struct Part {
 Part open_part(const fs::path& path) {
   File file;
   const auto bytes = file.parts.emplace_back(std::make_unique<MappedFile>(path))->bytes();
+  file.paths.push_back(path);
   Cursor cursor(bytes, path);
   read_signature(cursor, path);
   const std::uint64_t tensors = cursor.count(kMaxTensors, "tensors");
@@ -218,10 +213,15 @@ File open_parts(const fs::path& path, std::uint64_t index, std::uint64_t count) 
     refuse("{} is one part of a split model, so its name must end in {}", stem, suffix);
   }
   stem.resize(stem.size() - suffix.size());
+  for (std::uint64_t i = 0; i < count; ++i) {
+    if (const std::string name = stem + part_suffix(i, count); !fs::exists(name))
+      refuse("{} is missing, and the model needs all of its {} parts", name, count);
+  }
   File whole = open_part(stem + part_suffix(0, count)).file;
   for (std::uint64_t i = 1; i < count; ++i) {
     File part = open_part(stem + part_suffix(i, count)).file;
     std::ranges::move(part.parts, std::back_inserter(whole.parts));
+    whole.paths.push_back(part.paths.front());
     std::ranges::move(part.tensors, std::back_inserter(whole.tensors));
   }
   return whole;
@@ -237,6 +237,35 @@ std::int64_t File::bytes() const {
   std::int64_t total = 0;
   for (const auto& part : parts) total += std::ssize(part->bytes());
   return total;
+}
+
+std::optional<std::int64_t> File::count(std::string_view key) const {
+  using enum ValueType;
+  const auto found = values.find(key);
+  if (found == values.end()) return std::nullopt;
+  const auto& [type, bytes] = found->second;
+  if (type == F32 || type == F64 || type == String || type == Array) return std::nullopt;
+  std::int64_t value = 0;
+  std::memcpy(&value, bytes.data(), bytes.size());
+  return value;
+}
+
+std::vector<std::string> File::texts(std::string_view key) const {
+  const auto found = values.find(key);
+  if (found == values.end()) return {};
+  Cursor cursor(found->second.bytes, paths.front());
+  ValueType type = found->second.type;
+  std::uint64_t left = 1;
+  if (type == ValueType::Array) {
+    type = static_cast<ValueType>(cursor.number<std::uint32_t>());
+    left = cursor.number<std::uint64_t>();
+  }
+  std::vector<std::string> all;
+  for (; type == ValueType::String && left > 0; --left) {
+    const auto bytes = cursor.take(cursor.number<std::uint64_t>());
+    all.emplace_back(reinterpret_cast<const char*>(bytes.data()), bytes.size());
+  }
+  return all;
 }
 
 File open_file(const fs::path& path) {

@@ -2,6 +2,7 @@
 
 #include <map>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -30,6 +31,7 @@ struct StoredTensor {
 /// A mapped GGUF file, or all the parts of a split one.
 struct File {
   std::vector<std::unique_ptr<MappedFile>> parts;
+  std::vector<fs::path> paths;                       ///< of the parts
   std::map<std::string, Value, std::less<>> values;  ///< those of the first part
   std::string architecture;                          ///< empty if the file names none
   std::vector<StoredTensor> tensors;                 ///< their names are distinct
@@ -37,6 +39,12 @@ struct File {
   std::int64_t alignment = kAlignment;
 
   [[nodiscard]] std::int64_t bytes() const;
+
+  /// Absent unless the key has one integer.
+  [[nodiscard]] std::optional<std::int64_t> count(std::string_view key) const;
+
+  /// A key's text, or its list of them. Empty if it has neither.
+  [[nodiscard]] std::vector<std::string> texts(std::string_view key) const;
 };
 
 /// How the name of a part of a split model ends: "-00001-of-00003.gguf" for index 0.

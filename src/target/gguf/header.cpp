@@ -94,6 +94,11 @@ void Metadata::add_flags(std::string_view key, const std::vector<bool>& values) 
   for (const bool value : values) put<std::uint8_t>(encoded_, value);
 }
 
+void Metadata::add_stored(std::string_view key, ValueType type, std::span<const std::byte> bytes) {
+  start(key, type);
+  encoded_.append(reinterpret_cast<const char*>(bytes.data()), bytes.size());
+}
+
 void Metadata::add_split(std::size_t part, std::size_t parts, std::size_t all_tensors) {
   start("split.no", ValueType::U16);
   put<std::uint16_t>(encoded_, part);

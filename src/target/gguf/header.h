@@ -63,6 +63,9 @@ class Metadata {
   void add_wide_list(std::string_view key, std::span<const std::int64_t> values);  ///< as u64
   void add_flags(std::string_view key, const std::vector<bool>& values);
 
+  /// `bytes` are all that follows the type in a file.
+  void add_stored(std::string_view key, ValueType type, std::span<const std::byte> bytes);
+
   /// The keys of one part of a split model.
   void add_split(std::size_t part, std::size_t parts, std::size_t all_tensors);
 

@@ -200,22 +200,11 @@ const Codec& codec_at(const Spot& place, const Preset& preset) {
   } else if (rule != kRules.end()) {
     codec = find_ggml_codec(rule->type);
   }
-  if (fits(codec)) return *codec;
-  codec = find_ggml_codec(std::ranges::find_if(kFallbacks, [&](const auto& fallback) {
-                            return codec->name.starts_with(fallback.first);
-                          })->second);
-  return *(fits(codec) ? codec : find_ggml_codec("f16"));
-}
-
-std::int64_t bytes_at(const std::vector<Spot>& places, const Preset& preset) {
-  std::int64_t bytes = 0;
-  for (const Spot& place : places)
-    bytes += padded(ggml_type(codec_at(place, preset)).bytes(place.shape.size()));
-  return bytes;
+  return fitting_codec(*codec, place.shape.cols);
 }
 
 /// The share of the weights that each type has.
-std::map<std::string_view, double> shares_of(const Source& source, const Assignment& assignment) {
+std::map<std::string_view, double> shares_of(const Weights& source, const Assignment& assignment) {
   double all = 0;
   for (const auto& [role, codec] : assignment)
     all += static_cast<double>(source.shape(role).size());
@@ -227,7 +216,7 @@ std::map<std::string_view, double> shares_of(const Source& source, const Assignm
 
 /// Whether most weights lie in rows that could have codes so narrow. Below 4 bits, blocks are of
 /// 256.
-bool has_rows_for(const Source& source, const Assignment& assignment, int bits) {
+bool has_rows_for(const Weights& source, const Assignment& assignment, int bits) {
   std::int64_t balance = 0;
   for (const auto& [role, codec] : assignment) {
     const Shape shape = source.shape(role);
@@ -237,7 +226,7 @@ bool has_rows_for(const Source& source, const Assignment& assignment, int bits) 
 }
 
 /// Wherever the length of a row allows it.
-bool has_throughout(const Source& source, const Assignment& assignment, const Preset& preset) {
+bool has_throughout(const Weights& source, const Assignment& assignment, const Preset& preset) {
   const Codec& type = *find_ggml_codec(preset.type);
   return std::ranges::all_of(assignment, [&](const auto& matrix) {
     return matrix.second.name == type.name || source.shape(matrix.first).cols % type.block != 0;
@@ -258,10 +247,22 @@ const Preset& find_preset(std::string_view name) {
 }
 
 std::int64_t preset_bytes(const Source& source, const Preset& preset) {
-  return bytes_at(places_of(source), preset);
+  std::int64_t bytes = 0;
+  for (const Spot& place : places_of(source))
+    bytes += padded(ggml_type(codec_at(place, preset)).bytes(place.shape.size()));
+  return bytes;
 }
 
-const Preset* tag_of(const Source& source, const Assignment& assignment, const Preset* asked) {
+const Codec& fitting_codec(const Codec& codec, std::int64_t cols) {
+  if (cols % codec.block == 0) return codec;
+  const Codec* wider = find_ggml_codec(std::ranges::find_if(kFallbacks, [&](const auto& fallback) {
+                                         return codec.name.starts_with(fallback.first);
+                                       })->second);
+  return *(cols % wider->block == 0 ? wider : find_ggml_codec("f16"));
+}
+
+const Preset* tag_of(const Weights& source, const Assignment& assignment,
+                     const PresetBytes& bytes_of, const Preset* asked) {
   constexpr double kNearlyAll = 0.9;
   auto shares = shares_of(source, assignment);
   if (shares["MXFP4"] > 0.5) return &find_preset("MXFP4_MOE");
@@ -290,14 +291,12 @@ const Preset* tag_of(const Source& source, const Assignment& assignment, const P
     }
   }
   if (near.empty()) return nullptr;
-  const std::vector<Spot> places = places_of(source);
   return std::ranges::min(near, {}, [&](const Preset* preset) {
-    return std::pair(shares[preset->type] < kNearlyAll,
-                     std::abs(bytes_at(places, *preset) - bytes));
+    return std::pair(shares[preset->type] < kNearlyAll, std::abs(bytes_of(*preset) - bytes));
   });
 }
 
-const Preset& commonest_preset(const Source& source, const Assignment& assignment) {
+const Preset& commonest_preset(const Weights& source, const Assignment& assignment) {
   auto shares = shares_of(source, assignment);
   return *std::ranges::max_element(kPresets, {},
                                    [&](const Preset& preset) { return shares[preset.type]; });

@@ -3,6 +3,7 @@
 // llama.cpp's presets. bitwright never follows their choice of types, but people know sizes by
 // their names, and the Hub and Ollama find files by them.
 
+#include <functional>
 #include <string_view>
 
 #include "target/target.h"
@@ -23,13 +24,18 @@ const Preset& find_preset(std::string_view name);
 /// preset that is not mixed, those of its type throughout.
 std::int64_t preset_bytes(const Source& source, const Preset& preset);
 
+using PresetBytes = std::function<std::int64_t(const Preset&)>;
+
 /// The preset to name a file after, or null if every name would mislead. That is `asked`, unless
 /// the codes are far from its width; or else the type that the file has throughout; or else the
 /// nearest in size among the mixes of about its width.
-const Preset* tag_of(const Source& source, const Assignment& assignment,
-                     const Preset* asked = nullptr);
+const Preset* tag_of(const Weights& source, const Assignment& assignment,
+                     const PresetBytes& bytes_of, const Preset* asked = nullptr);
 
 /// One that is named after the type of the most weights.
-const Preset& commonest_preset(const Source& source, const Assignment& assignment);
+const Preset& commonest_preset(const Weights& source, const Assignment& assignment);
+
+/// What llama-quantize takes in the place of `codec` for rows that its blocks do not divide.
+const Codec& fitting_codec(const Codec& codec, std::int64_t cols);
 
 }  // namespace bitwright::gguf

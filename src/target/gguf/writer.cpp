@@ -23,6 +23,10 @@ class FileWriter : public Writer {
     for (const auto& [role, own] : layout_.roles) written_[role].resize(own.rows);
     for (const auto& [tensor, values] : layout_.constants)
       store(tensor, 0, std::as_bytes(std::span(values)));
+    for (const auto& [tensor, bytes] : layout_.copies) {
+      store(tensor, 0, bytes);
+      release_pages(bytes);
+    }
   }
 
   void write_rows(Role role, std::int64_t first_row, const Quantized& rows) override {

@@ -22,7 +22,8 @@ struct Placement {
 struct Layout {
   std::vector<TensorRecord> tensors;
   std::map<Role, Placement> roles;
-  std::map<std::size_t, std::vector<float>> constants;  ///< F32 tensors that no role supplies
+  std::map<std::size_t, std::vector<float>> constants;       ///< F32 tensors that no role supplies
+  std::map<std::size_t, std::span<const std::byte>> copies;  ///< tensors of a mapped file
 
   /// Adds a tensor at the end, and returns its index.
   std::size_t append(std::string name, std::vector<std::int64_t> shape, const GgmlType& type);

@@ -313,7 +313,7 @@ TEST(SourceRefusal, NamesAnUnknownVisionModelAndNotItsDecoder) {
     };
     EXPECT_THAT(refusal_of({.edit = wrap}),
                 AllOf(HasSubstr(R"("llava" is not supported)"), HasSubstr("gemma3, gemma4, "),
-                      HasSubstr("idefics3"), HasSubstr("mistral3"), HasSubstr("own converter")));
+                      HasSubstr("idefics3"), HasSubstr("mistral3"), HasSubstr("model.gguf")));
   }
 }
 

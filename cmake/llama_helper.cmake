@@ -1,0 +1,25 @@
+# bitwright-llama, the only program that links libllama. `--llama` compiles the same files against
+# another one.
+set(llama_place "")
+if(BITWRIGHT_LLAMA)
+  set(llama_place PATHS ${BITWRIGHT_LLAMA}/bin ${BITWRIGHT_LLAMA}/source/include
+                  ${BITWRIGHT_LLAMA}/source/ggml/include NO_DEFAULT_PATH)
+endif()
+
+file(GLOB helper_sources CONFIGURE_DEPENDS src/llama/helper/*.cpp)
+add_executable(bitwright-llama ${helper_sources})
+set_target_properties(bitwright-llama PROPERTIES CXX_STANDARD 17)
+foreach(header llama.h ggml.h)
+  find_path(folder_of_${header} ${header} ${llama_place} NO_CACHE REQUIRED)
+  target_include_directories(bitwright-llama SYSTEM PRIVATE ${folder_of_${header}})
+endforeach()
+foreach(library llama ggml ggml-base)
+  find_library(file_of_${library} ${library} ${llama_place} NO_CACHE REQUIRED)
+  target_link_libraries(bitwright-llama PRIVATE ${file_of_${library}})
+endforeach()
+if(BITWRIGHT_LLAMA AND LINUX)
+  target_link_options(bitwright-llama PRIVATE LINKER:-rpath-link,${BITWRIGHT_LLAMA}/bin)
+endif()
+find_package(Threads REQUIRED)
+target_link_libraries(bitwright-llama PRIVATE Threads::Threads)
+add_dependencies(bitwright_llama bitwright-llama)
