@@ -17,6 +17,9 @@ pkg_check_modules(pcre2 REQUIRED IMPORTED_TARGET libpcre2-8)
 pkg_check_modules(utf8proc REQUIRED IMPORTED_TARGET libutf8proc)
 # A SentencePiece model is a protocol buffer, and only that tells user-defined pieces from others.
 pkg_check_modules(sentencepiece REQUIRED IMPORTED_TARGET sentencepiece protobuf-lite)
+get_target_property(libraries PkgConfig::sentencepiece INTERFACE_LINK_LIBRARIES)
+list(FILTER libraries EXCLUDE REGEX sentencepiece_train)  # which the wheel would have to carry
+set_target_properties(PkgConfig::sentencepiece PROPERTIES INTERFACE_LINK_LIBRARIES "${libraries}")
 find_package(yaml-cpp REQUIRED)
 
 # TorchConfig.cmake sets global flags and pulls in protobuf; two libraries are all that is needed.

@@ -21,7 +21,7 @@ namespace {
 
 // A compiler's first error, or else the last line, which is where ggml says why it aborts.
 std::string telling_line(std::FILE* output) {
-  std::rewind(output);
+  if (std::fseek(output, 0, SEEK_SET) != 0) return "";
   std::string found;
   for (std::array<char, 512> line{}; std::fgets(line.data(), line.size(), output) != nullptr;) {
     const std::string text(line.data(), std::strcspn(line.data(), "\r\n"));

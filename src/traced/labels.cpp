@@ -54,6 +54,7 @@ Labels::Labels(Lanes& lanes, std::int64_t first, std::int64_t count, std::uint64
     if (!std::isfinite(logits.amax(1).sum().item<double>()))
       refuse("the source model's logits are not finite on the calibration text");
     std::vector<Tensor> picks;
+    picks.reserve(logits.size(0));
     for (std::int64_t t = 0; t < logits.size(0); ++t)
       picks.push_back(drawn.emplace_back(draw(logits[t], keyed_bits({seed, drawn.size()}))).ids);
     const Tensor ids = at::stack(picks);

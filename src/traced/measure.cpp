@@ -61,7 +61,8 @@ class Prober {
       if (menus_.contains(use.role)) uses.push_back(&use);
     }
     for (std::span rest = uses; !rest.empty();) {
-      const auto count = std::min(std::ssize(rest), text_.probes - std::ssize(probes_));
+      const auto count =
+          std::min<std::int64_t>(std::ssize(rest), text_.probes - std::ssize(probes_));
       launch(stage, rest.first(count));
       rest = rest.subspan(count);
       if (std::ssize(probes_) == text_.probes) flush(index);
@@ -216,7 +217,11 @@ class Prober {
     Noise noise(lanes_, head, *use, menus_.at(use->role), method_);
     for_each_slice(head, {&use, 1}, [&](std::int64_t, const InputFactor& factor, Rows rows) {
       const double kl = labels_->kl_of_noise(noise.energies_at_head(factor, rows));
-      add(use->role, noise.damage(kl));
+      std::vector<double> costs = noise.damage(kl);
+      const Tensor x = lanes_.inputs(head, rows);
+      for (std::size_t i = 0; i < costs.size(); ++i)
+        costs[i] += labels_->kl(input_error(x, menus_.at(use->role)[i]));
+      add(use->role, costs);
     });
   }
 

@@ -22,6 +22,13 @@ Tensor wide(const Tensor& x) { return to_host(x).to(at::kDouble); }
 
 }  // namespace
 
+Tensor input_error(const Tensor& x, const Codec& codec) {
+  if (codec.plain) return at::zeros_like(x);
+  const Tensor blocks = x.reshape({-1, codec.block});
+  const Tensor steps = (blocks.abs().amax(1, /*keepdim=*/true) / 127).clamp_min(1e-30);
+  return ((blocks / steps).round_() * steps - blocks).view(x.sizes());
+}
+
 Noise::Noise(const Lanes& lanes, const llama::Stage& stage, const llama::Use& use,
              const std::vector<Codec>& menu, const Method& method)
     : lanes_(lanes),
@@ -66,16 +73,34 @@ Noise::Moved Noise::move(std::int64_t slice, const InputFactor& factor, Rows row
   energies_.add_(
       wide(at::cat({energies / sample.size(0), (energies * scales.square()).sum(0, true)})),
       lengths.square().sum().item<double>());
-  return {(moved * scales.unsqueeze(1)).flatten(1), lengths};
+  return {(moved * scales.unsqueeze(1)).flatten(1), lengths, sample};
+}
+
+// Their effect on the outputs is taken to cost as much, for its energy, as the noise does.
+void Noise::count_input_errors(const Moved& moved, Rows rows) {
+  const Tensor x = lanes_.inputs(stage_, rows);
+  const Tensor weights = row_weights(lanes_, stage_, rows);
+  const Tensor units =
+      (moved.sample / at::linalg_vector_norm(moved.sample, 2, 1, true)).nan_to_num(0, 0, 0);
+  std::map<int, double> by_block;
+  for (std::size_t i = 0; i < menu_.size(); ++i) {
+    const auto [known, is_new] = by_block.try_emplace(menu_[i].block);
+    if (is_new) {
+      const Tensor energies = product(input_error(x, menu_[i]), units.t()).square().mean(1);
+      known->second = ((energies * weights).sum() * moved.lengths.square().sum()).item<double>();
+    }
+    elements<double>(energies_)[i] += known->second;
+  }
 }
 
 void Noise::add_to_product(std::int64_t slice, const InputFactor& factor, Rows rows,
                            std::int64_t shift) {
-  const auto [moved, lengths] = move(slice, factor, rows);
+  const Moved moved = move(slice, factor, rows);
+  count_input_errors(moved, rows);
   const Tensor mix =
-      to_device(lanes_.context(), random_signs(moved.size(1), use_.rows, key(slice)));
+      to_device(lanes_.context(), random_signs(moved.values.size(1), use_.rows, key(slice)));
   const Tensor outputs = lanes_.outputs(use_.output, rows, shift);
-  add_product(outputs, moved, mix.mul_(lengths));
+  add_product(outputs, moved.values, mix.mul_(moved.lengths));
   lanes_.put(use_.output, rows, shift, 0, outputs);
 }
 

@@ -5,6 +5,10 @@
 
 namespace bitwright {
 
+/// What llama.cpp adds to the inputs of a product with this codec: it rounds them to 8 bits, in
+/// blocks as long as the codec's own.
+Tensor input_error(const Tensor& x, const Codec& codec);
+
 /// An error like that of rounding one use's matrix, on the probed windows. It is large enough to
 /// stand out from the products' own noise, and small enough for its KL to go with its energy.
 class Noise {
@@ -16,8 +20,8 @@ class Noise {
   /// of the inputs of `rows` into all the outputs, `shift` lanes on.
   void add_to_product(std::int64_t slice, const InputFactor& factor, Rows rows, std::int64_t shift);
 
-  /// The same for the head, whose outputs are never computed. Returns each row's energy of noise,
-  /// for a row of weights of length 1.
+  /// The same for the head, whose outputs are never computed, and without input_error. Returns each
+  /// row's energy of noise, for a row of weights of length 1.
   Tensor energies_at_head(const InputFactor& factor, Rows rows);
 
   /// Rounds the rows of a table that were looked up, `shift` lanes on.
@@ -30,9 +34,11 @@ class Noise {
   struct Moved {
     Tensor values;   // [rows, errors], with a mean energy like the noise's for a row of length 1
     Tensor lengths;  // of the matrix's rows
+    Tensor sample;   // the rows that were rounded
   };
 
   Moved move(std::int64_t slice, const InputFactor& factor, Rows rows);
+  void count_input_errors(const Moved& moved, Rows rows);
   [[nodiscard]] std::uint64_t key(std::int64_t slice) const;
 
   const Lanes& lanes_;

@@ -217,6 +217,7 @@ std::vector<RoundingReport> round_traced(const Context& context, const TracedMod
     progress.step("round", "layer", done, layers);
   }
   std::vector<RoundingReport> reports;
+  reports.reserve(walked.size());
   for (Size& size : walked) reports.push_back({.weights = size.rounder.finish()});
   return reports;
 }

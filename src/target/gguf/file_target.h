@@ -13,7 +13,7 @@ class FileTarget : public Target {
   [[nodiscard]] std::optional<Codec> mxfp4() const final { return codec("MXFP4"); }
   [[nodiscard]] std::vector<Codec> default_menu() const final;
   [[nodiscard]] bool accepts(Role role, const Codec& codec) const override;
-  [[nodiscard]] std::string_view outclassed_by(const Codec& codec) const final;
+  [[nodiscard]] std::string_view outclassed_by(const Codec& codec) const override;
   [[nodiscard]] std::int64_t file_bytes(const Assignment& assignment) const final;
   [[nodiscard]] std::optional<std::string> preset_of(const Assignment& assignment,
                                                      std::string_view asked) const final;

@@ -254,7 +254,7 @@ std::int64_t preset_bytes(const Source& source, const Preset& preset) {
 }
 
 const Codec& fitting_codec(const Codec& codec, std::int64_t cols) {
-  if (cols % codec.block == 0) return codec;
+  if (cols % codec.block == 0) return *find_ggml_codec(codec.name);
   const Codec* wider = find_ggml_codec(std::ranges::find_if(kFallbacks, [&](const auto& fallback) {
                                          return codec.name.starts_with(fallback.first);
                                        })->second);
