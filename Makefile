@@ -214,7 +214,7 @@ wheel-env:
 	@scripts/install-env.sh wheel packaging/wheel-tools
 
 llama-newer: build-env wheel-env
-	@JOBS=$(JOBS) scripts/newer-llama.sh llama-results llama-tokenize mtmd test-llama-archs
+	@JOBS=$(JOBS) scripts/newer-llama.sh llama-perplexity llama-results llama-tokenize mtmd test-llama-archs
 
 .env/mlx-vlm: tests/oracle/mlx_vlm.txt | oracles-env
 	rm -rf $@

@@ -110,6 +110,9 @@ struct QuantizeOptions {
   std::string token_embedding_type;
   std::string output_tensor_type;
   std::vector<std::string> tensor_types;
+
+  std::string tune_for;
+  bool rotate = false;
 };
 
 struct EvalOptions {

@@ -55,6 +55,7 @@ class QuantizeOptions(SharedOptions, total=False):
     pin: str | Sequence[str] | Mapping[str, str] | None
     score: Literal["fisher", "kl", "shapley", "relative-mse"] | None
     solver: Literal["exact", "threshold", "greedy"] | None
+    tune_for: Literal["cpu", "cuda", "metal"] | None
     costs: Path | None
     recipe: Literal["uniform", "by-role"] | None
     group_size: int | None
@@ -65,6 +66,7 @@ class QuantizeOptions(SharedOptions, total=False):
     check_text: Text | None
     seed: int | None
     keep_basis: bool | None
+    rotate: bool | None
 
     imatrix: Path | None
     token_embedding_type: str | None

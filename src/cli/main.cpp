@@ -79,6 +79,8 @@ void add_planning(CLI::App& command, QuantizeOptions& run) {
   const Section add{.command = command, .heading = "PLANNING"};
   add.list("--types", run.types, "LIST", "The types to choose from, such as Q4_K,Q6_K");
   add("--pin", run.pins, "GLOB=TYPE", "Fix tensors by source or stored name; repeatable");
+  add("--tune-for", run.tune_for, "cpu|cuda|metal",
+      "GGUF: stay about as fast there as the preset of that size");
   add("--score", run.score, "NAME", "fisher (default), kl, shapley or relative-mse");
   add("--solver", run.solver, "NAME", "exact (default), threshold or greedy");
   add("--costs", run.costs, "FILE", "Use stored costs and measure none");
@@ -101,6 +103,9 @@ void add_method(CLI::App& command, QuantizeOptions& run) {
   command
       .add_flag("--keep-basis,!--no-keep-basis", run.keep_basis,
                 "Keep the source's adapters fitting (default), or fold scales for a lower KL")
+      ->group(add.heading);
+  command
+      .add_flag("--rotate", run.rotate, "GGUF: a lower KL, but nonsense in llama.cpp before b11556")
       ->group(add.heading);
 }
 

@@ -11,6 +11,7 @@ std::optional<Codec> codec_named(std::string_view name) {
     std::vector<Codec> all = compressed_codecs(FloatType::BF16);
     for (const Codec& codec : mlx_codecs(FloatType::BF16)) all.push_back(codec);
     for (const Codec& codec : ggml_codecs()) all.push_back(codec);
+    for (const Codec& codec : mlx_modes()) all.push_back(codec);
     return all;
   }();
   for (const Codec& codec : kAll) {

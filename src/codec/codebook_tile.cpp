@@ -30,7 +30,7 @@ Lanes guess_scales(const Codec& codec, std::span<const float> weights,
   const float total = std::reduce(importance.begin(), importance.end());
   for (std::int64_t lane = 0; lane < kTileRows; ++lane) {
     peaks[lane] = guess_word_scale(squares[lane] / total, peaks[lane], codec.codebook->strength,
-                                   codec.levels.high);
+                                   codec.codebook->reach);
   }
   return peaks;
 }
@@ -68,7 +68,7 @@ class CodebookSweep {
       const Lanes guess = guess_scales(codec_, group_of(weights_, column), importance(column));
       float* units = &grid_.block_scales[column / codec_.block * kTileRows];
       for (std::int64_t lane = 0; lane < kTileRows; ++lane)
-        units[lane] = std::max(units[lane], word_unit(guess[lane]));
+        units[lane] = std::max(units[lane], word_unit(guess[lane], codec_.step_high));
     }
     for (float& unit : grid_.block_scales) {
       if (!grid_.storage.holds(unit)) throw scales_refusal(codec_);
@@ -81,7 +81,7 @@ class CodebookSweep {
     tried_.clear();
     for (int k = 0; k < (options_.search ? kWordScaleTries : 1); ++k) {
       for (std::int64_t lane = 0; lane < kTileRows; ++lane)
-        tried_.push_back(word_scale_to_try(units[lane], guess[lane], k));
+        tried_.push_back(word_scale_to_try(units[lane], codec_.step_high, guess[lane], k));
     }
   }
 

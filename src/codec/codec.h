@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <string>
 
@@ -12,13 +13,15 @@ namespace bitwright {
 namespace kernels {
 struct Codebook;
 }
+struct Rotation;
 
 /// How a group's scale is stored.
 enum class ScaleKind : std::uint8_t {
-  Float,   ///< one `scale_type` value
-  Nested,  ///< an integer in [step_low, step_high], times a `scale_type` value for each block
-  E4m3,    ///< an FP8 value, divided by one float32 for the tensor
-  E8m0,    ///< a power of two
+  Float,     ///< one `scale_type` value
+  Nested,    ///< an integer in [step_low, step_high], times a `scale_type` value for each block
+  E4m3,      ///< an FP8 value, divided by one float32 for the tensor
+  BareE4m3,  ///< an FP8 value
+  E8m0,      ///< a power of two
 };
 
 /// How a group's offset is stored.
@@ -32,6 +35,8 @@ enum class OffsetKind : std::uint8_t {
 /// How the runtime rounds a layer's inputs before it multiplies.
 enum class InputKind : std::uint8_t {
   Float,
+  Int8In32,  ///< llama.cpp on a CPU, in blocks of so many channels
+  Int8In256,
   Int8PerToken,
   Fp8PerToken,
   Fp8PerGroup,  ///< groups of 128 channels
@@ -40,7 +45,10 @@ enum class InputKind : std::uint8_t {
 
 struct InputRounding {
   InputKind kind = InputKind::Float;
-  float global_scale = 1;  ///< Nvfp4 only: 448 x 6 / the largest input seen
+  float global_scale = 1;                    ///< Nvfp4 only: 448 x 6 / the largest input seen
+  std::shared_ptr<const Rotation> rotation;  ///< which comes before the rounding
+
+  bool operator==(const InputRounding&) const = default;
 };
 
 /// A number format: each weight is scale x level[code] + offset, constant within a group.
@@ -66,13 +74,23 @@ struct Codec {
   /// Set if adjacent levels must spell one of its words. The steps are then odd.
   const kernels::Codebook* codebook = nullptr;
 
+  /// Set if rows are stored under this transform, which the runtime then applies to their inputs.
+  std::shared_ptr<const Rotation> rotation;
+
+  bool is_new = false;  ///< runtimes that are still in wide use refuse it
+
   /// One float32 for the tensor, which depends on its largest weight.
   [[nodiscard]] bool has_global_scale() const { return scale == ScaleKind::E4m3; }
 
   /// A float for each block, of which its groups' scales are multiples.
   [[nodiscard]] bool has_block_scales() const { return scale == ScaleKind::Nested; }
 
-  [[nodiscard]] bool is_mxfp4() const { return scale == ScaleKind::E8m0; }
+  /// Whether each group's scale is a byte, and its codes are small floats.
+  [[nodiscard]] bool has_byte_scales() const {
+    return scale == ScaleKind::E8m0 || scale == ScaleKind::BareE4m3;
+  }
+
+  [[nodiscard]] bool is_mxfp4() const { return scale == ScaleKind::E8m0 && bits == 4; }
 
   /// Whether each group's scale is a `scale_type` value of its own.
   [[nodiscard]] bool has_float_scales() const { return scale == ScaleKind::Float; }
@@ -84,6 +102,9 @@ struct Codec {
 
   [[nodiscard]] bool has_offsets() const { return offset != OffsetKind::None; }
   [[nodiscard]] bool is_integer() const { return !plain && levels.kind == Levels::Kind::Integer; }
+
+  /// Whether its inputs are rounded for the sake of the scheme, and not as all of a format's are.
+  [[nodiscard]] bool quantizes_inputs() const { return inputs >= InputKind::Int8PerToken; }
 
   /// Whether the runtime rounds inputs by a scale that calibration must find.
   [[nodiscard]] bool needs_input_range() const { return inputs == InputKind::Nvfp4; }

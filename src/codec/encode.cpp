@@ -40,7 +40,7 @@ class TileEncoder {
       : weights_(weights),
         options_(options),
         result_(result),
-        grid_(result.codec, result.cols, result.global_scale),
+        grid_(result.codec, result.cols, result.global_scale, options.tries_for(result.codec)),
         target_(result.cols * kTileRows),
         levels_(target_.size()),
         scratch_(target_.size()) {}

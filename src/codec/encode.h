@@ -12,6 +12,8 @@ struct ColumnFeedback;
 struct GroupFeedback;
 struct RowFeedback;
 
+inline constexpr int kMostGridTries = 9;
+
 /// Everything but the weights that decides how they are rounded. The default is stock rounding.
 struct EncodeOptions {
   bool search = false;                ///< search each group's grid, instead of spanning its range
@@ -22,6 +24,17 @@ struct EncodeOptions {
   bool refit = false;                       ///< needs `columns`
   float largest = 0;  ///< the largest magnitude that shares a global scale; 0 for these weights'
   Share share;        ///< of the blocks of rows; the others' results are left zero
+  /// The stored neighbours to try for each scale and offset, if more than the usual few. It counts
+  /// from five bits up, where each is a fresh draw of the errors.
+  int grid_tries = 0;
+  /// One column holds much of the importance, so a grid that hits it is worth all the tries.
+  bool lopsided = false;
+  const EncodeOptions* rotated = nullptr;  ///< has the columns' statistics for a rotated codec
+
+  [[nodiscard]] int tries_for(const Codec& codec) const {
+    if (lopsided) return kMostGridTries;
+    return codec.bits >= 5 ? grid_tries : 0;
+  }
 };
 
 float largest_magnitude(std::span<const float> values);
@@ -36,7 +49,8 @@ RowFeedback independent_rows(std::int64_t rows, int workers);
 void require_encodable(const Codec& codec, std::int64_t cols, const EncodeOptions& options);
 
 /// Rounds a row-major matrix on all threads. The result does not depend on their number.
-/// Throws InputError if a scale overflows its stored type.
+/// For a codec with a rotation, the weights must have had it. Throws InputError if a scale
+/// overflows its stored type.
 Quantized encode(const Codec& codec, std::span<const float> weights, std::int64_t cols,
                  const EncodeOptions& options = {});
 

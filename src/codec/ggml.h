@@ -20,6 +20,12 @@ struct GgmlType {
   [[nodiscard]] std::int64_t bytes(std::int64_t weights) const {
     return weights / block * block_bytes;
   }
+
+  /// What llama.cpp does to the inputs of a product on a CPU. Its GPU kernels lose no more.
+  [[nodiscard]] InputKind inputs() const {
+    if (block == 1) return InputKind::Float;
+    return block == 256 ? InputKind::Int8In256 : InputKind::Int8In32;
+  }
 };
 
 /// Null for an id that ggml does not have.

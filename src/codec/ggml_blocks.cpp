@@ -8,7 +8,7 @@
 #include "codec/ggml.h"
 #include "codec/ggml_codebooks.h"
 #include "codec/ggml_layout.h"
-#include "codec/mxfp4.h"
+#include "codec/small_floats.h"
 
 namespace bitwright {
 namespace {
@@ -29,8 +29,19 @@ void for_each_tile(const GgmlType& type, std::int64_t weights, std::span<Byte> b
   });
 }
 
+// The ggml that we link may be older than this type: an F16, and 64 codes that count up from -1.
+void decode_q2_0(const void* blocks, float* weights, std::int64_t count) {
+  const auto* block = static_cast<const std::uint8_t*>(blocks);
+  for (const float* end = weights + count; weights < end; block += 18) {
+    const float scale = from_f16(static_cast<std::uint16_t>(block[0] | block[1] << 8));
+    for (int j = 0; j < 64; ++j)
+      *weights++ = static_cast<float>((block[2 + j / 4] >> 2 * (j % 4) & 3) - 1) * scale;
+  }
+}
+
 // Null if there is none.
 ggml_to_float_t decoder_of(const GgmlType& type) {
+  if (type.name == "Q2_0") return decode_q2_0;
   return ggml_get_type_traits(static_cast<enum ggml_type>(type.id))->to_float;
 }
 
@@ -58,8 +69,9 @@ class BlockPacker {
     for (std::int64_t i = 0; i < blocks; ++i) {
       const std::int64_t block = first / codec_.block + i;
       std::byte* out = &bytes[i * code_block_.bytes];
-      if (codec_.is_mxfp4()) {
-        out[layout_.scale_at] = std::byte{to_e8m0(scales[block])};
+      if (codec_.has_byte_scales()) {
+        for (int group = 0; group < groups_; ++group)
+          out[layout_.scale_at + group] = scale_byte(codec_, scales[block * groups_ + group]);
       } else {
         store_half(scales[block], out + layout_.scale_at);
       }
@@ -81,7 +93,7 @@ class BlockPacker {
     const int zero = codec_.bits == 8 ? static_cast<int>(-codec_.levels.low) : 0;
     std::vector<std::uint8_t> stored(codes.begin(), codes.end());
     for (std::uint8_t& code : stored) code = static_cast<std::uint8_t>(code - zero);
-    if (codec_.is_mxfp4()) std::ranges::transform(stored, stored.begin(), to_e2m1);
+    if (codec_.has_byte_scales()) std::ranges::transform(stored, stored.begin(), to_e2m1);
     for (const BitField& field : layout_.codes) pack_field(field, code_block_, stored, bytes);
   }
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <cmath>
 #include <numeric>
 #include <set>
@@ -15,6 +16,8 @@ namespace bitwright {
 namespace {
 
 using kernels::kOctet;
+using kernels::kWordShift;
+using kernels::Spelling;
 
 constexpr int kBlock = 256;
 
@@ -34,7 +37,7 @@ struct Field {
   }
 };
 
-// A block starts with an F16. A group's scale is that times 2 x step + 1.
+// A block has an F16. A group's scale is that times 2 x step + 1.
 struct Layout {
   const char* name;
   int bits;
@@ -42,18 +45,35 @@ struct Layout {
   int group;
   Field low;    // bits of each word's index
   Field high;   // the rest of them
-  Field signs;  // of each octet; with seven, the eighth makes the minus signs even
+  Field signs;  // of an octet's levels, where with seven the eighth makes them even; or of a shift
   Field steps;
+  Field unit{0, 0, 16};  // the pieces of the F16
+
+  [[nodiscard]] bool shifts() const { return signs.width == 1; }
+
+  [[nodiscard]] Spelling spelling() const {
+    if (shifts()) return group == kernels::kWordGroup ? Spelling::GroupShift : Spelling::OctetShift;
+    return signs.width < kOctet ? Spelling::EvenSigns : Spelling::AnySigns;
+  }
 
   void put_word(int place, unsigned index, std::byte* block) const {
     low.put(place, index, block);
     high.put(place, index >> low.width, block);
+  }
+
+  void put_unit(float value, std::byte* block) const {
+    std::array<std::byte, 2> half{};
+    store_half(value, half.data());
+    for (int piece = 0; piece * unit.width < 16; ++piece)
+      unit.put(piece, std::bit_cast<std::uint16_t>(half) >> (piece * unit.width), block);
   }
 };
 
 // clang-format off
 constexpr auto kLayouts = std::to_array<Layout>({
     // name, bits, word, group, then each Field as {byte, bit, width, stride, run, run stride}
+    {"IQ1_S",   1, 8, 32, {2, 0, 8}, {34, 0, 3, 3, 4, 16}, {35, 7, 1, 16},       {35, 4, 3, 16}},
+    {"IQ1_M",   1, 8, 16, {0, 0, 8}, {32, 0, 3, 4}, {32, 3, 1, 4}, {48, 0, 3, 3, 4, 16}, {49, 4, 4, 16}},
     {"IQ2_XXS", 2, 8, 32, {2, 0, 8, 8, 4, 64}, {},         {6, 0, 7, 7, 4, 64},  {9, 4, 4, 64}},
     {"IQ2_XS",  2, 8, 16, {2, 0, 9, 16},       {},         {3, 1, 7, 16},        {66, 0, 4}},
     {"IQ2_S",   2, 8, 16, {2, 0, 8},           {66, 0, 2}, {34, 0, 8},           {74, 0, 4}},
@@ -70,11 +90,12 @@ std::vector<float> read_words(const Layout& layout) {
   std::vector<std::byte> bytes(type.bytes(std::int64_t{count} * layout.word));
   for (int index = 0; index < count; ++index) {
     std::byte* block = &bytes[type.bytes(std::int64_t{index} * layout.word)];
-    store_half(1, block);
+    layout.put_unit(1, block);
     layout.put_word(index % in_block, index, block);
   }
   std::vector<float> words(std::int64_t{count} * layout.word);
   decode_ggml(type, bytes, words);
+  for (float& level : words) level -= layout.shifts() ? kWordShift : 0;
   return words;
 }
 
@@ -82,17 +103,19 @@ class CodebookType {
  public:
   explicit CodebookType(const Layout& layout)
       : layout_(layout),
-        book_{.width = layout.word,
-              .even_signs = layout.signs.width < kOctet,
-              .words = read_words(layout)} {
+        book_{.width = layout.word, .spelling = layout.spelling(), .words = read_words(layout)} {
     const std::vector<float>& words = book_.words;
     const std::set distinct(words.begin(), words.end());
-    book_.magnitudes.assign(distinct.begin(), distinct.end());
+    book_.digits.assign(distinct.begin(), distinct.end());
     book_.strength = std::sqrt(std::inner_product(words.begin(), words.end(), words.begin(), 0.0F) /
                                static_cast<float>(words.size()));
-    table_.assign(distinct.rbegin(), distinct.rend());
-    for (float& level : table_) level = -level;
-    table_.insert(table_.end(), distinct.begin(), distinct.end());
+    // Three digits cannot follow a peak without losing the rest of the group.
+    book_.reach = book_.digits.back() * (layout.shifts() ? 2.25F : 1);
+    for (const float digit : distinct) {
+      table_.push_back(layout.shifts() ? digit - kWordShift : -digit);
+      table_.push_back(layout.shifts() ? digit + kWordShift : digit);
+    }
+    std::ranges::sort(table_);
     index_words();
   }
 
@@ -107,7 +130,8 @@ class CodebookType {
             .block = kBlock,
             .scale = ScaleKind::Nested,
             .step_low = 1,
-            .step_high = 31,
+            .step_high = (2 << layout_.steps.width) - 1,
+            .inputs = InputKind::Int8In256,
             .codebook = &book_};
   }
 
@@ -116,19 +140,23 @@ class CodebookType {
   // Fails on anything that the file could not hold.
   void pack(const Quantized& quantized, std::int64_t block, std::byte* out) const {
     const float unit = quantized.block_scales[block];
-    store_half(unit, out);
+    layout_.put_unit(unit, out);
     const int groups = kBlock / layout_.group;
     for (int group = 0; group < groups; ++group)
       layout_.steps.put(group, step_of(quantized.scales[block * groups + group], unit), out);
     const std::uint8_t* codes = &quantized.codes[block * kBlock];
     for (int first = 0; first < kBlock; first += book_.width)
       layout_.put_word(first / book_.width, word_of(codes + first), out);
-    for (int first = 0; first < kBlock; first += kOctet)
-      layout_.signs.put(first / kOctet, signs_of(codes + first), out);
+    const int run = book_.spelling == Spelling::GroupShift ? layout_.group : kOctet;
+    for (int first = 0; first < kBlock; first += run) {
+      layout_.signs.put(first / run,
+                        layout_.shifts() ? shift_of(codes + first, run) : signs_of(codes + first),
+                        out);
+    }
   }
 
  private:
-  [[nodiscard]] int base() const { return static_cast<int>(book_.magnitudes.size()); }
+  [[nodiscard]] int base() const { return static_cast<int>(book_.digits.size()); }
 
   void index_words() {
     const auto half_count = static_cast<int>(std::lround(std::pow(base(), book_.width / 2)));
@@ -136,8 +164,8 @@ class CodebookType {
     for (std::size_t first = 0; first < book_.words.size(); first += book_.width) {
       int spelling = 0;
       for (int j = book_.width - 1; j >= 0; --j) {
-        const auto digit = std::ranges::find(book_.magnitudes, book_.words[first + j]);
-        spelling = spelling * base() + static_cast<int>(digit - book_.magnitudes.begin());
+        const auto digit = std::ranges::find(book_.digits, book_.words[first + j]);
+        spelling = spelling * base() + static_cast<int>(digit - book_.digits.begin());
       }
       index_of_[spelling] = static_cast<int>(book_.halves.size());
       book_.halves.push_back({static_cast<std::uint8_t>(spelling % half_count),
@@ -147,7 +175,9 @@ class CodebookType {
 
   [[nodiscard]] unsigned step_of(float scale, float unit) const {
     const float step = unit == 0 ? 0 : (scale / unit - 1) / 2;
-    const unsigned whole = step >= 0 && step < 16 ? static_cast<unsigned>(step) : 0;
+    const unsigned whole = step >= 0 && step < static_cast<float>(1 << layout_.steps.width)
+                               ? static_cast<unsigned>(step)
+                               : 0;
     if (unit * static_cast<float>(2 * whole + 1) != scale)
       fail("{} cannot store {} in odd steps of {}", layout_.name, scale, unit);
     return whole;
@@ -155,23 +185,31 @@ class CodebookType {
 
   [[nodiscard]] unsigned word_of(const std::uint8_t* codes) const {
     int spelling = 0;
-    for (int j = book_.width - 1; j >= 0; --j)
-      spelling = spelling * base() + std::max(codes[j] - base(), base() - 1 - codes[j]);
+    for (int j = book_.width - 1; j >= 0; --j) {
+      const int magnitude = std::max(codes[j] - base(), base() - 1 - codes[j]);
+      spelling = spelling * base() + (layout_.shifts() ? codes[j] / 2 : magnitude);
+    }
     if (index_of_.at(spelling) < 0) fail("{} has no such word", layout_.name);
     return index_of_[spelling];
+  }
+
+  [[nodiscard]] unsigned shift_of(const std::uint8_t* codes, int run) const {
+    if (std::any_of(codes, codes + run, [&](int code) { return code % 2 != codes[0] % 2; }))
+      fail("{} cannot shift adjacent levels both ways", layout_.name);
+    return 1 - codes[0] % 2;
   }
 
   [[nodiscard]] unsigned signs_of(const std::uint8_t* codes) const {
     unsigned signs = 0;
     for (int j = 0; j < kOctet; ++j) signs |= static_cast<unsigned>(codes[j] < base()) << j;
-    if (book_.even_signs && std::popcount(signs) % 2 != 0)
+    if (book_.spelling == Spelling::EvenSigns && std::popcount(signs) % 2 != 0)
       fail("{} cannot store an odd number of minus signs", layout_.name);
     return signs;
   }
 
   const Layout& layout_;
   kernels::Codebook book_;
-  std::vector<float> table_;   // the magnitudes, with either sign
+  std::vector<float> table_;   // the digits, with either sign or either shift
   std::vector<int> index_of_;  // by spelling; -1 where that is no word
 };
 

@@ -5,7 +5,7 @@
 #include <cstring>
 
 #include "base/error.h"
-#include "codec/mxfp4.h"
+#include "codec/small_floats.h"
 
 namespace bitwright {
 namespace {
@@ -25,7 +25,8 @@ Codec flat(const char* name, int bits, Levels levels) {
           .group = 32,
           .block = 32,
           .negative_scales = levels.low != -levels.high && !affine,
-          .offset = affine ? OffsetKind::Float : OffsetKind::None};
+          .offset = affine ? OffsetKind::Float : OffsetKind::None,
+          .inputs = InputKind::Int8In32};
 }
 
 // 256 weights in groups whose scales, and offsets if the levels start at zero, are small integers.
@@ -39,7 +40,21 @@ Codec nested(const char* name, int bits, Levels levels, int group, int step_low,
           .negative_scales = step_low < 0,
           .step_low = step_low,
           .step_high = step_high,
-          .offset = levels.low == 0 ? OffsetKind::Nested : OffsetKind::None};
+          .offset = levels.low == 0 ? OffsetKind::Nested : OffsetKind::None,
+          .inputs = InputKind::Int8In256};
+}
+
+Codec two_bits_in_64() {
+  Codec codec = flat("Q2_0", 2, integers(-1, 2));
+  codec.group = codec.block = 64;
+  codec.is_new = true;
+  return codec;
+}
+
+Codec in_blocks(Codec small_floats, int block) {
+  small_floats.block = block;
+  small_floats.inputs = InputKind::Int8In32;
+  return small_floats;
 }
 
 constexpr BitField nibbles_of_32(int byte) {
@@ -65,6 +80,7 @@ std::vector<BitField> six_bit_steps() {
 
 std::span<const GgmlLayout> ggml_layouts() {
   static const std::vector<GgmlLayout> layouts{
+      {.codec = two_bits_in_64(), .codes = {{.byte = 2, .width = 2, .run = 1, .count = 64}}},
       {.codec = nested("Q2_K", 2, integers(0, 3), 16, 0, 15),
        .scale_at = 80,
        .offset_at = 82,
@@ -76,7 +92,9 @@ std::span<const GgmlLayout> ggml_layouts() {
                  {.byte = 0, .width = 1, .run = 32, .count = 256, .shift = 2}},
        .steps = {{.byte = 96, .width = 4, .run = 8, .count = 16},
                  {.byte = 104, .width = 2, .run = 4, .count = 16, .shift = 4}}},
-      {.codec = mxfp4_codec("MXFP4"), .codes = {nibbles_of_32(1)}},
+      {.codec = in_blocks(mxfp4_codec("MXFP4"), 32), .codes = {nibbles_of_32(1)}},
+      {.codec = in_blocks(bare_nvfp4_codec("NVFP4"), 64),
+       .codes = {{.byte = 4, .width = 4, .run = 8, .count = 64}}},
       {.codec = nested("IQ4_XS", 4, kIq4, 32, -32, 31),
        .codes = {{.byte = 8, .width = 4, .run = 16, .count = 256}},
        .steps = {{.byte = 4, .width = 4, .run = 1, .count = 8},

@@ -54,7 +54,8 @@ struct Grid {
 
 /// The numbers of a Codec, in a form that a GPU can take by value.
 struct GridStorage {
-  GridStorage(const Codec& codec, float global)
+  /// `tries` may ask for more neighbours than usual, of each scale and of each offset.
+  GridStorage(const Codec& codec, float global, int tries = 0)
       : levels{.kind = codec.levels.kind, .low = codec.levels.low, .high = codec.levels.high},
         scale_kind(codec.scale),
         offset_kind(codec.offset),
@@ -71,12 +72,18 @@ struct GridStorage {
     // With many levels, each stored neighbour is a fresh draw of the errors, so more are worth
     // trying.
     const bool fine = codec.bits >= 6 && codec.offset == OffsetKind::Float;
-    scale_tries = freedom.offset && !fine ? 3 : 5;
+    scale_tries = std::max(tries, freedom.offset && !fine ? 3 : 5);
     offset_tries = freedom.offset ? scale_tries : 1;
   }
 
-  /// Whether `type` reaches as far as `value`.
+  /// Whether a group's scale can be too large to store.
+  [[nodiscard]] BITWRIGHT_HOST_DEVICE bool bounds_scales() const {
+    return scale_kind == ScaleKind::Float || scale_kind == ScaleKind::BareE4m3;
+  }
+
+  /// Whether the stored type reaches as far as `value`.
   [[nodiscard]] BITWRIGHT_HOST_DEVICE bool holds(float value) const {
+    if (scale_kind == ScaleKind::BareE4m3) return std::abs(value) <= kE4m3Max;
     return std::abs(value) <= (type == FloatType::F16 ? kF16Max : 3e38F);
   }
 
@@ -85,13 +92,17 @@ struct GridStorage {
     if (!negative_scales) value = std::abs(value);
     switch (scale_kind) {
       case ScaleKind::Nested: return stored_multiple(value, units.scale, away, step_low, step_high);
+      case ScaleKind::BareE4m3:
       case ScaleKind::E4m3:
         return from_e4m3(step_code<std::uint8_t>(to_e4m3(value * global_scale), away, 0x7E)) /
                global_scale;
-      case ScaleKind::E8m0:  // stock rounding lets the largest weight lie up to a third beyond the
-                             // grid
+      case ScaleKind::E8m0: {
+        // Stock rounding lets the largest weight lie up to a third beyond FP4. FP8 has range to
+        // spare.
+        const float room = levels.kind == Levels::Kind::E4m3 ? 2 : 1.5F;
         return from_e8m0(
-            static_cast<std::uint8_t>(std::clamp(to_e8m0(1.5F * value) + away, 1, 252)));
+            static_cast<std::uint8_t>(std::clamp(to_e8m0(room * value) + away, 1, 252)));
+      }
       case ScaleKind::Float: break;
     }
     return stored_float(type, value, away);
@@ -115,8 +126,11 @@ struct GridStorage {
     return 0;
   }
 
-  /// Places to try around the nearest storable value: 0, -1, 1, 2, 3.
-  BITWRIGHT_HOST_DEVICE static int neighbour(int k) { return k < 2 ? -k : k - 1; }
+  /// Places to try around the nearest storable value: 0, -1, 1, 2, 3, -2, -3, 4, -4.
+  BITWRIGHT_HOST_DEVICE static int neighbour(int k) {
+    const std::array places{0, -1, 1, 2, 3, -2, -3, 4, -4};
+    return places[k];
+  }
 
   /// Offset `k` to try for `ideal`. With a zero point, it is in units of whichever scale is tried.
   [[nodiscard]] BITWRIGHT_HOST_DEVICE float offset_to_try(Grid units, Grid ideal, int k) const {

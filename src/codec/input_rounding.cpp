@@ -23,6 +23,12 @@ InputRounding input_rounding_for(InputKind kind, float largest) {
   return {.kind = kind, .global_scale = largest > 0 ? nvfp4_range() / largest : 1};
 }
 
+InputRounding input_rounding_for(const Codec& codec, float largest) {
+  InputRounding rounding = input_rounding_for(codec.inputs, largest);
+  rounding.rotation = codec.rotation;
+  return rounding;
+}
+
 EncodeOptions input_options(const InputRounding& rounding) {
   return {.largest = nvfp4_range() / rounding.global_scale};
 }

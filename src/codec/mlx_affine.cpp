@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "codec/mxfp4.h"
+#include "codec/small_floats.h"
 #include "kernels/pack.h"
 
 namespace bitwright {
@@ -20,7 +20,9 @@ Codec mlx_affine_codec(int bits, int group, FloatType scale_type) {
           .offset = OffsetKind::Float};
 }
 
-Codec mlx_mxfp4_codec() { return mxfp4_codec("mxfp4"); }
+std::vector<Codec> mlx_modes() {
+  return {mxfp4_codec("mxfp4"), bare_nvfp4_codec("nvfp4"), mxfp8_codec("mxfp8")};
+}
 
 std::vector<Codec> mlx_codecs(FloatType scale_type) {
   std::vector<Codec> codecs;
@@ -34,11 +36,11 @@ MlxTensors<std::vector<std::byte>> pack_mlx_affine(const Quantized& quantized) {
   const Codec& codec = quantized.codec;
   MlxTensors<std::vector<std::byte>> tensors;
   tensors.weight.resize(quantized.codes.size() * codec.bits / 8);
-  if (codec.is_mxfp4()) {
-    std::vector<std::uint8_t> codes(quantized.codes.size());
-    std::ranges::transform(quantized.codes, codes.begin(), to_e2m1);
+  if (codec.has_byte_scales()) {
+    std::vector<std::uint8_t> codes = quantized.codes;
+    if (codec.bits == 4) std::ranges::transform(codes, codes.begin(), to_e2m1);
     pack_bit_stream(codes, codec.bits, tensors.weight);
-    for (const float scale : quantized.scales) tensors.scales.push_back(std::byte{to_e8m0(scale)});
+    for (const float scale : quantized.scales) tensors.scales.push_back(scale_byte(codec, scale));
     return tensors;
   }
   tensors.scales.resize(quantized.scales.size() * byte_width(codec.scale_type));
@@ -55,9 +57,9 @@ Quantized unpack_mlx_affine(const Codec& codec, std::int64_t cols,
   Quantized quantized{.codec = codec, .rows = weights / cols, .cols = cols};
   quantized.codes.resize(weights);
   unpack_bit_stream(tensors.weight, codec.bits, quantized.codes);
-  if (codec.is_mxfp4()) {
-    const auto* exponents = reinterpret_cast<const std::uint8_t*>(tensors.scales.data());
-    return from_mxfp4(codec, cols, quantized.codes, {exponents, tensors.scales.size()});
+  if (codec.has_byte_scales()) {
+    const auto* scales = reinterpret_cast<const std::uint8_t*>(tensors.scales.data());
+    return from_small_floats(codec, cols, quantized.codes, {scales, tensors.scales.size()});
   }
   quantized.scales.resize(weights / codec.group);
   quantized.offsets.resize(weights / codec.group);

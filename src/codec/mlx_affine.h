@@ -19,8 +19,8 @@ Codec mlx_affine_codec(int bits, int group, FloatType scale_type);
 /// Every width with every group.
 std::vector<Codec> mlx_codecs(FloatType scale_type);
 
-/// MLX's mode of that name, which has no `biases`.
-Codec mlx_mxfp4_codec();
+/// MLX's other modes, each under its own name. They have no `biases`.
+std::vector<Codec> mlx_modes();
 
 /// The same rows of a module's three tensors. `weight` is one bit stream, lowest bit first.
 template <class Bytes>

@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "codec/grid_storage.h"
+#include "codec/rotation.h"
 
 namespace bitwright {
 namespace {
@@ -58,7 +59,13 @@ std::vector<Stretch> stretch_gradient(const Quantized& quantized,
   const std::int64_t width = codec.group_width(quantized.cols);
   const std::int64_t cell = cell_width(codec, quantized.cols);
   std::vector<float> weights(at_weights.size());
-  decode(quantized, weights);
+  decode_as_stored(quantized, weights);
+  std::vector<float> rotated;
+  if (codec.rotation) {
+    rotated.assign(at_weights.begin(), at_weights.end());
+    rotate(*codec.rotation, rotated, quantized.cols);
+    at_weights = rotated;
+  }
   std::vector<Stretch> gradient(weights.size() / cell);
   for (std::int64_t group = 0; group < std::ssize(quantized.scales); ++group) {
     const std::span own = at_weights.subspan(group * width, width);

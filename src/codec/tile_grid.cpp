@@ -26,8 +26,8 @@ InputError scales_refusal(const Codec& codec) {
   return InputError{fmt::format("its weights are too large for the scales of {}", codec.name)};
 }
 
-TileGrid::TileGrid(const Codec& codec, std::int64_t cols, float global_scale)
-    : storage(codec, global_scale),
+TileGrid::TileGrid(const Codec& codec, std::int64_t cols, float global_scale, int tries)
+    : storage(codec, global_scale, tries),
       scales(codec.groups_in_row(cols) * kTileRows),
       offsets(scales.size()),
       codec_(codec),
@@ -86,7 +86,7 @@ void TileGrid::choose_stored(const kernels::GridProblem& problem) {
 void TileGrid::fit(const kernels::GridProblem& problem, bool search) {
   (search ? kernels::search_grids : kernels::span_grids)(problem, storage.freedom, scales, offsets);
   if (codec_.has_block_scales()) fit_blocks();
-  if (codec_.has_float_scales()) require_storable(codec_, scales);
+  if (storage.bounds_scales()) require_storable(codec_, scales);
   if (codec_.offset == OffsetKind::Float) require_storable(codec_, offsets);
   if (search) return choose_stored(problem);
   for (std::int64_t at = 0; at < std::ssize(scales); ++at) {

@@ -14,7 +14,7 @@ using TileVector = hwy::AlignedVector<float>;
 /// The grids of one tile of rows, always at values that the codec can store.
 class TileGrid {
  public:
-  TileGrid(const Codec& codec, std::int64_t cols, float global_scale);
+  TileGrid(const Codec& codec, std::int64_t cols, float global_scale, int tries = 0);
 
   /// Spans each group's range, or searches for the grid with the least error as stored.
   void fit(const kernels::GridProblem& problem, bool search);

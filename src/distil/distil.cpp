@@ -50,9 +50,7 @@ std::string_view obstacle_to_distilling(const Architecture& architecture) {
 
 std::string_view obstacle_to_distilling(const Architecture& architecture, const RoundingPlan& plan,
                                         const Windows& text) {
-  const auto rounds_inputs = [](const auto& entry) {
-    return entry.second.inputs != InputKind::Float;
-  };
+  const auto rounds_inputs = [](const auto& entry) { return entry.second.quantizes_inputs(); };
   if (const std::string_view own = obstacle_to_distilling(architecture); !own.empty()) return own;
   if (std::ranges::any_of(plan.codecs, rounds_inputs)) return "the runtime rounds some inputs";
   return text.count() < 2 ? "it needs two windows of text" : "";

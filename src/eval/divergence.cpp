@@ -31,6 +31,18 @@ double percentile(const Tensor& values, double share) {
   return std::lerp(rising[std::floor(place)], rising[std::ceil(place)], place - std::floor(place));
 }
 
+std::map<std::string, double> means_by_kind(const Tensor& values, const Windows& windows) {
+  std::map<std::string, std::vector<Tensor>> parts;
+  for (auto run = windows.kinds.begin(); run != windows.kinds.lower_bound(windows.tokens());) {
+    const auto& [first, kind] = *run++;
+    const std::int64_t end = run == windows.kinds.end() ? windows.tokens() : run->first;
+    if (!kind.empty()) parts[kind].push_back(values.slice(0, first, end));
+  }
+  std::map<std::string, double> means;
+  for (const auto& [kind, own] : parts) means[kind] = at::cat(own).mean().item<double>();
+  return means;
+}
+
 }  // namespace
 
 void compare_positions(const Tensor& p, const Tensor& q, const Tensor& next, const Tensor& table) {
@@ -51,20 +63,25 @@ void compare_positions(const Tensor& p, const Tensor& q, const Tensor& next, con
 }
 
 // Positions in a window are alike, so the standard error comes from the windows' means if it can.
-Divergence summarize(const Tensor& table, std::int64_t length) {
+Divergence summarize(const Tensor& table, const Windows& windows) {
+  const std::int64_t length = windows.length;
   const Tensor kl = table.select(1, Kl).contiguous();
   const Tensor draws = kl.size(0) > length ? kl.view({-1, length}).mean(1) : kl;
   const Tensor predicting = table.view({-1, length, Columns}).slice(1, 0, length - 1);
   const auto perplexity = [&](Column column) {
     return predicting.select(2, column).mean().exp().item<double>();
   };
-  return {.kl = kl.mean().item<double>(),
-          .kl_error = draws.size(0) > 1 ? draws.std().item<double>() / std::sqrt(draws.size(0)) : 0,
-          .kl_p99 = percentile(kl, 0.99),
-          .top1 = table.select(1, SameTop).mean().item<double>(),
-          .ear = table.select(1, Overlap).mean().item<double>(),
-          .perplexity = perplexity(Surprise),
-          .source_perplexity = perplexity(SourceSurprise)};
+  return {
+      .kl = kl.mean().item<double>(),
+      .kl_error = draws.size(0) > 1 ? draws.std().item<double>() / std::sqrt(draws.size(0)) : 0,
+      .kl_p99 = percentile(kl, 0.99),
+      .top1 = table.select(1, SameTop).mean().item<double>(),
+      .ear = table.select(1, Overlap).mean().item<double>(),
+      .perplexity = perplexity(Surprise),
+      .source_perplexity = perplexity(SourceSurprise),
+      .kl_second_half =
+          predicting.select(2, Kl).slice(1, std::min(length / 2, length - 2)).mean().item<double>(),
+      .kl_by_kind = means_by_kind(kl, windows)};
 }
 
 }  // namespace bitwright

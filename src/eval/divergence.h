@@ -11,7 +11,6 @@ inline constexpr std::int64_t kPositionFigures = 5;
 /// Fills `table` from the source's logits p, a candidate's q, and the token that comes `next`.
 void compare_positions(const Tensor& p, const Tensor& q, const Tensor& next, const Tensor& table);
 
-/// Of whole windows of `length`.
-Divergence summarize(const Tensor& table, std::int64_t length);
+Divergence summarize(const Tensor& table, const Windows& windows);
 
 }  // namespace bitwright

@@ -12,6 +12,7 @@ namespace {
 // Activations as a runtime has them: rounded where it rounds them, and within its range.
 struct RuntimeTap : RoundedInputs {
   void output(Role role, const Tensor& x, const Tensor& y) override {
+    RoundedInputs::output(role, x, y);
     if (half) check(largest_element(y), role.layer);
     if (half || half_inputs.contains(role)) check(largest_element(x), role.layer);
   }
@@ -134,7 +135,7 @@ std::vector<Fidelity> evaluate(const Context& context, const Source& source,
     context.ranks.sum(squares[i]);
     results[i].hidden_error = squares[i][0] / squares[i][1];
     require_finite(tables[i].sum().item<double>(), i);
-    if (architecture.has_head) results[i].divergence = summarize(tables[i], windows.length);
+    if (architecture.has_head) results[i].divergence = summarize(tables[i], windows);
   }
   return results;
 }

@@ -38,6 +38,8 @@ struct Divergence {
   double ear = 0;   ///< the mean of sum min(p, q)
   double perplexity = 0;
   double source_perplexity = 0;
+  double kl_second_half = 0;  ///< of each window, where llama-perplexity looks
+  std::map<std::string, double> kl_by_kind;
 };
 
 struct Fidelity {

@@ -46,7 +46,7 @@ BITWRIGHT_HOST_DEVICE float guess_scale(const Member& member, const lane::Group&
     peak = std::max(peak, std::abs(group.weight(i)));
   }
   return guess_word_scale(squares / group.total_importance, peak, member.words.strength,
-                          member.storage.levels.high);
+                          member.words.reach);
 }
 
 /// For each grid: its best values as real numbers, or for a codebook a guess at its scale.
@@ -64,7 +64,7 @@ struct FitGrids {
                         : lane::spanning(storage.levels, lane::range_of(group, storage.freedom),
                                          storage.freedom);
       row.set_grid(index, {fit.scale, fit.offset});
-      if (storage.scale_kind == ScaleKind::Float) row.require_storable(fit.scale);
+      if (storage.bounds_scales()) row.require_storable(fit.scale);
       if (storage.offset_kind == OffsetKind::Float) row.require_storable(fit.offset);
     });
   }
@@ -81,7 +81,9 @@ struct FitBlocks {
       Grid units;
       for (std::int64_t group = first; group < first + member.groups_in_block; ++group) {
         units = member.words.count > 0
-                    ? Grid{std::max(units.scale, word_unit(row.grid(group).scale)), 0}
+                    ? Grid{std::max(units.scale,
+                                    word_unit(row.grid(group).scale, member.storage.step_high)),
+                           0}
                     : member.storage.units_reaching(units, row.grid(group));
       }
       row.require_storable(units.scale);

@@ -14,8 +14,9 @@ struct Words {
   const float* values = nullptr;
   int count = 0;
   int width = 0;
-  bool even_signs = false;
+  kernels::Spelling spelling = kernels::Spelling::AnySigns;
   float strength = 0;
+  float reach = 0;
 };
 
 /// One of the matrices, with its EncodeOptions and the arrays of its Quantized.

@@ -108,8 +108,8 @@ struct SweepWords : ByWarps {
             ? kernels::MatrixView{none.data(), width, width, 0}
             : kernels::MatrixView{member.feedback + step * row.cols + step, width, width, row.cols};
     const lane::WordGroup group{
-        row.target + col,        row.errors + step, 1, within, member.importance + col,
-        member.words.even_signs, member.words.width};
+        row.target + col,      row.errors + step, 1, within, member.importance + col,
+        member.words.spelling, member.words.width};
     const Values metric = lane::metric_of(within, group.pivots);
     const auto search = [&](const float* weights, float* x) {
       find_nearest_word(member.words, weights, x);
@@ -122,7 +122,8 @@ struct SweepWords : ByWarps {
     float best_scale = 0;
     float least = 0;
     for (int k = 0; k < (member.search ? kWordScaleTries : 1); ++k) {
-      const float scale = word_scale_to_try(row.units(col / width).scale, guess, k);
+      const float scale =
+          word_scale_to_try(row.units(col / width).scale, member.storage.step_high, guess, k);
       Values levels{};
       const float cost = lane::try_scale(group, search, metric.data(), scale, levels.data());
       if (k > 0 && !(cost < least)) continue;

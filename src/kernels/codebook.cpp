@@ -15,14 +15,14 @@ namespace bitwright::kernels::HWY_NAMESPACE {
 
 using HalfCosts = std::array<Vec, 81>;
 
-// The weighted squared distance from x to every half of a word that `magnitudes` can spell.
+// The weighted squared distance from x to every half of a word that `digits` can spell.
 HWY_INLINE void cost_halves(const Codebook& book, const Vec* x, const float* metric,
                             HalfCosts& costs) {
-  const auto base = static_cast<int>(book.magnitudes.size());
+  const auto base = static_cast<int>(book.digits.size());
   costs[0] = splat(0);
   for (int j = 0, known = 1; j < book.width / 2; ++j, known *= base) {
     for (int digit = base - 1; digit >= 0; --digit) {
-      const Vec gap = hn::Sub(x[j], splat(book.magnitudes[digit]));
+      const Vec gap = hn::Sub(x[j], splat(book.digits[digit]));
       const Vec cost = hn::Mul(hn::Mul(gap, gap), splat(metric[j]));
       for (int i = 0; i < known; ++i) costs[digit * known + i] = hn::Add(costs[i], cost);
     }
@@ -58,7 +58,7 @@ void round_group(const Codebook& book, const WordProblem& problem, std::span<con
   std::array<Vec, kWordGroup> found;
   for (std::int64_t lane = 0; lane < kTileRows; lane += lane_count()) {
     const WordGroup group{&problem.weights[lane], &problem.pull[lane], kTileRows, problem.feedback,
-                          problem.pivots.data(),  book.even_signs,     book.width};
+                          problem.pivots.data(),  book.spelling,       book.width};
     Vec least = splat(0);
     for (std::size_t at = 0; at < tried.size(); at += kTileRows) {
       const Vec scale = load(&tried[at + lane]);

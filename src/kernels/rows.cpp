@@ -164,6 +164,52 @@ void scale(std::span<const float> factors, std::int64_t width, Values all_x, Val
   });
 }
 
+void to_eight_bits(std::int64_t size, std::int64_t block, Values all_x, Values all_y) {
+  with_type(all_x, [&](const auto* x) HWY_ATTR {
+    for_each_row(size / block, block, [&](std::int64_t row) HWY_ATTR {
+      const auto* from = x + row * block;
+      auto* to = typed_like(x, all_y) + row * block;
+      Vec top = splat(0);
+      for_each_place(block, [&](auto at) HWY_ATTR { top = hn::Max(top, hn::Abs(at.read(from))); });
+      const Vec step = hn::Div(hn::MaxOfLanes(Tag(), top), splat(127));
+      const Vec per_step = inverse(step);
+      for_each_place(block, [&](auto at) HWY_ATTR {
+        at.write(hn::Mul(hn::Round(hn::Mul(at.read(from), per_step)), step), to);
+      });
+    });
+  });
+}
+
+// Pairs that lie within one vector meet through a shuffle.
+void butterflies(std::span<float> values, std::int64_t block) {
+  const hn::RebindToSigned<Tag> ints;
+  const std::int64_t lanes = lane_count();
+  for_each_row(std::ssize(values) / block, block, [&](std::int64_t row) HWY_ATTR {
+    float* x = &values[row * block];
+    const Vec norm = splat(1 / std::sqrt(static_cast<float>(block)));
+    for (std::int64_t i = 0; i < block; i += lanes) {
+      Vec own = hn::Mul(load(x + i), norm);
+      for (int span = 1; span < lanes; span *= 2) {
+        const auto bit = hn::Set(ints, span);
+        const auto partners = hn::IndicesFromVec(Tag(), hn::Xor(hn::Iota(ints, 0), bit));
+        const auto is_second = hn::RebindMask(Tag(), hn::TestBit(hn::Iota(ints, 0), bit));
+        own = hn::Add(hn::TableLookupLanes(own, partners),
+                      hn::IfThenElse(is_second, hn::Neg(own), own));
+      }
+      store(own, x + i);
+    }
+    for (std::int64_t span = lanes; span < block; span *= 2) {
+      for (std::int64_t i = 0; i < block; i += lanes) {
+        if ((i & span) != 0) continue;
+        const Vec first = load(x + i);
+        const Vec second = load(x + i + span);
+        store(hn::Add(first, second), x + i);
+        store(hn::Sub(first, second), x + i + span);
+      }
+    }
+  });
+}
+
 void accumulate(std::span<float> sum, float factor, Values all_x) {
   with_type(all_x, [&](const auto* x) HWY_ATTR {
     for_each_place_of_all(std::ssize(sum), [=](auto at) HWY_ATTR {
@@ -201,6 +247,8 @@ HWY_EXPORT(gate_forward);
 HWY_EXPORT(gate_backward);
 HWY_EXPORT(turn);
 HWY_EXPORT(scale);
+HWY_EXPORT(to_eight_bits);
+HWY_EXPORT(butterflies);
 HWY_EXPORT(accumulate);
 HWY_EXPORT(magnitude);
 
@@ -227,6 +275,14 @@ void turn_heads(const Turns& turns, std::int64_t tokens, Values x, Values y) {
 
 void scale_rows(std::span<const float> factors, std::int64_t width, Values x, Values y) {
   HWY_DYNAMIC_DISPATCH(scale)(factors, width, x, y);
+}
+
+void round_blocks(std::int64_t size, std::int64_t block, Values x, Values y) {
+  HWY_DYNAMIC_DISPATCH(to_eight_bits)(size, block, x, y);
+}
+
+void hadamard(std::span<float> values, std::int64_t block) {
+  HWY_DYNAMIC_DISPATCH(butterflies)(values, block);
 }
 
 void add_multiple(std::span<float> sum, float factor, Values x) {

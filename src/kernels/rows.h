@@ -41,6 +41,13 @@ void turn_heads(const Turns& turns, std::int64_t tokens, Values x, Values y);
 /// Multiplies each row by its factor. `x` and `y` have one type.
 void scale_rows(std::span<const float> factors, std::int64_t width, Values x, Values y);
 
+/// Rounds each `block` of values to 8 bits, in steps of its largest magnitude over 127. `x` and `y`
+/// have one type.
+void round_blocks(std::int64_t size, std::int64_t block, Values x, Values y);
+
+/// The normalized Walsh-Hadamard transform of each `block`, a power of two from 16 up.
+void hadamard(std::span<float> values, std::int64_t block);
+
 /// sum += factor x
 void add_multiple(std::span<float> sum, float factor, Values x);
 

@@ -10,7 +10,7 @@ struct WordGroup {
   std::int64_t stride;  // of those two, from one column to the next
   MatrixView feedback;
   const float* pivots;
-  bool even_signs;
+  Spelling spelling;
   int word_width;
 };
 
@@ -31,13 +31,40 @@ BITWRIGHT_LANES void make_signs_even(const Octet& x, const float* metric, Octet&
   }
 }
 
-// Replaces x with its levels. `nearest_word(metric, x)` does so for one word's magnitudes.
+// Replaces x with a word plus `shift`, and returns how far that is.
+template <class NearestWord>
+BITWRIGHT_LANES Vec round_shifted(const NearestWord& nearest_word, const float* metric, float shift,
+                                  Octet& x) {
+  const Octet aim = x;
+  for (Vec& value : x) value = hn::Sub(value, splat(shift));
+  nearest_word(metric, x.data());
+  Vec distance = splat(0);
+  for (int j = 0; j < kOctet; ++j) {
+    x[j] = hn::Add(x[j], splat(shift));
+    const Vec gap = hn::Sub(x[j], aim[j]);
+    distance = hn::MulAdd(hn::Mul(gap, gap), splat(metric[j]), distance);
+  }
+  return distance;
+}
+
+// Replaces x with its levels. `nearest_word(metric, x)` does so for one word's digits.
 template <class NearestWord>
 BITWRIGHT_LANES void round_octet(const WordGroup& group, const NearestWord& nearest_word,
-                                 const float* metric, Octet& x) {
+                                 const float* metric, float shift, Octet& x) {
+  if (group.spelling == Spelling::GroupShift) {
+    round_shifted(nearest_word, metric, shift, x);
+    return;
+  }
+  if (group.spelling == Spelling::OctetShift) {
+    Octet lower = x;
+    const auto is_nearer = hn::Lt(round_shifted(nearest_word, metric, -shift, lower),
+                                  round_shifted(nearest_word, metric, shift, x));
+    for (int j = 0; j < kOctet; ++j) x[j] = hn::IfThenElse(is_nearer, lower[j], x[j]);
+    return;
+  }
   Octet signs;
   for (int j = 0; j < kOctet; ++j) signs[j] = hn::And(x[j], splat(-0.0F));
-  if (group.even_signs) make_signs_even(x, metric, signs);
+  if (group.spelling == Spelling::EvenSigns) make_signs_even(x, metric, signs);
   for (int j = 0; j < kOctet; ++j) x[j] = hn::Xor(x[j], signs[j]);
   for (int j = 0; j < kOctet; j += group.word_width) nearest_word(metric + j, &x[j]);
   for (int j = 0; j < kOctet; ++j) x[j] = hn::Xor(x[j], signs[j]);
@@ -56,10 +83,9 @@ BITWRIGHT_LANES std::array<float, kWordGroup> metric_of(const MatrixView& feedba
   return metric;
 }
 
-// Rounds the group under one scale, and returns the cost.
 template <class NearestWord>
-BITWRIGHT_LANES Vec try_scale(const WordGroup& group, const NearestWord& nearest_word,
-                              const float* metric, Vec scale, Vec* levels) {
+BITWRIGHT_LANES Vec try_shift(const WordGroup& group, const NearestWord& nearest_word,
+                              const float* metric, Vec scale, float shift, Vec* levels) {
   const auto fed = [&](Vec sum, std::int64_t j, std::int64_t first, std::int64_t end,
                        const Vec* values) BITWRIGHT_LANES_LAMBDA {
     const float* shares = group.feedback.data + j * group.feedback.stride;
@@ -79,7 +105,7 @@ BITWRIGHT_LANES Vec try_scale(const WordGroup& group, const NearestWord& nearest
       ideal[i] = hn::Neg(fed(pull[i], j, first, j, ideal.data()));
       x[i] = hn::Mul(hn::Sub(load(group.weights + j * group.stride), ideal[i]), per_step);
     }
-    round_octet(group, nearest_word, metric + first, x);
+    round_octet(group, nearest_word, metric + first, shift, x);
     for (std::int64_t i = 0, j = first; i < kOctet; ++i, ++j) {
       levels[j] = x[i];
       errors[j] = hn::NegMulAdd(x[i], scale, load(group.weights + j * group.stride));
@@ -88,6 +114,19 @@ BITWRIGHT_LANES Vec try_scale(const WordGroup& group, const NearestWord& nearest
     }
   }
   return cost;
+}
+
+// Rounds the group under one scale, and returns the cost.
+template <class NearestWord>
+BITWRIGHT_LANES Vec try_scale(const WordGroup& group, const NearestWord& nearest_word,
+                              const float* metric, Vec scale, Vec* levels) {
+  const Vec cost = try_shift(group, nearest_word, metric, scale, kWordShift, levels);
+  if (group.spelling != Spelling::GroupShift) return cost;
+  std::array<Vec, kWordGroup> lower;
+  const Vec other = try_shift(group, nearest_word, metric, scale, -kWordShift, lower.data());
+  for (std::int64_t j = 0; j < group.feedback.rows; ++j)
+    levels[j] = hn::IfThenElse(hn::Lt(other, cost), lower[j], levels[j]);
+  return hn::Min(cost, other);
 }
 
 #undef BITWRIGHT_LANES

@@ -123,7 +123,7 @@ void measure_branch(Measurement& measurement, const Path& path, const Branch& br
   };
   trace_part(Part::Fitted);
   loaded.release();
-  for (StageMeasure& stage : stages) stage.prepare(weights);
+  for (StageMeasure& stage : stages) stage.prepare(weights, loaded);
   trace_part(Part::Scored);
   trace_part(Part::HeldOut);
   for (StageMeasure& stage : stages) stage.finish();
@@ -159,8 +159,23 @@ void sweep_backward(Measurement& measurement, Descent& descent, int first, Savep
   walk(measurement.model, Direction::Backward, "measure", progress, visit, {first, reached});
 }
 
+// Each token's weight in the loss, with a mean of 1 over all ranks' text.
+Tensor loss_weights(const Measurement& measurement, const Windows& statistics,
+                    const Windows& scoring) {
+  std::vector<float> all;
+  for (const Windows* part : {&statistics, &scoring}) {
+    const std::size_t end = all.size() + part->ids.size();
+    all.insert(all.end(), part->weights.begin(), part->weights.end());
+    all.resize(end, 1);
+  }
+  const Tensor weights = at::tensor(all);
+  return to_device(measurement.context(),
+                   picked(weights / weights.mean(), measurement.tokens.places));
+}
+
 // From the stream after the last block.
-Descent start_descent(const Measurement& measurement, Stream last, Progress& progress) {
+Descent start_descent(const Measurement& measurement, Stream last, const Tensor& weights,
+                      Progress& progress) {
   const Model& model = measurement.model;
   const Norm norm = read_norm(model, kFinalNorm);
   const Tensor hidden = normed_stream(model, measurement.tokens, last.values, norm);
@@ -170,6 +185,7 @@ Descent start_descent(const Measurement& measurement, Stream last, Progress& pro
   if (model.architecture.has_head) {
     const LogitGradient drawn = draw_logit_gradient(model, hidden, measurement.tokens.places,
                                                     measurement.method.seed, progress);
+    drawn.coefficients.mul_(weights.sqrt().unsqueeze(1));
     at_hidden = model.mix_rows(model.head(), drawn.ids, drawn.coefficients);
     descent.head = {.hidden = hidden, .gradient = drawn};
   } else {
@@ -190,7 +206,8 @@ Damage measure_fisher(const Context& context, const Source& source, const Menus&
                           .menus = menus,
                           .method = method,
                           .work = WorkFolder(context, work),
-                          .tokens = Tokens(context, statistics, scoring, context.ranks.own)};
+                          .tokens = Tokens(context, statistics, scoring, context.ranks.own),
+                          .window = scoring.ids.empty() ? statistics.length : scoring.length};
   measurement.model.precision = Precision::Rough;
   const auto is_packed = [](const auto& entry) { return entry.second.mxfp4; };
   measurement.norms_fold =
@@ -203,7 +220,8 @@ Damage measure_fisher(const Context& context, const Source& source, const Menus&
     done = saved->values.at("done");
   } else {
     Stream last = sweep_forward(measurement, work, savepoints, progress);
-    descent = start_descent(measurement, std::move(last), progress);
+    descent = start_descent(measurement, std::move(last),
+                            loss_weights(measurement, statistics, scoring), progress);
     if (source.has(kHead)) measure_table(measurement, kHead, std::exchange(descent.head, {}), {});
   }
   sweep_backward(measurement, descent, done, savepoints, progress);

@@ -15,7 +15,8 @@ struct Measurement {
   const Method& method;
   WorkFolder work;
   Tokens tokens;
-  Damage damage;  ///< summed over this rank's scoring tokens
+  std::int64_t window = 0;  ///< the length of those that are scored
+  Damage damage;            ///< summed over this rank's scoring tokens
   /// False where a norm also feeds a mix of streams, or matrices that may keep the source's bytes.
   bool norms_fold = true;
 

@@ -2,6 +2,7 @@
 #include "measure/probe.h"
 #include "model/matmul.h"
 #include "model/walker.h"
+#include "round/round_tensor.h"
 #include "round/rounded_inputs.h"
 #include "round/stage_sums.h"
 

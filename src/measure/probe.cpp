@@ -3,11 +3,15 @@
 #include <bit>
 
 #include "base/random.h"
+#include "round/rotated.h"
+#include "round/round_tensor.h"
 #include "round/rounded_inputs.h"
 #include "round/stage_sums.h"
 
 namespace bitwright {
 namespace {
+
+constexpr std::int64_t kInputStride = 8;
 
 // Walsh functions, as [sequences, errors]. With these signs all sequences can share one sum for
 // each error: in the mean square over errors, the terms that mix two sequences cancel.
@@ -88,25 +92,57 @@ void rule_out_overflow(const std::vector<Codec>& menu, const Tensor& weights, co
   for (std::size_t i = 0; i < menu.size(); ++i) holds[i] = holds[i] && tried.holds[i];
 }
 
-Probe::Probe(const Context& context, std::vector<Codec> menu, Tensor weights, const Tensor& fisher,
-             std::int64_t rows, std::uint64_t key, float largest_input, std::int64_t sequences)
+InputDamage::InputDamage(std::span<const Codec> menu, float largest_input)
+    : largest_input_(largest_input) {
+  for (const Codec& codec : menu) {
+    const InputRounding rounding = input_rounding_for(codec, largest_input);
+    const auto is_same = [&](const auto& entry) { return entry.first == rounding; };
+    if (codec.inputs != InputKind::Float && std::ranges::none_of(sums_, is_same))
+      sums_.emplace_back(rounding, Tensor());
+  }
+}
+
+void InputDamage::add(const Tensor& x, const Tensor& at_input, double weight) {
+  for (auto& [rounding, sum] : sums_) {
+    // A rotation's errors are independent before it is undone.
+    const auto& rotation = rounding.rotation;
+    const auto stored = [&](const Tensor& rows) {
+      return rotation ? rotated(*rotation, rows) : rows;
+    };
+    const Tensor own = input_error({rounding.kind, rounding.global_scale}, stored(x))
+                           .mul_(stored(at_input))
+                           .square_()
+                           .sum() *
+                       weight;
+    sum = sum.defined() ? sum + own : own;
+  }
+}
+
+double InputDamage::of(const Codec& codec) const {
+  for (const auto& [rounding, sum] : sums_) {
+    if (sum.defined() && rounding == input_rounding_for(codec, largest_input_))
+      return sum.item<double>();
+  }
+  return 0;
+}
+
+Probe::Probe(const Context& context, std::vector<Codec> menu, Tensor weights, Matrix matrix,
+             const Tensor& fisher, std::int64_t rows, std::uint64_t key, float largest_input,
+             std::int64_t sequences)
     : type_(fast_type(context.device)),
       menu_(std::move(menu)),
       weights_(std::move(weights)),
+      matrix_(std::move(matrix)),
       lengths_(at::linalg_vector_norm(weights_, 2, 1)),
       sample_(sample_rows(informed(fisher) * lengths_.square(), rows, key)),
       signs_(to_device(context, walsh_signs(sequences, std::ssize(menu_) * sample_.rows.size(0)))
                  .to(type_)),
       sums_(weights_.new_zeros({weights_.size(0), signs_.size(1)})),
       energies_(weights_.new_zeros(signs_.size(1))),
-      largest_input_(largest_input) {
+      inputs_(menu_, largest_input) {
   const Tensor shares = sample_.weights * picked(informed(fisher), sample_.rows);
   sample_.weights =
       (shares / (shares * picked(lengths_, sample_.rows).square()).sum()).nan_to_num_(0, 0);
-  for (const Codec& codec : menu_) {
-    if (codec.inputs != InputKind::Float)
-      input_sums_[codec.inputs] = at::zeros(sequences, on_device(context));
-  }
 }
 
 Tryout Probe::tryout(const EncodeOptions& options) const {
@@ -117,7 +153,7 @@ void Probe::take(RoundingErrors tried, const Tensor& fold) {
   holds_ = std::move(tried.holds);
   rule_out_overflow(menu_, weights_, fold, holds_);
   errors_.emplace(tried.errors.flatten(0, 1), type_, Precision::Rough);
-  weights_ = input_sums_.empty() ? Tensor() : weights_.to(type_);
+  weights_.reset();
 }
 
 void Probe::add(const Tensor& x, const Tensor& gradient, const Tensor& energy,
@@ -125,13 +161,16 @@ void Probe::add(const Tensor& x, const Tensor& gradient, const Tensor& energy,
   const Tensor moved = Matrix::forward(x.contiguous(), {&errors_.value(), 1}).front();
   energies_.add_(weighted(moved, energy).to(at::kFloat).square_().sum(0));
   add_product(sums_, gradient.t(), moved.mul_(signs_.index_select(0, sequences)), Precision::Rough);
-  if (input_sums_.empty()) return;
-  const Tensor at_input = product(gradient, weights_, at::kFloat, Precision::Rough);
-  const Tensor wide = x.to(at::kFloat);
-  for (auto& [kind, sums] : input_sums_) {
-    const Tensor miss = with_rounded_inputs(input_rounding_for(kind, largest_input_), wide) - wide;
-    sums.index_add_(0, sequences, (miss * at_input).sum(1));
-  }
+  if (inputs_.empty()) return;
+  // Some tokens are enough. Each counts as its `energy` does, which is capped.
+  const auto some = [&](const Tensor& all) {
+    return all.slice(0, x.size(0) > kInputStride ? kInputStride / 2 : 0, x.size(0), kInputStride)
+        .contiguous();
+  };
+  const Tensor own = some(gradient);
+  const Tensor shares = some(energy) / own.to(at::kFloat).square().sum(1).clamp_min_(1e-30);
+  inputs_.add(some(x), matrix_.backward(weighted(own, shares)),
+              static_cast<double>(x.size(0)) / static_cast<double>(own.size(0)));
 }
 
 std::vector<double> Probe::damage(const Ranks& ranks, double gain) const {
@@ -145,10 +184,8 @@ std::vector<double> Probe::damage(const Ranks& ranks, double gain) const {
   std::vector<double> damage;
   for (std::size_t i = 0; i < menu_.size(); ++i) {
     const double energy = elements<double>(energies)[i];
-    double total = energy == 0 ? 0 : gain * for_unit_energy * energy / ranks.count();
-    if (const auto found = input_sums_.find(menu_[i].inputs); found != input_sums_.end()) {
-      total += found->second.square().sum().item<double>();
-    }
+    const double total =
+        inputs_.of(menu_[i]) + (energy == 0 ? 0 : gain * for_unit_energy * energy / ranks.count());
     damage.push_back(holds_[i] ? total / 2 : std::numeric_limits<double>::infinity());
   }
   return damage;

@@ -40,16 +40,32 @@ RoundingErrors try_codecs(const std::vector<Codec>& menu, const Tensor& rows, co
 void rule_out_overflow(const std::vector<Codec>& menu, const Tensor& weights, const Tensor& fold,
                        std::vector<bool>& holds);
 
+/// Twice the KL that each distinct rounding of a matrix's inputs adds. Its errors are independent
+/// between tokens and channels, so that is the sum of their squares times the gradient's.
+class InputDamage {
+ public:
+  InputDamage(std::span<const Codec> menu, float largest_input);
+
+  [[nodiscard]] bool empty() const { return sums_.empty(); }
+  void add(const Tensor& x, const Tensor& at_input, double weight);
+  [[nodiscard]] double of(const Codec& codec) const;
+
+ private:
+  float largest_input_;
+  std::vector<std::pair<InputRounding, Tensor>> sums_;
+};
+
 /// Scores a matrix's codecs on held-out text. An error e in row r does the damage, for each
 /// sequence, of the sum over tokens of g[r] e . x, squared. Few rows are rounded, but their errors
 /// are like any row's, apart from its length. So each is tried in every row, which gives the damage
-/// for a unit of energy in e . x, and codecs differ by their energy alone. Rounded inputs add the
-/// same sum for their own error.
+/// for a unit of energy in e . x, and codecs differ by their energy alone. Rounded inputs add their
+/// own damage.
 class Probe {
  public:
-  /// `fisher` is the diagonal of G.
-  Probe(const Context& context, std::vector<Codec> menu, Tensor weights, const Tensor& fisher,
-        std::int64_t rows, std::uint64_t key, float largest_input, std::int64_t sequences);
+  /// `fisher` is the diagonal of G. `matrix` holds `weights`, for products.
+  Probe(const Context& context, std::vector<Codec> menu, Tensor weights, Matrix matrix,
+        const Tensor& fisher, std::int64_t rows, std::uint64_t key, float largest_input,
+        std::int64_t sequences);
 
   /// What must be tried before the probe is used.
   [[nodiscard]] Tryout tryout(const EncodeOptions& options) const;
@@ -65,7 +81,8 @@ class Probe {
  private:
   at::ScalarType type_;
   std::vector<Codec> menu_;
-  Tensor weights_;    // kept only if some codec rounds its inputs
+  Tensor weights_;  // until the codecs have been tried
+  Matrix matrix_;
   Tensor lengths_;    // of all rows
   RowSample sample_;  // whose weights average over rows by damage, for a row of length 1
   std::vector<bool> holds_;
@@ -73,8 +90,7 @@ class Probe {
   Tensor signs_;                  // [sequences, errors]
   Tensor sums_;                   // [rows, errors]
   Tensor energies_;               // [errors]
-  float largest_input_;
-  std::map<InputKind, Tensor> input_sums_;  // [sequences]
+  InputDamage inputs_;
 };
 
 }  // namespace bitwright

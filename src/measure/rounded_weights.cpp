@@ -1,6 +1,7 @@
 #include "measure/rounded_weights.h"
 
 #include "base/error.h"
+#include "round/round_tensor.h"
 #include "round/rounded_inputs.h"
 #include "round/stage_sums.h"
 

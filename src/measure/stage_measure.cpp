@@ -12,7 +12,8 @@ namespace {
 constexpr std::size_t kExpertsForFold = 4;
 
 // The first token of a sequence can carry thousands of times the gradient of any other. So the
-// heaviest tokens of a batch are capped, and in G a token counts as a power of its weight.
+// heaviest tokens of a batch are capped, and a token counts as a power of its weight, which
+// lets more of them speak.
 constexpr std::int64_t kTokensForEachCapped = 100;
 constexpr double kOutputTempering = 0.75;
 
@@ -26,6 +27,13 @@ Tensor cap_heaviest(const Tensor& energies, const Batch& batch, const Ranks& ran
       batch.count > 1 && batch.count * ranks.count() >= kTokensForEachCapped ? 1 : 0;
   const std::int64_t capped = std::max(least, batch.count / kTokensForEachCapped);
   return energies.clamp_max(std::get<0>(energies.topk(capped + 1))[-1]);
+}
+
+// A weight above the usual counts by its root. A light one is not raised, since it may be a token
+// with a massive stream, whose drift would then rule the upstream correction.
+void temper(const Tensor& weights) {
+  const Tensor usual = weights.sqrt().sum().square_() / weights.gt(0).sum().clamp_min(1).square();
+  weights.copy_(at::minimum(weights * 2, (weights * usual).sqrt_()));
 }
 
 // Only the lower half of each block is summed on the CPU.
@@ -113,6 +121,7 @@ void StageMeasure::add_statistics(const StageTrace& trace, const Batch& batch) {
     const Tensor tempering = capped.pow(kOutputTempering) / energy.clamp_min(1e-30);
     add_output_blocks(output_blocks_[i], weighted(trace.gradients[i], tempering));
   }
+  temper(weights);
   batch.add(token_weights_, weights);
   if (batch.part != Part::Fitted) return;
   if (!input_.factor) hessian_.add(weighted(trace.input, weights));
@@ -144,7 +153,7 @@ void StageMeasure::take_input_statistics(const Parameters& weights) {
       std::make_shared<InputFactor>(hessian, measurement_.fitted_tokens(token_weights_), compared);
 }
 
-void StageMeasure::prepare(const Parameters& weights) {
+void StageMeasure::prepare(const Parameters& weights, const LoadedBranch& loaded) {
   const Method& method = measurement_.method;
   largest_input_ = measurement_.ranks().largest(largest_input_);
   if (!input_.factor) take_input_statistics(weights);
@@ -155,10 +164,10 @@ void StageMeasure::prepare(const Parameters& weights) {
     if (menu == measurement_.menus.end()) continue;
     const Tensor importance = diagonal_of(output_blocks_[i]);
     add_other_ranks(measurement_.ranks(), importance);
-    const auto [probe, added] =
-        probes_.try_emplace(i, measurement_.context(), menu->second, weights.at(role), importance,
-                            probed_rows(method, role.expert >= 0), sample_key(method.seed, role),
-                            largest_input_, measurement_.sequences());
+    const auto [probe, added] = probes_.try_emplace(
+        i, measurement_.context(), menu->second, weights.at(role), loaded.matrix(role), importance,
+        probed_rows(method, role.expert >= 0), sample_key(method.seed, role), largest_input_,
+        measurement_.sequences());
     tryouts.push_back(probe->second.tryout(input_.factor->options(method, menu->second)));
   }
   std::vector<RoundingErrors> tried = try_codecs(tryouts, input_.fold, measurement_.ranks());

@@ -30,7 +30,7 @@ class StageMeasure {
   void add_statistics(const StageTrace& trace, const Batch& batch);
 
   /// After the fitted part: rounds the sampled rows.
-  void prepare(const Parameters& weights);
+  void prepare(const Parameters& weights, const LoadedBranch& loaded);
 
   void add_scores(const StageTrace& trace, const Batch& batch);
 

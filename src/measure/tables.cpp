@@ -4,7 +4,6 @@
 #include "measure/probe.h"
 #include "model/ngram_memory.h"
 #include "round/fold.h"
-#include "round/rounded_inputs.h"
 #include "round/stage_sums.h"
 
 namespace bitwright {
@@ -56,20 +55,17 @@ Tensor row_gradients(const Model& model, const std::vector<Use>& uses, const Ten
   return gradients;
 }
 
-// What rounding the head's inputs adds, by the same sum as in Probe.
-double input_damage(const Measurement& measurement, Role table, const Use& use, InputKind kind,
-                    std::int64_t length) {
-  if (kind == InputKind::Float) return 0;
-  const InputRounding rounding =
-      input_rounding_for(kind, largest_of_tokens(measurement.ranks(), use.vectors));
+// Only a head has inputs to round.
+InputDamage input_damage(const Measurement& measurement, Role table, const Use& use) {
+  if (table != measurement.model.head()) return {{}, 0};
+  InputDamage damage(measurement.menus.at(table),
+                     largest_of_tokens(measurement.ranks(), use.vectors));
+  if (damage.empty() || !measurement.model.architecture.has_head) return damage;
   const Tensor at_input = measurement.model.mix_rows(table, use.ids, use.coefficients);
-  const Tensor changes = at_input.new_empty(at_input.size(0));
   for_each_stretch(use.vectors, [&](const Tensor& rows, std::int64_t first) {
-    const auto own = [&](const Tensor& all) { return all.narrow(0, first, rows.size(0)); };
-    const Tensor x = rows.to(at::kFloat);
-    own(changes).copy_(((with_rounded_inputs(rounding, x) - x) * own(at_input)).sum(1));
+    damage.add(rows, at_input.narrow(0, first, rows.size(0)), 1);
   });
-  return changes.view({changes.size(0) / length, length}).sum(1).square().sum().item<double>() / 2;
+  return damage;
 }
 
 std::vector<double> score(const Measurement& measurement, Role table, std::vector<Use> uses,
@@ -97,7 +93,7 @@ std::vector<double> score(const Measurement& measurement, Role table, std::vecto
                on_device(measurement.context(), at::kLong))
           .index_copy_(0, sample.rows,
                        at::arange(rows, on_device(measurement.context(), at::kLong)));
-  const std::int64_t length = measurement.tokens.batches.back().length;
+  const std::int64_t length = measurement.window;
   std::vector<double> damage(menu.size());
   for (std::int64_t first = 0; first < uses.front().ids.size(0); first += length) {
     const Tensor gradients = row_gradients(measurement.model, uses, slots, rows, first, length);
@@ -106,11 +102,20 @@ std::vector<double> score(const Measurement& measurement, Role table, std::vecto
       damage[i] += (sums.square() * sample.weights).sum().item<double>() / 2;
     }
   }
+  const InputDamage inputs = input_damage(measurement, table, uses.front());
   for (std::size_t i = 0; i < menu.size(); ++i) {
-    damage[i] += holds[i] ? input_damage(measurement, table, uses.front(), menu[i].inputs, length)
-                          : std::numeric_limits<double>::infinity();
+    damage[i] += holds[i] ? inputs.of(menu[i]) / 2 : std::numeric_limits<double>::infinity();
   }
   return damage;
+}
+
+// A sequence's first tokens have gradients so long that they would decide H and the costs alone,
+// while the layers after them mend most of what they lose.
+Tensor caps_for(const Tensor& gradient) {
+  constexpr std::int64_t kTokensForEachCapped = 30;
+  const Tensor lengths = token_lengths(gradient);
+  const Tensor longest = std::get<0>(lengths.topk(lengths.size(0) / kTokensForEachCapped + 1))[-1];
+  return (longest / lengths).nan_to_num_(1, 1).clamp_max_(1);
 }
 
 Tensor choose_head_fold(const Measurement& measurement, const Tensor& hessian, double tokens) {
@@ -127,10 +132,8 @@ void measure_table(Measurement& measurement, Role table, const std::optional<Hea
                    const Tensor& at_rows) {
   std::vector<Use> uses;
   if (head) uses.push_back({head->hidden, head->gradient.ids, head->gradient.coefficients});
-  if (at_rows.defined()) {
-    const Tensor ids = measurement.tokens.ids.unsqueeze(1);
-    uses.push_back({at_rows, ids, at::ones(ids.sizes(), on_device(measurement.context()))});
-  }
+  if (at_rows.defined())
+    uses.push_back({at_rows, measurement.tokens.ids.unsqueeze(1), caps_for(at_rows).unsqueeze(1)});
 
   const auto weights_of = [&](const Use& use) {
     return use.coefficients.narrow(0, 0, measurement.statistics_tokens()).square().sum(1);

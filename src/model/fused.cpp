@@ -133,6 +133,17 @@ Tensor weighted(const Tensor& x, const Tensor& weights) {
   return y;
 }
 
+Tensor rounded_blocks(const Tensor& x, std::int64_t block) {
+  if (!x.is_cpu()) {
+    const Tensor blocks = x.reshape({-1, block}).to(at::kFloat);
+    const Tensor steps = (blocks.abs().amax(1, /*keepdim=*/true) / 127).clamp_min_(1e-30);
+    return (blocks / steps).round_().mul_(steps).view(x.sizes()).to(x.dtype());
+  }
+  Tensor y = empty_as(x, x.scalar_type());
+  kernels::round_blocks(x.numel(), block, values_of(x.contiguous()), values_of(y));
+  return y;
+}
+
 void add_multiple(const Tensor& sum, double factor, const Tensor& x) {
   if (!x.is_cpu()) return void(sum.add_(x, factor));
   kernels::add_multiple(elements(sum), static_cast<float>(factor), values_of(x.contiguous()));

@@ -27,6 +27,9 @@ Tensor turn_heads(const Tensor& x, const Tensor& cos, const Tensor& sin);
 /// x with each token's row scaled by the root of its weight.
 Tensor weighted(const Tensor& x, const Tensor& weights);
 
+/// See kernels::round_blocks.
+Tensor rounded_blocks(const Tensor& x, std::int64_t block);
+
 /// sum += factor x, for a float32 sum.
 void add_multiple(const Tensor& sum, double factor, const Tensor& x);
 

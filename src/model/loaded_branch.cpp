@@ -47,20 +47,20 @@ std::vector<Tensor> LoadedBranch::project(std::span<const Role> roles, const Ten
                                           Tap& tap) const {
   model_.context.check_stop();
   std::vector<Tensor> outputs;
-  std::vector<Matrix> sharing;  // the latest ones, which read x itself
-  const auto multiply = [&](const Tensor& input, std::vector<Matrix> matrices) {
-    if (!matrices.empty())
-      std::ranges::copy(apply_matrices(input, std::move(matrices)), std::back_inserter(outputs));
+  Tensor shared = x;
+  std::vector<Matrix> sharing;  // the latest ones, which read that
+  const auto multiply = [&] {
+    if (sharing.empty()) return;
+    std::ranges::copy(apply_matrices(shared, std::exchange(sharing, {})),
+                      std::back_inserter(outputs));
   };
   for (const Role role : roles) {
-    if (const Tensor input = tap.input(role, x); input.is_same(x)) {
-      sharing.push_back(matrix(role));
-    } else {
-      multiply(x, std::exchange(sharing, {}));
-      multiply(input, {matrix(role)});
-    }
+    const Tensor input = tap.input(role, x);
+    if (!input.is_same(shared)) multiply();
+    shared = input;
+    sharing.push_back(matrix(role));
   }
-  multiply(x, sharing);
+  multiply();
   for (std::size_t i = 0; i < roles.size(); ++i) {
     if (has(bias_of(roles[i]))) outputs[i] = outputs[i] + get(bias_of(roles[i]));
     tap.output(roles[i], x, outputs[i]);

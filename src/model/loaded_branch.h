@@ -53,7 +53,7 @@ class LoadedBranch {
   /// One matrix, with its bias.
   Tensor project(Role role, const Tensor& x, Tap& tap) const;
 
-  /// Several, as one product unless `tap` alters what they read.
+  /// Several, as one product as far as `tap` gives them the same input.
   std::vector<Tensor> project(std::span<const Role> roles, const Tensor& x, Tap& tap) const;
 
   /// Matrix::release for all of them, before something else needs the memory.

@@ -156,18 +156,33 @@ void Tokens::lay_out(const Context& context, std::initializer_list<Pick> parts) 
     const std::int64_t length = pick.text.length;
     const std::int64_t end =
         Share{pick.share.index + 1, pick.share.count}.first_of(pick.text.count());
+    std::vector<std::int64_t> windows;
     for (std::int64_t turn = pick.share.first_of(pick.text.count()); turn < end; ++turn) {
-      if (!pick.piece.has(turn)) continue;
-      const std::int64_t window = pick.piece.first_of(pick.text.count()) + turn / pick.piece.count;
-      if (batches.empty() || batches.back().part != part ||
-          batches.back().count + length > batch_tokens(context.device.is_gpu()))
-        batches.push_back({.part = part, .length = length, .first = std::ssize(all_ids)});
-      batches.back().count += length;
+      if (pick.piece.has(turn))
+        windows.push_back(pick.piece.first_of(pick.text.count()) + turn / pick.piece.count);
+    }
+    for (auto own = windows.begin(), sequence_end = own; own != windows.end(); ++own) {
+      const std::int64_t window = *own;
+      const bool starts = own == sequence_end;
+      if (starts) {
+        sequence_end = std::find_if(own + 1, windows.end(), [&](std::int64_t later) {
+          return !pick.text.continuing.contains(later);
+        });
+        const std::int64_t whole = (sequence_end - own) * length;
+        if (batches.empty() || batches.back().part != part || batches.back().length != whole ||
+            batches.back().count + whole > batch_tokens(context.device.is_gpu()))
+          batches.push_back({.part = part, .length = whole, .first = std::ssize(all_ids)});
+        batches.back().count += whole;
+      }
       numbers.insert(numbers.end(), length, numbers.empty() ? 0 : numbers.back() + 1);
       for (std::int64_t place = window * length; place < (window + 1) * length; ++place) {
         all_ids.push_back(pick.text.ids[place]);
         all_places.push_back(pick.start + place);
       }
+      // The rest of a sequence that was cut starts as the whole did, with BOS if there is one.
+      std::int64_t head = window;
+      while (starts && pick.text.continuing.contains(head)) --head;
+      *(all_ids.end() - length) = pick.text.ids[head * length];
     }
   }
   ids = to_device(context, at::tensor(all_ids, at::kLong));

@@ -70,7 +70,7 @@ struct Tokens {
   [[nodiscard]] std::int64_t size() const { return ids.size(0); }
 
   Tensor ids;        ///< int64 [tokens]
-  Tensor sequences;  ///< int64 [tokens]: the number of each token's sequence
+  Tensor sequences;  ///< int64 [tokens]: the number of each token's window
   Tensor places;     ///< int64 [tokens]: where each is in the whole text; kept by the CPU
   std::vector<Batch> batches;
 

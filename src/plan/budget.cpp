@@ -37,7 +37,7 @@ std::int64_t limit_of(const CostTable& table, const Budget& budget) {
 /// Nominal bits do not count an embedding, so it takes the first width that reaches the goal.
 int width_reaching(const CostUnit& unit, double goal) {
   const auto rank = [&](const TypeOption& option) {
-    return std::pair(option.bits < goal, std::abs(option.bits - goal));
+    return std::tuple(option.cost == kBarred, option.bits < goal, std::abs(option.bits - goal));
   };
   return std::ranges::min(unit.options, {}, rank).bits;
 }
@@ -141,21 +141,25 @@ FileBytes estimated_bytes(const CostTable& table) {
       [&table](const Choice& choice) { return table.overhead_bytes + unit_bytes(table, choice); };
 }
 
-void check_budget(const CostTable& table, const Budget& budget, const FileBytes& file_bytes) {
+bool can_meet(const CostTable& table, const Budget& budget, const FileBytes& file_bytes) {
   const std::vector<Slot> slots = slots_of(table, budget);
   const Choice least = lightest(slots);
-  const std::int64_t limit = limit_of(table, budget);
+  return (counts_bytes(budget) ? file_bytes(least) : weight_of(slots, least)) <=
+         limit_of(table, budget);
+}
+
+void check_budget(const CostTable& table, const Budget& budget, const FileBytes& file_bytes) {
+  if (can_meet(table, budget, file_bytes)) return;
+  const Choice least = lightest(slots_of(table, budget));
   if (!counts_bytes(budget)) {
-    if (weight_of(slots, least) <= limit) return;
     refuse("{} nominal bits are too few: the smallest that fits these types and pins is {}",
            budget.amount, at_least(nominal_bits(table, least)));
   }
   const std::int64_t bytes = file_bytes(least);
-  if (bytes <= limit) return;
   refuse(
       "a budget of {} bytes is too small: the smallest size that fits these types and pins is {} "
       "bytes (--bpw {})",
-      limit, bytes, at_least(bits_per_weight(table, bytes)));
+      limit_of(table, budget), bytes, at_least(bits_per_weight(table, bytes)));
 }
 
 std::int64_t most_bytes(const CostTable& table, const Budget& budget) {
@@ -183,7 +187,7 @@ Choice spend_budget(const CostTable& table, const Budget& budget, Solver solver,
       progress.warn(
           fmt::format("the plan's cost may be up to {:.3g} above the best", solution.gap));
     }
-    if (solver != Solver::Threshold || counts_bytes(budget))
+    if (budget.must_fill && (solver != Solver::Threshold || counts_bytes(budget)))
       fill(table, slots, capacity, solution.choice);
     return solution.choice;
   };

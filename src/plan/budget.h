@@ -12,6 +12,7 @@ struct Budget {
 
   Measure measure = Measure::Bytes;
   double amount = 0;
+  bool must_fill = true;  ///< even with types whose costs are no lower
 };
 
 enum class Solver : std::uint8_t { Exact, Threshold, Greedy };
@@ -24,6 +25,9 @@ FileBytes estimated_bytes(const CostTable& table);
 
 /// Reads "4.2GB", "500 MiB" or a bare count of bytes, in any letter case.
 std::int64_t parse_size(std::string_view text);
+
+/// Needs no costs.
+bool can_meet(const CostTable& table, const Budget& budget, const FileBytes& file_bytes);
 
 /// Refuses a budget that no choice meets, with the least that would do. Needs no costs.
 void check_budget(const CostTable& table, const Budget& budget, const FileBytes& file_bytes);

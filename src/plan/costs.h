@@ -19,6 +19,12 @@ struct TypeOption {
   std::optional<double> cost_error;  ///< its standard error, if it is a mean
 };
 
+/// How often a runtime multiplies by each of a unit's weights, for one token.
+struct Uses {
+  double prompt = 0;
+  double generation = 0;
+};
+
 /// Matrices that must share a type.
 struct CostUnit {
   std::string name;
@@ -29,6 +35,7 @@ struct CostUnit {
   bool linear = true;  ///< false for an embedding, which nominal bits leave out
   std::vector<TypeOption> options;
   std::optional<std::string> pinned;  ///< the type of one of the options
+  std::optional<Uses> uses;           ///< in GGUF, whose types have prices in time
 
   /// The option of this type, in any letter case.
   [[nodiscard]] std::optional<std::size_t> find(std::string_view type) const;
@@ -48,6 +55,7 @@ struct CostTable {
   std::int64_t overhead_bytes = 0;   ///< headers, norms and all else outside the units
   std::vector<CostUnit> units;
   std::optional<std::int64_t> vision_bytes;  ///< the part of the overhead that is a tower
+  std::optional<bool> rotated;  ///< true if each unit was scored in the better of two bases
 
   /// Whether the costs add up to a KL.
   [[nodiscard]] bool predicts_kl() const { return score && *score != "relative-mse"; }

@@ -31,6 +31,9 @@ void check_unit(const CostUnit& unit, std::string_view origin) {
       refuse("{}: {} lists {} twice", origin, unit.name, option.type);
     }
   }
+  const auto [prompt, generation] = unit.uses.value_or(Uses{});
+  if (std::min(prompt, generation) < 0 || std::max(prompt, generation) > kMaxTotal)
+    refuse("{}: the uses of {} must be from 0 to {}", origin, unit.name, kMaxTotal);
   if (unit.pinned) require_option(unit, *unit.pinned);
 }
 

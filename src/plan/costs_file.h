@@ -15,6 +15,11 @@ void describe(auto& field, TypeOption& option) {
   field("cost_error", option.cost_error);
 }
 
+void describe(auto& field, Uses& uses) {
+  field("prompt", uses.prompt);
+  field("generation", uses.generation);
+}
+
 void describe(auto& field, CostUnit& unit) {
   field("name", unit.name);
   field("members", unit.members);
@@ -23,6 +28,7 @@ void describe(auto& field, CostUnit& unit) {
   field("linear", unit.linear);
   field("options", unit.options);
   field("pinned", unit.pinned);
+  field("uses", unit.uses);
 }
 
 void describe(auto& field, CostTable& table) {
@@ -32,6 +38,7 @@ void describe(auto& field, CostTable& table) {
   field("parameters", table.parameters);
   field("overhead_bytes", table.overhead_bytes);
   field("vision_bytes", table.vision_bytes);
+  field("rotated", table.rotated);
   field("units", table.units);
 }
 

@@ -121,7 +121,8 @@ std::string running_gguf(std::span<const Record> records, const Record& example)
   } else {
     text += fmt::format("llama-cli -hf {} -hff {}\n", shell_word(*repository), shell_word(file));
   }
-  if (file.find("-00001-of-") == std::string::npos)  // Ollama cannot fetch a file in parts
+  // Ollama cannot fetch a file in parts, and its llama.cpp may be too old for a rotated one.
+  if (file.find("-00001-of-") == std::string::npos && example.rotated_matrices() == 0)
     text += fmt::format("ollama run hf.co/{}\n", address);
   text += "```\n\n";
   if (example.oldest_runtime)
@@ -180,6 +181,11 @@ std::string choosing(std::span<const Record> records) {
         "for its own buffers.\n",
         known->cache_need->tokens);
   }
+  if (record.speed) {
+    text += fmt::format(
+        "\nSpeeds are estimates for llama.cpp on {}, as shares of the named preset's.\n",
+        plain(record.speed->machine));
+  }
   const Origin origin = shared_origin(records);
   const std::string model = origin.repository.value_or("./" + record.costs.model);
   for (const std::string& caution :
@@ -221,6 +227,9 @@ std::string model_card(std::span<const Record> records) {
   const Record& calibrated = *std::ranges::max_element(
       records, {}, [](const Record& size) { return size.tokens.statistics + size.tokens.scoring; });
   card += fmt::format("\n## Calibration\n\n{}\n", plain(calibration_text(calibrated)));
+  if (const std::string kinds = kl_by_kind_text(record); !kinds.empty())
+    card +=
+        fmt::format("\nThe KL of {} by kind of text: {}.\n", plain(record.name()), plain(kinds));
   if (std::ranges::all_of(records, [](const Record& size) { return size.settings.keep_basis; }))
     card += "\n## Adapters\n\nAdapters trained on the source still fit, since its basis is kept.\n";
   if (const std::vector<std::string> warnings = warnings_of(records); !warnings.empty()) {

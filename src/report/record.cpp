@@ -1,5 +1,6 @@
 #include "report/record.h"
 
+#include <algorithm>
 #include <regex>
 
 #include "base/error.h"
@@ -38,6 +39,8 @@ void describe(auto& field, RunSettings& settings) {
   field("token_embedding_type", settings.token_embedding_type);
   field("output_tensor_type", settings.output_tensor_type);
   field("tensor_types", settings.tensor_types);
+  field("tune_for", settings.tune_for);
+  field("rotate", settings.rotate);
 }
 
 void describe(auto& field, TokensUsed& tokens) {
@@ -63,6 +66,7 @@ void describe(auto& field, MatrixRecord& tensor) {
   field("module", tensor.module);
   field("group", tensor.group);
   field("gguf_name", tensor.gguf_name);
+  field("rotation", tensor.rotation);
 }
 
 void describe(auto& field, TowerMatrix& matrix) {
@@ -120,6 +124,8 @@ void describe(auto& field, Evaluation& evaluation) {
   field("ear", evaluation.ear);
   field("perplexity", evaluation.perplexity);
   field("source_perplexity", evaluation.source_perplexity);
+  field("kl_second_half", evaluation.kl_second_half);
+  field("kl_by_kind", evaluation.kl_by_kind);
 }
 
 void describe(auto& field, DistillationRecord& distillation) {
@@ -141,6 +147,13 @@ void describe(auto& field, Origin& origin) {
 void describe(auto& field, CacheNeed& need) {
   field("tokens", need.tokens);
   field("bytes", need.bytes);
+}
+
+void describe(auto& field, Speed& speed) {
+  field("machine", speed.machine);
+  field("preset", speed.preset);
+  field("prompt", speed.prompt);
+  field("generation", speed.generation);
 }
 
 void describe(auto& field, Record& record) {
@@ -166,6 +179,12 @@ void describe(auto& field, Record& record) {
   field("preset", record.preset);
   field("oldest_runtime", record.oldest_runtime);
   field("file", record.file);
+  field("speed", record.speed);
+}
+
+std::int64_t Record::rotated_matrices() const {
+  return std::ranges::count_if(
+      tensors, [](const MatrixRecord& tensor) { return tensor.rotation.has_value(); });
 }
 
 bool Record::is_ruined() const {
@@ -276,6 +295,8 @@ std::vector<Record> read_records(const fs::path& path) {
 }
 
 Json evaluation_document(const Evaluation& evaluation) { return to_document(evaluation); }
+
+Json speed_document(const Speed& speed) { return to_document(speed); }
 
 Json tokens_document(const TokensUsed& tokens) { return to_document(tokens); }
 

@@ -37,6 +37,8 @@ struct RunSettings {
   std::optional<std::string> token_embedding_type;
   std::optional<std::string> output_tensor_type;
   std::optional<std::vector<std::string>> tensor_types;
+  std::optional<std::string> tune_for;
+  std::optional<bool> rotate;
 };
 
 /// The tokens that were really run.
@@ -63,6 +65,7 @@ struct MatrixRecord {
   std::optional<std::string> module;     ///< as mlx-lm names it in a text-only model
   std::optional<std::int64_t> group;     ///< the weights of a row that share a scale
   std::optional<std::string> gguf_name;  ///< of the tensor that holds it
+  std::optional<std::int64_t> rotation;  ///< the block of its Hadamard transform
 };
 
 /// A linear layer of the vision tower that is stored in 8 bits.
@@ -119,6 +122,8 @@ struct Evaluation {
   std::optional<double> ear;
   std::optional<double> perplexity;
   std::optional<double> source_perplexity;
+  std::optional<double> kl_second_half;
+  std::optional<std::map<std::string, double>> kl_by_kind;
 };
 
 /// KL on the text that distillation held out. It was undone unless that fell.
@@ -143,6 +148,14 @@ struct Origin {
 struct CacheNeed {
   std::int64_t tokens = 0;
   std::int64_t bytes = 0;
+};
+
+/// An estimate for llama.cpp, over that of the preset that is nearest in size.
+struct Speed {
+  std::string machine;
+  std::string preset;
+  double prompt = 0;
+  double generation = 0;
 };
 
 /// All that is known about a run. It holds no local path, and equal runs leave equal records but
@@ -171,11 +184,14 @@ struct Record {
   std::optional<std::string> preset;          ///< GGUF: the one that labels the file, if any does
   std::optional<std::string> oldest_runtime;  ///< GGUF: the oldest llama.cpp known to load it
   std::optional<std::string> file;  ///< in OUT: the first GGUF file, or this size's folder
+  std::optional<Speed> speed;
 
   /// What to call this size.
   [[nodiscard]] std::string name() const { return file.value_or(costs.model); }
 
   [[nodiscard]] bool is_gguf() const { return costs.format == "gguf"; }
+
+  [[nodiscard]] std::int64_t rotated_matrices() const;
 
   /// Whether it agrees with the source on under half of the tokens of some text.
   [[nodiscard]] bool is_ruined() const;
@@ -206,6 +222,7 @@ std::vector<fs::path> record_files(const fs::path& path);
 std::vector<Record> read_records(const fs::path& path);
 
 nlohmann::json evaluation_document(const Evaluation& evaluation);
+nlohmann::json speed_document(const Speed& speed);
 nlohmann::json tokens_document(const TokensUsed& tokens);
 
 /// Whether `out` names a GGUF file and not a folder.

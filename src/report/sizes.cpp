@@ -4,6 +4,8 @@
 
 #include <algorithm>
 
+#include "codec/by_name.h"
+
 namespace bitwright {
 namespace {
 
@@ -11,6 +13,20 @@ constexpr const char* kBuiltinKl = "KL on the built-in text";
 
 std::string builtin_kl(const Record& record) {
   return figure(record.builtin_evaluation.value_or(Evaluation{}).kl);
+}
+
+constexpr const char* kSpeed = "Speed: prompt, generation";
+
+std::string speed_cell(const Record& record) {
+  if (!record.speed) return "-";
+  return fmt::format("{:.2f}, {:.2f} of {}", record.speed->prompt, record.speed->generation,
+                     record.speed->preset);
+}
+
+bool has_new_type(const Record& record) {
+  return std::ranges::any_of(record.tensors, [](const MatrixRecord& tensor) {
+    return codec_named(tensor.type).value_or(Codec{}).is_new;
+  });
 }
 
 void drop_if_blank(TextRows& rows, std::string_view heading) {
@@ -48,7 +64,7 @@ std::string statistics_text(const Record& record) {
 
 TextRows size_rows(std::span<const Record> records) {
   TextRows rows{{records.front().file ? "File" : "Goal", "Size", "Bits a weight", "KL", kBuiltinKl,
-                 "Top-1", "Predicted KL"}};
+                 "Top-1", "Predicted KL", kSpeed}};
   for (const Record& record : records) {
     const Evaluation evaluation = record.evaluation.value_or(Evaluation{});
     rows.push_back({record.file.value_or(
@@ -56,24 +72,24 @@ TextRows size_rows(std::span<const Record> records) {
                     short_bytes(record.bytes),
                     fmt::format("{:.2f}", bits_per_weight(record.costs, record.bytes)),
                     figure(evaluation.kl), builtin_kl(record), percent(evaluation.top1),
-                    figure(record.predicted_kl())});
+                    figure(record.predicted_kl()), speed_cell(record)});
   }
-  for (const char* heading : {"KL", kBuiltinKl, "Top-1", "Predicted KL"})
+  for (const char* heading : {"KL", kBuiltinKl, "Top-1", "Predicted KL", kSpeed})
     drop_if_blank(rows, heading);
   return rows;
 }
 
 TextRows download_rows(std::span<const Record> records) {
-  TextRows rows{{"File", "Size", "KL", kBuiltinKl, "Top-1", "Memory to run"}};
+  TextRows rows{{"File", "Size", "KL", kBuiltinKl, "Top-1", "Memory to run", kSpeed}};
   for (const Record& record : records) {
     const Evaluation evaluation = record.evaluation.value_or(Evaluation{});
-    rows.push_back(
-        {record.file.value_or("model*.safetensors"), short_bytes(record.bytes),
-         figure(evaluation.kl), builtin_kl(record),
-         percent(evaluation.top1) + (record.is_ruined() ? " (ruined)" : ""),
-         record.cache_need ? short_bytes(record.bytes + record.cache_need->bytes) : "-"});
+    rows.push_back({record.file.value_or("model*.safetensors"), short_bytes(record.bytes),
+                    figure(evaluation.kl), builtin_kl(record),
+                    percent(evaluation.top1) + (record.is_ruined() ? " (ruined)" : ""),
+                    record.cache_need ? short_bytes(record.bytes + record.cache_need->bytes) : "-",
+                    speed_cell(record)});
   }
-  drop_if_blank(rows, kBuiltinKl);
+  for (const char* heading : {kBuiltinKl, kSpeed}) drop_if_blank(rows, heading);
   return rows;
 }
 
@@ -91,7 +107,21 @@ std::vector<std::string> cautions_of(std::span<const Record> records, const std:
                   shell_word(model), shell_word(out)));
   add([](const Record& record) { return !record.settings.keep_basis; },
       "the basis is changed (--no-keep-basis), so adapters trained on the source do not fit");
+  add([](const Record& record) { return record.rotated_matrices() > 0; },
+      "rotated, so it needs llama.cpp b11556 or later. Older builds, and programs that are built "
+      "on them, load it and give nonsense");
+  add(has_new_type, "it has the type Q2_0, which older builds of llama.cpp, such as b9222, refuse");
   return cautions;
+}
+
+std::string kl_by_kind_text(const Record& record) {
+  const Evaluation builtin =
+      record.builtin_evaluation.value_or(record.evaluation.value_or(Evaluation{}));
+  std::vector<std::string> parts;
+  if (!builtin.kl_by_kind) return "";
+  for (const auto& [kind, kl] : *builtin.kl_by_kind)
+    parts.push_back(fmt::format("{} {:.2g}", kind, kl));
+  return fmt::to_string(fmt::join(parts, ", "));
 }
 
 std::string calibration_text(const Record& record) {

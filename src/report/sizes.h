@@ -29,4 +29,7 @@ std::vector<std::string> warnings_of(std::span<const Record> records);
 /// "GGUF", "MLX" or "compressed-tensors".
 std::string format_title(const Record& record);
 
+/// "chat 0.021, code 0.018", on the built-in text. Empty if that was not run.
+std::string kl_by_kind_text(const Record& record);
+
 }  // namespace bitwright

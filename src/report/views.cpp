@@ -178,6 +178,21 @@ Summary summary_of(const Record& record) {
                     builtin->kl ? "KL " + kl_with_error(*builtin) : figure(builtin->hidden_error)});
     json["builtin"] = evaluation_document(*builtin);
   }
+  if (record.is_gguf() && record.evaluation && record.evaluation->kl_second_half)
+    rows.push_back({"KL in second halves",
+                    figure(record.evaluation->kl_second_half) + ", as llama-perplexity counts"});
+  if (const std::string kinds = kl_by_kind_text(record); !kinds.empty())
+    rows.push_back({"KL by kind of text", kinds});
+  if (const std::optional<Speed>& speed = record.speed) {
+    rows.push_back({"estimated speed",
+                    fmt::format("{:.2f} of {}'s for prompts and {:.2f} for generation, on {}",
+                                speed->prompt, speed->preset, speed->generation, speed->machine)});
+    json["speed"] = speed_document(*speed);
+  }
+  if (const std::int64_t rotated = record.rotated_matrices(); rotated > 0) {
+    rows.push_back({"rotated", fmt::format("{} of {} matrices", rotated, record.tensors.size())});
+    json["rotated"] = rotated;
+  }
   if (record.origin) {  // it was written
     json.update({{"checked", record.evaluation.has_value()},
                  {"ruined", record.is_ruined()},

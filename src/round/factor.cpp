@@ -8,6 +8,8 @@
 #include "kernels/codebook.h"
 #include "model/device.h"
 #include "round/cholesky.h"
+#include "round/damping.h"
+#include "round/rotated.h"
 #include "round/round_tensor.h"
 
 namespace bitwright {
@@ -15,26 +17,9 @@ namespace {
 
 using kernels::kTileRows;
 
-// Damping is mostly in proportion to each diagonal entry, which shrinks correlations toward 0. A
-// share of the mean diagonal would let one loud channel drown all the others.
-constexpr double kInputDamping = 0.4;
-constexpr double kOutputDamping = 0.3;
-constexpr double kScarcityDamping = 0.7;  // times the root of channels / tokens
-constexpr double kFloorDamping = 0.02;    // of the mean diagonal, for channels that never fire
-constexpr double kPriorTokens = 16;       // the worth of the guess that all channels are alike
 constexpr int kDampingSteps = 4;
 constexpr std::int64_t kWide = 2048;
-
-struct Damping {
-  double own;   // the share of its own diagonal entry that each gains
-  double mean;  // and of the mean one
-};
-
-Damping damping_for(double least, std::int64_t channels, double tokens) {
-  tokens = std::max(tokens, 1.0);
-  const double own = least + kScarcityDamping * std::sqrt(static_cast<double>(channels) / tokens);
-  return {.own = own, .mean = kFloorDamping + (1 + own) * kPriorTokens / tokens};
-}
+constexpr float kLopsided = 50;  // the largest pivot over the mean one
 
 // On the CPU, at::index_select along columns takes several times as long.
 Tensor permute_columns(const Tensor& matrix, const Tensor& rows, const Tensor& columns) {
@@ -85,7 +70,7 @@ double factor_block(const Tensor& g, double tokens, std::int64_t first, RowFeedb
   if (!(trace > 0) || !std::isfinite(trace)) return trace;
 
   const Tensor lower = permute_columns(g.tril() + g.tril(-1).t(), order, order).div_(trace / size);
-  const Damping damping = damping_for(kOutputDamping, size, tokens);
+  const OutputDamping damping = output_damping(size, tokens);
   lower.diagonal().mul_(1 + damping.own).add_(damping.mean);
   if (!lower_factor(lower).defined()) return trace;
 
@@ -129,9 +114,7 @@ InputFactor::InputFactor(Tensor hessian, double tokens, std::span<const Codec> c
   unit_ = hessian_.diagonal().mean().item<double>();
   informed_ = unit_ > 1e-30 && std::isfinite(unit_);
   if (informed_) {
-    const Tensor diagonal = hessian_.div_(unit_).diagonal().clone();
-    const Damping shares = damping_for(kInputDamping, size, tokens);
-    Tensor damping = shares.mean + diagonal * shares.own;
+    Tensor damping = input_damping(hessian_.div_(unit_), tokens);
     for (int step = 0; step < kDampingSteps; ++step, damping = damping * 10) {
       if (try_factor(damping)) return;
       strained_ = true;
@@ -141,6 +124,14 @@ InputFactor::InputFactor(Tensor hessian, double tokens, std::span<const Codec> c
   unit_ = 1;
   hessian_.zero_();
   try_factor(hessian_.new_ones(size));
+}
+
+InputFactor::InputFactor(const InputFactor& plain, const Rotation& rotation)
+    : hessian_(rotated(rotation, rotated(rotation, plain.hessian_).t())), grouped_(plain.grouped_) {
+  for (const double share : {0.0, 1e-3, 1e-2, 0.1, 1.0}) {
+    if (try_factor(hessian_.diagonal() * share)) return;
+  }
+  fail("the damped statistics would not factor once they were rotated");
 }
 
 InputFactor::Factors InputFactor::factor(const Tensor& order, const Tensor& damping) const {
@@ -159,6 +150,7 @@ bool InputFactor::try_factor(const Tensor& damping) {
   factors_ = factor((grouped_ ? falling_groups : falling_order)(hessian_.diagonal()), damping);
   if (!factors_.feedback.defined()) return false;
   hessian_.diagonal().add_(damping);
+  lopsided_ = (pivots().max() / pivots().mean()).item<float>() > kLopsided;
   columns_ = {.order = on_rounder<std::int32_t>(factors_.steps),
               .feedback = factors_.feedback.data_ptr<float>(),
               .hessian = hessian_.data_ptr<float>()};
@@ -178,22 +170,45 @@ const GroupFeedback& InputFactor::by_groups() const {
   return groups_;
 }
 
-Tensor InputFactor::solve(const Tensor& rows) const {
-  const Tensor all = at::arange(rows.size(0), factors_.order.options());
-  const Tensor sorted = permute_columns(to_rounder(rows.contiguous()), all, factors_.order);
-  solve_in_place(sorted, factors_.feedback, false);
-  sorted.div_(factors_.pivots.index_select(0, factors_.order) * unit_);
-  solve_in_place(sorted, factors_.feedback, true);
-  return permute_columns(sorted, all, factors_.order.argsort()).to(rows.device());
+Tensor InputFactor::solve(const Tensor& rows, double ridge) const {
+  Factors own = ridge > 0 ? factor(factors_.order, hessian_.diagonal() * ridge) : factors_;
+  if (!own.feedback.defined()) own = factors_;
+  const Tensor all = at::arange(rows.size(0), own.order.options());
+  const Tensor sorted = permute_columns(to_rounder(rows.contiguous()), all, own.order);
+  solve_in_place(sorted, own.feedback, false);
+  sorted.div_(own.pivots.index_select(0, own.order) * unit_);
+  solve_in_place(sorted, own.feedback, true);
+  own.feedback.reset();
+  return permute_columns(sorted, all, own.order.argsort()).to(rows.device());
+}
+
+EncodeOptions InputFactor::own_options(const Method& method, bool has_codebook) const {
+  return {.search = true,
+          .importance = on_rounder(factors_.pivots),
+          .columns = &columns_,
+          .groups = has_codebook ? &by_groups() : nullptr,
+          .refit = method.refit,
+          .grid_tries = method.grid_tries,
+          .lopsided = lopsided_};
 }
 
 EncodeOptions InputFactor::options(const Method& method, std::span<const Codec> codecs) const {
   if (method.rounding != Rounding::Gptq) return {.search = method.rounding == Rounding::Search};
-  return {.search = true,
-          .importance = on_rounder(factors_.pivots),
-          .columns = &columns_,
-          .groups = any_codebook(codecs) ? &by_groups() : nullptr,
-          .refit = method.refit};
+  const auto has_codebook = [&](bool rotates) {
+    return std::ranges::any_of(codecs, [&](const Codec& codec) {
+      return codec.codebook != nullptr && (codec.rotation != nullptr) == rotates;
+    });
+  };
+  EncodeOptions options = own_options(method, has_codebook(false));
+  for (const Codec& codec : codecs) {
+    if (!codec.rotation) continue;
+    if (!rotated_) rotated_.reset(new InputFactor(*this, *codec.rotation));
+    // Options that were given out before may still be in use, and may need the groups.
+    rotated_options_ =
+        rotated_->own_options(method, has_codebook(true) || rotated_options_.groups != nullptr);
+    options.rotated = &rotated_options_;
+  }
+  return options;
 }
 
 std::int64_t output_block_size(std::int64_t rows, std::int64_t wanted) {

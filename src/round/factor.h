@@ -29,11 +29,11 @@ class InputFactor {
   /// The Cholesky pivots: the weight left on a column's error once later ones have made up for it.
   [[nodiscard]] const Tensor& pivots() const { return factors_.pivots; }
 
-  /// rows H^-1
-  [[nodiscard]] Tensor solve(const Tensor& rows) const;
+  /// rows H^-1, where H's diagonal has grown by the share `ridge`.
+  [[nodiscard]] Tensor solve(const Tensor& rows, double ridge = 0) const;
 
   /// Options that take the steps of `method`. They point into this object, in the rounder's memory.
-  /// If one of `codecs` has a codebook, H is factored a second time.
+  /// H is factored again if one of `codecs` has a codebook, and again if one has a rotation.
   [[nodiscard]] EncodeOptions options(const Method& method,
                                       std::span<const Codec> codecs = {}) const;
 
@@ -46,6 +46,11 @@ class InputFactor {
     Tensor pivots;    // D, in H's own order
   };
 
+  /// Of the damped H under a rotation. Damping the rotated H would spread a loud channel's over
+  /// all.
+  InputFactor(const InputFactor& plain, const Rotation& rotation);
+
+  [[nodiscard]] EncodeOptions own_options(const Method& method, bool has_codebook) const;
   [[nodiscard]] Factors factor(const Tensor& order, const Tensor& damping) const;
   bool try_factor(const Tensor& damping);
   [[nodiscard]] const GroupFeedback& by_groups() const;
@@ -57,6 +62,9 @@ class InputFactor {
   ColumnFeedback columns_;
   mutable Factors group_factors_;
   mutable GroupFeedback groups_;
+  mutable std::shared_ptr<const InputFactor> rotated_;
+  mutable EncodeOptions rotated_options_;
+  bool lopsided_ = false;
   bool informed_ = true;
   bool strained_ = false;
 };

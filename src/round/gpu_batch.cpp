@@ -117,7 +117,7 @@ gpu::Member GpuBatch::describe(const RoundJob& job, GpuRounded& result) {
     for (const RowFeedback::Block& block : options.rows->blocks)
       shares.insert(shares.end(), block.feedback.begin(), block.feedback.end());
   }
-  gpu::Member member{.storage = GridStorage(codec, result.global_scale),
+  gpu::Member member{.storage = GridStorage(codec, result.global_scale, options.tries_for(codec)),
                      .nearest = gpu::lane::Nearest(codec.levels),
                      .group = codec.group_width(cols),
                      .groups = codec.groups_in_row(cols),
@@ -137,8 +137,12 @@ gpu::Member GpuBatch::describe(const RoundJob& job, GpuRounded& result) {
                      .block_offsets = gpu_address(result.grids[3]),
                      .overflow = gpu_address<int>(overflows) + members.size()};
   if (const kernels::Codebook* book = codec.codebook) {
-    member.words = {keep<float>(book->words), static_cast<int>(book->halves.size()), book->width,
-                    book->even_signs, book->strength};
+    member.words = {keep<float>(book->words),
+                    static_cast<int>(book->halves.size()),
+                    book->width,
+                    book->spelling,
+                    book->strength,
+                    book->reach};
     if (const GroupFeedback* groups = options.groups) {
       member.importance = groups->pivots.data();
       member.order = groups->order.data();

@@ -4,7 +4,7 @@
 #include <array>
 
 #include "base/error.h"
-#include "codec/mxfp4.h"
+#include "codec/small_floats.h"
 
 namespace bitwright {
 
@@ -28,7 +28,7 @@ std::optional<Quantized> rows_as_stored(const NamedWeights& source, Role role, c
                                         std::int64_t first, std::int64_t rows) {
   if (!codec.is_mxfp4() || !source.tensors().at(role).mxfp4) return std::nullopt;
   const auto [codes, exponents] = source.checkpoint()->read_mxfp4(role, first, rows);
-  return from_mxfp4(codec, source.shape(role).cols, codes, exponents);
+  return from_small_floats(codec, source.shape(role).cols, codes, exponents);
 }
 
 WeightError weight_error(std::span<const float> source, std::span<const float> decoded) {

@@ -134,7 +134,7 @@ InputRounding MatrixRounder::note_inputs(Role role, const StageSums& sums) {
         name, sums.input_reach(), codec.name));
   }
   sink_.write_input_range(role, sums.largest_input());
-  return input_rounding_for(codec.inputs, sums.largest_input());
+  return input_rounding_for(codec, sums.largest_input());
 }
 
 WeightErrors MatrixRounder::finish() {

@@ -4,6 +4,7 @@
 
 #include "round/fold.h"
 #include "round/matrix.h"
+#include "round/round_tensor.h"
 #include "round/rounded_inputs.h"
 #include "round/stage_sums.h"
 

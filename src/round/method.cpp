@@ -20,6 +20,7 @@ Method method_for(Effort effort) {
                 .orders = 4,
                 .sampled_rows = 128,
                 .row_block = 512,
+                .grid_tries = 7,
                 .fold = true,
                 .upstream = true,
                 .refit = true};
@@ -27,6 +28,7 @@ Method method_for(Effort effort) {
     method.statistics_tokens = 49152;
     method.distilled_tokens = 16384;
     method.sampled_rows = 256;
+    method.grid_tries = 9;
     method.rescore = method.distil = true;
   }
   return method;

@@ -22,6 +22,7 @@ struct Method {
   int orders = 0;                  ///< that a Shapley value is the mean of
   std::int64_t sampled_rows = 0;   ///< rows of each matrix that are rounded to score a codec
   std::int64_t row_block = 0;      ///< rows that feed error to each other
+  int grid_tries = 0;              ///< see EncodeOptions
   bool fold = false;               ///< AWQ scales
   bool upstream = false;           ///< correct each matrix for the error made before it
   bool refit = false;

@@ -5,6 +5,7 @@
 #include "gpu/gpu.h"
 #include "model/device.h"
 #include "round/gpu_encode.h"
+#include "round/rotated.h"
 
 namespace bitwright {
 namespace {
@@ -41,13 +42,27 @@ RoundedTensor round_on_cpu(const RoundJob& job) {
   }
 }
 
+RoundJob in_stored_basis(const RoundJob& job) {
+  if (!job.codec.rotation) return job;
+  EncodeOptions options = job.options;
+  if (const EncodeOptions* own = options.rotated) {
+    options.importance = own->importance;
+    options.columns = own->columns;
+    options.groups = own->groups;
+    options.lopsided = own->lopsided;
+  } else if (!options.importance.empty()) {
+    fail("{} is rotated, and its statistics are not", job.codec.name);
+  }
+  return {job.codec, rotated(*job.codec.rotation, job.weights), options};
+}
+
 std::vector<RoundedTensor> round_all(std::span<const RoundJob> jobs, bool with_codes) {
   std::vector<RoundJob> on_cpu;
   std::vector<RoundJob> on_gpu;
   std::vector<std::size_t> cpu_places;
   std::vector<std::size_t> gpu_places;
   for (std::size_t i = 0; i < jobs.size(); ++i) {
-    const auto& [codec, given, options] = jobs[i];
+    const auto [codec, given, options] = in_stored_basis(jobs[i]);
     const Tensor weights = codec.plain ? given.cpu() : to_rounder(given);
     (weights.is_cpu() ? on_cpu : on_gpu).push_back({codec, weights, options});
     (weights.is_cpu() ? cpu_places : gpu_places).push_back(i);
@@ -80,7 +95,8 @@ void merge_rows(const Ranks& ranks, const Codec& codec, RoundedTensor& own) {
 Tensor to_rounder(const Tensor& tensor) { return gpu::has_kernels() ? tensor : tensor.cpu(); }
 
 Tensor RoundedTensor::decoded(at::Device device) const {
-  if (on_gpu.defined()) return on_gpu;
+  const auto& rotation = quantized.codec.rotation;
+  if (on_gpu.defined()) return rotation ? unrotated(*rotation, on_gpu) : on_gpu;
   const Tensor values = at::empty({quantized.rows, quantized.cols});
   decode(quantized, elements(values));
   return values.to(device);

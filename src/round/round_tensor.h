@@ -13,8 +13,9 @@ namespace bitwright {
 /// Where the rounder works on it: a GPU that has our kernels keeps it, and otherwise the CPU does.
 Tensor to_rounder(const Tensor& tensor);
 
-/// A contiguous float32 matrix. The importance and the column feedback of its options must point
-/// into the rounder's memory, as InputFactor's do.
+/// A contiguous float32 matrix in the source's basis, as the decoded result is too. The importance
+/// and the column feedback of its options must point into the rounder's memory, as InputFactor's
+/// do.
 struct RoundJob {
   const Codec& codec;
   Tensor weights;

@@ -2,25 +2,28 @@
 
 #include "codec/input_rounding.h"
 #include "model/loaded_branch.h"
-#include "round/round_tensor.h"
 
 namespace bitwright {
 
-/// `x` [tokens, width] as the runtime would multiply it.
-inline Tensor with_rounded_inputs(const InputRounding& rounding, const Tensor& x) {
-  if (rounding.kind == InputKind::Float) return x;
-  const Tensor wide = x.to(at::kFloat).contiguous();
-  return rounded_values(input_codec(rounding.kind), wide, input_options(rounding)).to(x.dtype());
-}
+/// `x` [tokens, width] as the runtime would multiply it, in the source's basis.
+Tensor with_rounded_inputs(const InputRounding& rounding, const Tensor& x);
+
+/// What that adds to x, in float32.
+Tensor input_error(const InputRounding& rounding, const Tensor& x);
 
 /// Rounds the inputs of the matrices that it lists.
-struct RoundedInputs : Tap {
-  Tensor input(Role role, const Tensor& x) override {
-    const auto found = roundings.find(role);
-    return found == roundings.end() ? x : with_rounded_inputs(found->second, x);
-  }
+class RoundedInputs : public Tap {
+ public:
+  Tensor input(Role role, const Tensor& x) override;
+  void output(Role role, const Tensor& x, const Tensor& y) override;
 
   std::map<Role, InputRounding> roundings;
+
+ private:
+  // The latest rounding, which the next matrix of its stage may share.
+  InputRounding rounding_;
+  Tensor given_;
+  Tensor rounded_;
 };
 
 }  // namespace bitwright

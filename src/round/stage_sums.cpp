@@ -6,16 +6,19 @@ namespace bitwright {
 
 namespace {
 
-// The whole least-squares fix would also fit the noise of the calibration text.
-constexpr double kCorrectionStrength = 0.5;
+// The whole least-squares fix would also fit the noise of the calibration text, most of all in the
+// weak directions of H, which the ridge holds back.
+constexpr double kCorrectionStrength = 0.7;
+constexpr double kRidge = 3;  // times channels / tokens
 
 // Each rank solves for some of the rows.
-Tensor solve_among(const Ranks& ranks, const InputFactor& factor, const Tensor& rows) {
+Tensor solve_among(const Ranks& ranks, const InputFactor& factor, const Tensor& rows,
+                   double ridge) {
   const auto [index, count] = ranks.own;
-  if (count == 1) return factor.solve(rows);
+  if (count == 1) return factor.solve(rows, ridge);
   const std::int64_t first = ranks.own.first_of(rows.size(0));
   const Tensor own = rows.slice(0, first, Share{index + 1, count}.first_of(rows.size(0)));
-  const Tensor solved = factor.solve(own.clone());
+  const Tensor solved = factor.solve(own.clone(), ridge);
   rows.zero_();
   own.copy_(solved);
   add_other_ranks(ranks, rows);
@@ -87,7 +90,8 @@ void StageSums::factor(double tokens, const Tensor& pooled) {
   // An expert may have had tokens on other ranks alone.
   if (!cross_.defined()) cross_ = at::zeros({width, width}, on_device(context_));
   add_other_ranks(ranks, cross_);
-  cross_ = solve_among(ranks, *factor_, cross_).mul_(kCorrectionStrength);
+  const double ridge = kRidge * static_cast<double>(width) / std::max(tokens, 1.0);
+  cross_ = solve_among(ranks, *factor_, cross_, ridge).mul_(kCorrectionStrength);
   if (!factor_->informed() || !std::isfinite(cross_.sum().item<float>())) cross_.reset();
 }
 

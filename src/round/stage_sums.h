@@ -8,7 +8,7 @@
 
 namespace bitwright {
 
-/// Half of the least-squares fix for the error made upstream.
+/// Part of the least-squares fix for the error made upstream.
 struct Correction {
   Tensor matrix;            ///< undefined for none
   bool of_outputs = false;  ///< it is added to the weights; otherwise they multiply it first

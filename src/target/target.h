@@ -49,6 +49,7 @@ struct TargetOptions {
   std::optional<bool> mtp;  ///< keep multi-token-prediction layers; by default, if they are used
   Credits credits;
   bool keep_basis = true;
+  bool rotate = false;
 };
 
 /// Where one model is written.
@@ -131,9 +132,13 @@ class Target {
   /// False for a codec that only some builds of the runtime load here, so that it must be named.
   [[nodiscard]] virtual bool is_usual(Role /*role*/, const Codec& /*codec*/) const { return true; }
 
-  /// A type of the default menu that makes `codec` pointless wherever both are legal, since it is
-  /// no larger and has less error. Empty if there is none.
-  [[nodiscard]] virtual std::string_view outclassed_by(const Codec& /*codec*/) const { return ""; }
+  /// Types below the default menu's, for a budget that is near its floor or under it.
+  [[nodiscard]] virtual std::vector<Codec> last_resorts() const { return {}; }
+
+  /// The rotation that this matrix may be stored under; null unless the options ask for one.
+  [[nodiscard]] virtual std::shared_ptr<const Rotation> rotation(Role /*role*/) const {
+    return nullptr;
+  }
 
   /// The stored bytes of one matrix, with its scales and padding.
   [[nodiscard]] virtual std::int64_t matrix_bytes(Role role, const Codec& codec) const = 0;
@@ -158,7 +163,10 @@ class Target {
   [[nodiscard]] virtual std::string gguf_name(Role /*role*/) const { return ""; }
 
   /// The oldest release known to load the files, for a format whose runtime changes that fast.
-  [[nodiscard]] virtual std::optional<std::string> oldest_runtime() const { return std::nullopt; }
+  [[nodiscard]] virtual std::optional<std::string> oldest_runtime(
+      const Assignment& /*assignment*/) const {
+    return std::nullopt;
+  }
 
   /// Whether the tower goes in a file of its own, at projector_path.
   [[nodiscard]] virtual bool writes_projector() const { return false; }

@@ -9,6 +9,7 @@
 #include "text/packing.h"
 #include "text/repeats.h"
 #include "text/sampling.h"
+#include "text/speakers.h"
 
 namespace bitwright {
 namespace {
@@ -41,6 +42,7 @@ using Unit = std::vector<Passage>;
 struct Shares {
   std::deque<std::vector<Document>> documents;  // what the passages point into
   std::vector<Category> statistics, scoring, check;
+  Category long_text;
 };
 
 void check_length(std::int64_t length) {
@@ -92,10 +94,20 @@ void deal(std::vector<Unit> units, std::uint64_t seed, bool for_check, Shares& s
 Shares share_corpus(const ChatMarkup& markup, const TextRequest& request) {
   Shares shares;
   for (const CorpusFile& file : corpus_files()) {
+    const std::string_view kind = file.name.substr(0, file.name.find('.'));
+    const std::vector<Document>& documents =
+        shares.documents.emplace_back(read_documents(file, markup));
+    if (kind == "long") {
+      for (const Document& document : documents)
+        shares.long_text.push_back({document.text, false, kind});
+      shares.long_text = shuffled(std::move(shares.long_text), request.seed);
+      continue;
+    }
     std::vector<Unit> units;
-    for (const Document& document : shares.documents.emplace_back(read_documents(file, markup))) {
+    for (const Document& document : documents) {
       const double windows = document.is_chat ? kLongPassage : kShortPassage;
       units.push_back(cut_passages(document, passage_bytes(windows, request.length)));
+      for (Passage& passage : units.back()) passage.kind = kind;
     }
     deal(std::move(units), request.seed, /*for_check=*/true, shares);
   }
@@ -250,7 +262,8 @@ Calibration load_calibration(const Tokenizer& tokenizer, const TextRequest& requ
   const Shares& main = has_files ? files : corpus;
   const std::int64_t count =
       windows_for(request.statistics_tokens + request.extra_tokens, request.length);
-  pack(tokenizer, main.statistics, count, statistics);
+  pack(tokenizer, main.statistics, count, statistics,
+       request.long_windows ? &main.long_text : nullptr);
   if (request.scoring_tokens <= 0) pack(tokenizer, main.scoring, count, statistics);
   finish(statistics, "statistics", request.statistics_tokens, progress);
 
@@ -259,6 +272,8 @@ Calibration load_calibration(const Tokenizer& tokenizer, const TextRequest& requ
                      .check = has_check_file
                                   ? std::move(own_check.windows)
                                   : held_out(kCheck, &Shares::check, request.check_tokens)};
+  for (Windows* part : {&result.statistics, &result.scoring})
+    weigh_by_speaker(tokenizer, markup, *part);
   const bool spares_check = !files.check.empty() && !files.check.front().empty();
   if (has_check_file || spares_check) {
     Windows& builtin = result.builtin_check;

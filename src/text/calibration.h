@@ -23,6 +23,7 @@ struct TextRequest {
   std::int64_t extra_tokens = 0;  ///< More for statistics, as far as the text has them.
   std::string column;             ///< Holds the text of each record; empty means the usual names.
   fs::path check_file;            ///< Gives the check its windows, as load_eval_text takes them.
+  bool long_windows = false;      ///< Mixes some into the statistics; see `pack`.
 };
 
 /// Three parts that share no text. From very short files, `statistics` can have shorter windows

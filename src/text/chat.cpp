@@ -143,6 +143,19 @@ std::string ChatMarkup::render(std::vector<Message> chat,
   return text;
 }
 
+std::vector<std::pair<std::string, bool>> ChatMarkup::turn_markers() const {
+  std::vector<std::pair<std::string, bool>> markers;
+  for (const Speaker speaker :
+       {Speaker::System, Speaker::User, Speaker::Tool, Speaker::Assistant}) {
+    const std::string_view format = style_->turns[static_cast<std::size_t>(speaker)];
+    const std::string_view opening = strip(format.substr(0, format.find('{')));
+    const std::string_view closing = strip(format.substr(format.rfind('}') + 1));
+    if (!opening.empty()) markers.emplace_back(opening, speaker == Speaker::Assistant);
+    if (!closing.empty()) markers.emplace_back(closing, true);
+  }
+  return markers;
+}
+
 std::vector<std::string_view> ChatMarkup::words_of(std::string_view text) const {
   std::string is_markup(text.size(), 0);
   for (const std::string& marker : markers_) {

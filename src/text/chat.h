@@ -38,6 +38,9 @@ class ChatMarkup {
   /// The stretches of a rendered chat, or of part of one, that lie between its markup.
   [[nodiscard]] std::vector<std::string_view> words_of(std::string_view text) const;
 
+  /// Markup that shows who speaks next, and whether that is the assistant or nobody.
+  [[nodiscard]] std::vector<std::pair<std::string, bool>> turn_markers() const;
+
  private:
   [[nodiscard]] std::string render_turn(const Message& message, std::string_view tool,
                                         bool is_last) const;

@@ -17,7 +17,11 @@ inline constexpr std::int64_t kBytesPerToken = 4;
 struct Passage {
   std::string_view text;
   bool is_chat = false;
+  std::string_view kind;  ///< of built-in text
 };
+
+/// The windows that a long one spans.
+inline constexpr std::int64_t kLongWindow = 4;
 
 /// Passages of one kind of text, in the order in which they are to be used.
 using Category = std::vector<Passage>;
@@ -29,7 +33,10 @@ std::vector<Passage> cut_passages(const Document& document, std::size_t max_byte
 /// last window incomplete. Categories are used up at the same rate, so every prefix has the whole
 /// mix, and only passages that are reached are tokenized. A window starts with one BOS if the
 /// tokenizer adds it.
+///
+/// Given `long_text`, an eighth of the tokens after the first twelve windows lie in long windows,
+/// which take one of its passages each while they last.
 void pack(const Tokenizer& tokenizer, const std::vector<Category>& categories, std::int64_t count,
-          Windows& windows);
+          Windows& windows, const Category* long_text = nullptr);
 
 }  // namespace bitwright

@@ -61,7 +61,7 @@ std::vector<Divergence> evaluate_in_llama(const TracedModel& model, std::span<co
     progress.step("check", "token", first + count, windows.tokens());
   }
   std::vector<Divergence> results;
-  for (const Tensor& table : tables.unbind()) results.push_back(summarize(table, windows.length));
+  for (const Tensor& table : tables.unbind()) results.push_back(summarize(table, windows));
   return results;
 }
 

@@ -5,6 +5,7 @@
 #include "base/memory.h"
 #include "measure/range_tap.h"
 #include "model/fused.h"
+#include "round/rounded_inputs.h"
 #include "source/role_json.h"
 #include "traced/labels.h"
 #include "traced/noise.h"
@@ -220,7 +221,7 @@ class Prober {
       std::vector<double> costs = noise.damage(kl);
       const Tensor x = lanes_.inputs(head, rows);
       for (std::size_t i = 0; i < costs.size(); ++i)
-        costs[i] += labels_->kl(input_error(x, menus_.at(use->role)[i]));
+        costs[i] += labels_->kl(input_error({menus_.at(use->role)[i].inputs}, x));
       add(use->role, costs);
     });
   }

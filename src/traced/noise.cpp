@@ -2,6 +2,7 @@
 
 #include "base/random.h"
 #include "measure/probe.h"
+#include "round/rounded_inputs.h"
 #include "round/row_counts.h"
 #include "traced/statistics.h"
 
@@ -21,13 +22,6 @@ Tensor random_signs(std::int64_t rows, std::int64_t cols, std::uint64_t key) {
 Tensor wide(const Tensor& x) { return to_host(x).to(at::kDouble); }
 
 }  // namespace
-
-Tensor input_error(const Tensor& x, const Codec& codec) {
-  if (codec.plain) return at::zeros_like(x);
-  const Tensor blocks = x.reshape({-1, codec.block});
-  const Tensor steps = (blocks.abs().amax(1, /*keepdim=*/true) / 127).clamp_min(1e-30);
-  return ((blocks / steps).round_() * steps - blocks).view(x.sizes());
-}
 
 Noise::Noise(const Lanes& lanes, const llama::Stage& stage, const llama::Use& use,
              const std::vector<Codec>& menu, const Method& method)
@@ -82,11 +76,12 @@ void Noise::count_input_errors(const Moved& moved, Rows rows) {
   const Tensor weights = row_weights(lanes_, stage_, rows);
   const Tensor units =
       (moved.sample / at::linalg_vector_norm(moved.sample, 2, 1, true)).nan_to_num(0, 0, 0);
-  std::map<int, double> by_block;
+  std::map<InputKind, double> by_kind;
   for (std::size_t i = 0; i < menu_.size(); ++i) {
-    const auto [known, is_new] = by_block.try_emplace(menu_[i].block);
+    const auto [known, is_new] = by_kind.try_emplace(menu_[i].inputs);
     if (is_new) {
-      const Tensor energies = product(input_error(x, menu_[i]), units.t()).square().mean(1);
+      const Tensor energies =
+          product(input_error({menu_[i].inputs}, x), units.t()).square().mean(1);
       known->second = ((energies * weights).sum() * moved.lengths.square().sum()).item<double>();
     }
     elements<double>(energies_)[i] += known->second;

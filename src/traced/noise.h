@@ -5,10 +5,6 @@
 
 namespace bitwright {
 
-/// What llama.cpp adds to the inputs of a product with this codec: it rounds them to 8 bits, in
-/// blocks as long as the codec's own.
-Tensor input_error(const Tensor& x, const Codec& codec);
-
 /// An error like that of rounding one use's matrix, on the probed windows. It is large enough to
 /// stand out from the products' own noise, and small enough for its KL to go with its energy.
 class Noise {
@@ -20,8 +16,8 @@ class Noise {
   /// of the inputs of `rows` into all the outputs, `shift` lanes on.
   void add_to_product(std::int64_t slice, const InputFactor& factor, Rows rows, std::int64_t shift);
 
-  /// The same for the head, whose outputs are never computed, and without input_error. Returns each
-  /// row's energy of noise, for a row of weights of length 1.
+  /// The same for the head, whose outputs are never computed, and without rounded inputs. Returns
+  /// each row's energy of noise, for a row of weights of length 1.
   Tensor energies_at_head(const InputFactor& factor, Rows rows);
 
   /// Rounds the rows of a table that were looked up, `shift` lanes on.

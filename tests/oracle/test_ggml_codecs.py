@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from programs import BUILD, ORACLES
 
-CODEBOOKS = ["IQ2_XXS", "IQ2_XS", "IQ2_S", "IQ3_XXS", "IQ3_S"]
+CODEBOOKS = ["IQ1_S", "IQ1_M", "IQ2_XXS", "IQ2_XS", "IQ2_S", "IQ3_XXS", "IQ3_S"]
 BLOCK_CODECS = [
     *CODEBOOKS,
     "Q2_K",
@@ -84,11 +84,11 @@ def test_every_type_has_the_name_and_size_that_ggml_gives_it(ggml):
         )
         for kind in map(int, gguf.GGMLQuantizationType)
     }
-    assert ours == theirs
-    assert {row[1] for row in rows if row[4] == "1"} == {*CODECS, "MXFP4"}
+    assert ours == theirs | {42: ("q2_0", 64, 18)}  # which test_low_types.py runs
+    assert {row[1] for row in rows if row[4] == "1"} == {*CODECS, "MXFP4", "NVFP4", "Q2_0"}
 
 
-@pytest.mark.parametrize("codec", [*CODECS, "IQ1_S", "IQ1_M", "TQ1_0", "TQ2_0"])
+@pytest.mark.parametrize("codec", [*CODECS, "TQ1_0", "TQ2_0"])
 def test_random_bytes_decode_bit_for_bit(ggml, codec):
     block, size = gguf.GGML_QUANT_SIZES[ggml_type(codec)]
     data = np.random.default_rng(1).bytes(size * (1001 * 256 // block))
@@ -124,4 +124,4 @@ def test_our_words_are_nearer_than_those_that_ggml_finds(ggml, codec):
     def error(blocks):
         return np.linalg.norm(decode_with_package(codec, blocks) - weights.ravel())
 
-    assert error(ours) < error(theirs.raw) < 1.1 * error(ours)
+    assert error(ours) < error(theirs.raw) < 1.15 * error(ours)

@@ -28,6 +28,7 @@ Windows read_ids(const fs::path& path) {
   return windows;
 }
 
+// The usual oracle for GGUF multiplies through BLAS, and so leaves inputs as they are.
 void write_logits(const fs::path& folder, std::string_view stored_path, const fs::path& ids,
                   const fs::path& out) {
   const Source source(folder, identify);
@@ -35,7 +36,8 @@ void write_logits(const fs::path& folder, std::string_view stored_path, const fs
   std::unique_ptr<StoredModel> stored;
   if (stored_path != "-") {
     stored = open_stored_model(stored_path, source);
-    model = {.weights = stored.get(), .inputs = stored->input_roundings()};
+    model = {.weights = stored.get()};
+    if (!find_gguf(stored_path)) model.inputs = stored->input_roundings();
   }
   const std::vector<float> logits = compute_logits(source.architecture(), model, read_ids(ids));
   const auto bytes = std::as_bytes(std::span(logits));

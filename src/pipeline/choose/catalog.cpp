@@ -31,6 +31,17 @@ std::string unit_name(const CostUnit& unit, Kind first) {
   return fmt::format("{}::{}{}", unit.linear ? "linear" : "embedding", module, part);
 }
 
+// Of a prompt, only the last token reaches the head.
+Uses uses_of(const NamedWeights& source, Role role) {
+  const Extent model = source.extent();
+  if (role == (source.has(kHead) ? kHead : kEmbedding))
+    return {.generation = model.has_head ? 1.0 : 0};
+  if (is_table(role) || role.layer >= model.layers) return {};
+  const double share =
+      role.expert >= 0 && model.experts > 0 ? 1.0 * model.experts_used / model.experts : 1;
+  return {.prompt = share, .generation = share};
+}
+
 }  // namespace
 
 Catalog::Catalog(const NamedWeights& source, const Target& target)
@@ -52,6 +63,7 @@ Catalog::Catalog(const NamedWeights& source, const Target& target)
     }
     if (first.expert >= 0) unit.pattern = common_pattern(unit.members);
     unit.name = unit_name(unit, first.kind);
+    if (!target.gguf_name(first).empty()) unit.uses = uses_of(source, first);
   }
 }
 
@@ -65,13 +77,9 @@ std::optional<Codec> Catalog::source_codec(std::size_t unit) const {
 }
 
 std::vector<Codec> Catalog::default_menu(std::size_t unit) const {
-  std::vector<Codec> legal = menu_;
-  std::erase_if(legal, [&](const Codec& codec) {
-    return !accepts(unit, codec) || !target_.is_usual(roles_[unit].front(), codec);
-  });
-  std::vector<Codec> menu = legal;
+  std::vector<Codec> menu = menu_;
   std::erase_if(menu, [&](const Codec& codec) {
-    return std::ranges::count(legal, target_.outclassed_by(codec), &Codec::name) > 0;
+    return !accepts(unit, codec) || !target_.is_usual(roles_[unit].front(), codec);
   });
   if (const std::optional<Codec> stored = source_codec(unit)) {
     const auto bytes = [&](const Codec& codec) {
@@ -105,9 +113,16 @@ void Catalog::pin(std::size_t unit, std::string_view type) {
 Assignment Catalog::assignment(const Choice& choice) const {
   Assignment result;
   for (std::size_t unit = 0; unit < size(); ++unit) {
-    for (const Role role : roles_[unit])
-      result[role] = codec(table.units[unit].options[choice[unit]]);
+    Codec chosen = codec(table.units[unit].options[choice[unit]]);
+    if (rotated.contains(unit) && !chosen.plain) chosen.rotation = rotation(unit);
+    for (const Role role : roles_[unit]) result[role] = chosen;
   }
+  // llama.cpp refuses a rotated embedding where nothing else is.
+  const auto is_other = [](const auto& entry) {
+    return entry.first != kEmbedding && entry.second.rotation;
+  };
+  if (result.contains(kEmbedding) && std::ranges::none_of(result, is_other))
+    result[kEmbedding].rotation.reset();
   return result;
 }
 

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <set>
+
 #include "plan/budget.h"
 #include "plan/costs.h"
 #include "target/target.h"
@@ -30,8 +32,7 @@ class Catalog {
   /// too.
   [[nodiscard]] std::optional<Codec> source_codec(std::size_t unit) const;
 
-  /// The legal codecs of the default menu, less those that a sibling, or the source's own type,
-  /// makes pointless.
+  /// The legal codecs of the default menu, less those that the source's own type makes pointless.
   [[nodiscard]] std::vector<Codec> default_menu(std::size_t unit) const;
 
   /// Adds an option if the runtime loads the unit in that codec, and says whether it does.
@@ -39,6 +40,14 @@ class Catalog {
 
   /// Fixes the unit's type. Refuses one that the runtime would not load.
   void pin(std::size_t unit, std::string_view type);
+
+  /// The rotation that the unit may be stored under; null if there is none.
+  [[nodiscard]] std::shared_ptr<const Rotation> rotation(std::size_t unit) const {
+    return target_.rotation(roles_[unit].front());
+  }
+
+  /// The units that take it, unless their type is a float.
+  std::set<std::size_t> rotated;
 
   [[nodiscard]] Assignment assignment(const Choice& choice) const;
   [[nodiscard]] std::int64_t file_bytes(const Choice& choice) const;

@@ -3,10 +3,13 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <limits>
 
 #include "base/error.h"
+#include "codec/by_name.h"
 #include "plan/names.h"
 #include "plan/recipe.h"
+#include "plan/tuning.h"
 #include "target/names.h"
 
 namespace bitwright {
@@ -138,10 +141,41 @@ void offer_menus(Catalog& catalog, const Target& target, const Request& request,
   offer_floats_if_stranded(catalog, progress);
 }
 
+void offer_last_resorts(Catalog& catalog, const Target& target, const Budget& budget) {
+  constexpr double kNearFloor = 1.2;
+  for (const bool is_new : {false, true}) {
+    const Budget lower{budget.measure, budget.amount / (is_new ? 1 : kNearFloor)};
+    if (can_meet(catalog.table, lower, catalog.sizer())) return;
+    for (const Codec& codec : target.last_resorts()) {
+      for (std::size_t unit = 0; codec.is_new == is_new && unit < catalog.size(); ++unit) {
+        if (catalog.source().is_measured(catalog.roles(unit).front())) catalog.offer(unit, codec);
+      }
+    }
+  }
+}
+
+CostTable without_new_types(const CostTable& table, const Request& request, const Rung& rung,
+                            const FileBytes& file_bytes) {
+  if (!request.options.types.empty()) return table;
+  CostTable usual = table;
+  for (CostUnit& unit : usual.units) {
+    for (TypeOption& option : unit.options) {
+      if (!unit.pinned && unit.options.size() > 1 &&
+          codec_named(option.type).value_or(Codec{}).is_new)
+        option.cost = std::numeric_limits<double>::infinity();
+    }
+  }
+  return !rung.budget || can_meet(usual, *rung.budget, file_bytes) ? usual : table;
+}
+
 void adopt_costs(CostTable& table, const CostTable& stored, Progress& progress) {
   const auto matches = counterparts(table, stored);
   if (stored.model != table.model) {
     progress.warn(fmt::format("the costs were measured on {}, not {}", stored.model, table.model));
+  }
+  if (stored.rotated.value_or(false) != table.rotated.value_or(false)) {
+    progress.warn(fmt::format("the costs were measured {} --rotate, unlike this run",
+                              stored.rotated.value_or(false) ? "with" : "without"));
   }
   table.score = stored.score;
   for (std::size_t unit = 0; unit < matches.size(); ++unit) {
@@ -154,8 +188,12 @@ void adopt_costs(CostTable& table, const CostTable& stored, Progress& progress) 
   }
 }
 
-Choice choose_by_costs(const CostTable& table, const Request& request, const Rung& rung,
+Choice choose_by_costs(const CostTable& all, const Request& request, const Rung& rung,
                        const FileBytes& file_bytes, Progress& progress) {
+  const CostTable table = without_new_types(all, request, rung, file_bytes);
+  if (rung.budget && request.solver == Solver::Exact && table.predicts_kl() &&
+      table.units.front().uses)
+    return spend_with_an_eye_on_speed(table, *rung.budget, file_bytes, progress);
   if (rung.budget) return spend_budget(table, *rung.budget, request.solver, file_bytes, progress);
   const double aim = next_aim(request.quality.value_or(Quality{}), {}).value_or(0);
   return smallest_within(table, aim, request.solver);

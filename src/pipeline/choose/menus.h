@@ -12,11 +12,19 @@ void apply_pins(Catalog& catalog, const Target& target, const Request& request, 
 void offer_menus(Catalog& catalog, const Target& target, const Request& request,
                  Progress& progress);
 
+/// Adds the target's last resorts, if the budget is near the floor of the menus or under it.
+void offer_last_resorts(Catalog& catalog, const Target& target, const Budget& budget);
+
+/// A copy in which the types that older runtimes refuse cannot be chosen, unless the request names
+/// them or the budget cannot be met otherwise.
+CostTable without_new_types(const CostTable& table, const Request& request, const Rung& rung,
+                            const FileBytes& file_bytes);
+
 /// Copies costs that were measured before. Refuses a table that was made for other matrices.
 void adopt_costs(CostTable& table, const CostTable& stored, Progress& progress);
 
 /// Spends the rung's budget, or makes the first guess at the request's quality target.
-Choice choose_by_costs(const CostTable& table, const Request& request, const Rung& rung,
+Choice choose_by_costs(const CostTable& all, const Request& request, const Rung& rung,
                        const FileBytes& file_bytes, Progress& progress);
 
 /// With no model: narrows a stored table by --types and --pin.

@@ -110,7 +110,7 @@ void offer_with_fallbacks(Catalog& catalog, std::size_t unit, const Codec& wante
       return other.bits == codec.bits && other.group > 0;
     };
     if (codec.group == 0 && std::ranges::any_of(menu, grouped)) continue;
-    if (codec.inputs == InputKind::Float || codec.inputs == wanted.inputs) {
+    if (!codec.quantizes_inputs() || codec.inputs == wanted.inputs) {
       catalog.offer(unit, codec);
     }
   }

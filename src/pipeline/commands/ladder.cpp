@@ -40,16 +40,18 @@ LadderSize move_in(const Finished& size, const Output& output) {
 }
 
 /// The name of the size that already has this name or these types.
-std::optional<std::string> twin_of(const std::string& name, const PlanFile& plan,
+std::optional<std::string> twin_of(const std::string& name, const Record& own,
                                    const std::vector<Finished>& sizes,
                                    const std::vector<LadderSize>& earlier) {
   for (const Finished& size : sizes) {
-    if (size.name == name || size.plan.tensors == plan.tensors) return size.name;
+    if (size.name == name || size.plan.tensors == own.plan.tensors) return size.name;
   }
   for (const auto& [file, record] : earlier) {
     const bool named =
         record.name() == name || record_path(record.name()) == record_path(name + ".gguf");
-    if (named || record.plan.tensors == plan.tensors) return record.name();
+    const bool alike =
+        record.plan.tensors == own.plan.tensors && record.settings.rotate == own.settings.rotate;
+    if (named || alike) return record.name();
   }
   return std::nullopt;
 }
@@ -117,7 +119,7 @@ std::vector<Record> write_ladder(const Prepared& run, const Costs& costs, const 
     const Record& plan = chosen.record;
     const std::string goal = fmt::format("--{} {}", plan.settings.goal, plan.settings.goal_value);
     const std::string name = size_name(run, chosen);
-    if (const std::optional<std::string> twin = twin_of(name, plan.plan, sizes, earlier)) {
+    if (const std::optional<std::string> twin = twin_of(name, plan, sizes, earlier)) {
       progress.note(fmt::format("{} would be {} again, so it is left out", goal, *twin));
       continue;
     }

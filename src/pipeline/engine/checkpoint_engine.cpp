@@ -33,6 +33,10 @@ class CheckpointEngine final : public Engine {
     return gguf::preset_bytes(source_, preset);
   }
 
+  [[nodiscard]] gguf::PresetTypes preset_types(const gguf::Preset& preset) const final {
+    return gguf::preset_types(source_, preset);
+  }
+
   // An adapter's settings scale its weights.
   [[nodiscard]] Json identity() const final {
     std::vector<fs::path> files;

@@ -3,13 +3,16 @@
 namespace bitwright {
 
 Evaluation evaluation_of(const Divergence& divergence) {
-  return {.kl = divergence.kl,
-          .kl_error = divergence.kl_error,
-          .kl_p99 = divergence.kl_p99,
-          .top1 = divergence.top1,
-          .ear = divergence.ear,
-          .perplexity = divergence.perplexity,
-          .source_perplexity = divergence.source_perplexity};
+  Evaluation evaluation{.kl = divergence.kl,
+                        .kl_error = divergence.kl_error,
+                        .kl_p99 = divergence.kl_p99,
+                        .top1 = divergence.top1,
+                        .ear = divergence.ear,
+                        .perplexity = divergence.perplexity,
+                        .source_perplexity = divergence.source_perplexity,
+                        .kl_second_half = divergence.kl_second_half};
+  if (!divergence.kl_by_kind.empty()) evaluation.kl_by_kind = divergence.kl_by_kind;
+  return evaluation;
 }
 
 Json file_stamps(std::span<const fs::path> files) {

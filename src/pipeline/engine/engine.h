@@ -44,6 +44,11 @@ class Engine {
   /// What llama-quantize would spend on the matrices.
   [[nodiscard]] virtual std::int64_t preset_bytes(const gguf::Preset& preset) const = 0;
 
+  [[nodiscard]] virtual gguf::PresetTypes preset_types(const gguf::Preset& preset) const = 0;
+
+  /// Whether it can check a file with the types that older runtimes refuse.
+  [[nodiscard]] virtual bool runs_new_types() const { return true; }
+
   /// All of the source and of the engine that saved work depends on.
   [[nodiscard]] virtual Json identity() const = 0;
 

@@ -96,18 +96,42 @@ class GgufEngine final : public Engine {
   }
 
   [[nodiscard]] std::int64_t preset_bytes(const gguf::Preset& preset) const final {
-    if (const auto known = preset_bytes_.find(preset.name); known != preset_bytes_.end())
-      return known->second;
-    const Texts types = shapes_.preset_types(preset.file_type, /*pure=*/!preset.mixed);
     std::int64_t bytes = 0;
-    for (const auto& [record, stored] : source_.file().tensors) {
-      if (!source_.role_of(record.name)) continue;
-      const Codec* codec =
-          types.contains(record.name) ? find_ggml_codec(types.at(record.name)) : nullptr;
-      bytes += gguf::padded((codec != nullptr ? ggml_type(*codec) : record.type)
-                                .bytes(record.rows() * record.cols()));
+    for (const auto& [role, type] : preset_types(preset)) {
+      const Codec* codec = find_ggml_codec(type);
+      bytes += gguf::padded((codec != nullptr ? ggml_type(*codec) : source_.stored_type(role))
+                                .bytes(source_.shape(role).size()));
     }
-    return preset_bytes_[preset.name] = bytes;
+    return bytes;
+  }
+
+  [[nodiscard]] gguf::PresetTypes preset_types(const gguf::Preset& preset) const final {
+    if (const auto known = presets_.find(preset.name); known != presets_.end())
+      return known->second;
+    // llama-quantize has no preset for NVFP4, and older ones none for Q2_0.
+    const Codec& usual = *find_ggml_codec(preset.type);
+    Texts changed;
+    if (usual.is_new || usual.name == "NVFP4") {
+      for (const auto& [role, tensor] : source_.tensors()) changed[tensor.name] = usual.name;
+    } else {
+      changed = shapes_.preset_types(preset.file_type, /*pure=*/!preset.mixed);
+    }
+    gguf::PresetTypes types;
+    for (const auto& [role, tensor] : source_.tensors()) {
+      const auto found = changed.find(tensor.name);
+      types[role] = found != changed.end() ? found->second : source_.stored_type(role).name;
+    }
+    return presets_[preset.name] = types;
+  }
+
+  [[nodiscard]] bool runs_new_types() const final {
+    try {
+      return !llama::Runtime(launch_, llama::Load::Shapes)
+                  .preset_types(gguf::find_preset("Q2_0").file_type, /*pure=*/true)
+                  .empty();
+    } catch (const std::runtime_error&) {
+      return false;
+    }
   }
 
   [[nodiscard]] Json identity() const final {
@@ -183,6 +207,10 @@ class GgufEngine final : public Engine {
     }
     if (file.texts(kTokens).size() != own.texts(kTokens).size())
       refuse("{} has another vocabulary, so it was not made from this model", path->string());
+    if (file.count("prism.hadamard.version") && !runs_new_types())
+      refuse(
+          "{} is rotated, and this llama.cpp would run it wrongly; name a newer one with --llama",
+          path->string());
     return file;
   }
 
@@ -192,7 +220,7 @@ class GgufEngine final : public Engine {
   Texts texts_;
   bool may_use_gpu_;
   std::optional<LaneSizes> lanes_;
-  mutable std::map<std::string_view, std::int64_t> preset_bytes_;
+  mutable std::map<std::string_view, gguf::PresetTypes> presets_;
 };
 
 }  // namespace

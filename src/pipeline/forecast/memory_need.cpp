@@ -115,7 +115,7 @@ class Footprint {
   }
 
   [[nodiscard]] double batch_tokens() const {
-    return static_cast<double>(std::max(bitwright::batch_tokens(on_gpu_), load_.window));
+    return static_cast<double>(std::max(bitwright::batch_tokens(on_gpu_), load_.longest));
   }
 
   // What the mixer states for a pass with a gradient; one without holds under half of that.
@@ -145,7 +145,7 @@ class Footprint {
     const std::int64_t key_heads = branch.work.key_heads;
     if (heads == 0) return 0;
     const std::int64_t group = heads / key_heads;
-    const auto window = static_cast<double>(load_.window);
+    const auto window = static_cast<double>(load_.longest);
     if (on_gpu_) return batch_tokens() * static_cast<double>(heads) * window * score_bytes;
     const double strips = static_cast<double>(kTasksOfAHead * key_heads) *
                           std::max(1.0, 1024 / std::max(window, 1.0));
@@ -173,8 +173,9 @@ class Footprint {
                 4 * stage.rows *
                     static_cast<double>(load_.method.row_block +
                                         load_.menu * probed_rows(load_.method, branch.routed));
-        factoring = std::max(factoring, (8 + gpu_copy_) * stage.cols * stage.cols +
-                                            4 * stage.most_rows * stage.cols);
+        factoring = std::max(factoring,
+                             (8 + gpu_copy_ + (load_.rotates ? 8 : 0)) * stage.cols * stage.cols +
+                                 4 * stage.most_rows * stage.cols);
       }
       most = std::max(most, loaded(branch) + sums +
                                 std::max(factoring, mixing(branch, fast_) + scores(branch, 20)));
@@ -184,7 +185,7 @@ class Footprint {
 
   [[nodiscard]] double rounding() const {
     const double table_width = std::max(hidden_, layer_inputs_);
-    const double factors = load_.codebooks ? 12 : 8;  // with H
+    const double factors = (load_.codebooks ? 12 : 8) + (load_.rotates ? 8 : 0);  // with H
     double most = (8 + factors + gpu_copy_) * table_width * table_width + 32 * slab_;
     for (const BranchSize& branch : branches_) {
       const double copies = together(branch);
@@ -207,7 +208,8 @@ class Footprint {
   // The targets and their codes, and one matrix decoded and narrowed for products. Threads hold
   // their tiles' errors. A GPU holds all decoded, its working rows, and experts' stacked factors.
   [[nodiscard]] double encoding(const StageSize& stage, double copies) const {
-    const double shared = 5.5 * copies * stage.weights() + 6 * stage.most_rows * stage.cols;
+    const double shared =
+        (load_.rotates ? 9.5 : 5.5) * copies * stage.weights() + 6 * stage.most_rows * stage.cols;
     if (!on_gpu_)
       return shared + 4 * threads_ * stage.cols * static_cast<double>(load_.method.row_block);
     return shared + 7 * copies * stage.weights() +

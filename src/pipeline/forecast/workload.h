@@ -16,6 +16,7 @@ struct Workload {
   std::int64_t check = 0;
   std::int64_t replay = 0;
   std::int64_t window = 0;
+  std::int64_t longest = 0;         ///< sequence of the statistics
   std::int64_t distilled = 0;       ///< tokens that distillation learns from
   std::int64_t menu = 0;            ///< the most codecs that gradients score for one matrix
   std::int64_t replays = 0;         ///< runs of the model for a measured score
@@ -23,7 +24,9 @@ struct Workload {
   bool measures = false;            ///< runs the model forward and backward
   bool calibrates = false;          ///< rounds on text
   bool codebooks = false;           ///< may round to a codebook, which takes a second factor
+  bool rotates = false;             ///< which takes a second H, with its own factors
   bool floats = false;              ///< may leave a matrix in floats
+  bool new_types = false;           ///< may take one that older runtimes refuse
   bool stores_words = false;        ///< parses the tokenizer, to write it into the file
   int roundings = 0;
   int models_at_once = 1;  ///< that one walk rounds, and that one check compares

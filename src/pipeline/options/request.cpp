@@ -47,6 +47,8 @@ constexpr Words<Recipe, 2> kRecipes{{{"uniform", Recipe::Uniform}, {"by-role", R
 constexpr Words<bool, 2> kMtp{{{"keep", true}, {"strip", false}}};
 constexpr Words<DeviceChoice, 3> kDevices{
     {{"cuda", DeviceChoice::Cuda}, {"mps", DeviceChoice::Mps}, {"cpu", DeviceChoice::Cpu}}};
+constexpr Words<Backend, 3> kBackends{
+    {{"cpu", Backend::Cpu}, {"cuda", Backend::Cuda}, {"metal", Backend::Metal}}};
 constexpr Words<bool, 1> kCaches{{{"fp8", true}}};
 
 template <class T, std::size_t N>
@@ -117,18 +119,22 @@ void refuse_idle_options(const Request& request) {
   require("--types", !options.types.empty(), budget, kBudget);
   require("--score", !options.score.empty(), budget, kBudget);
   require("--solver", !options.solver.empty(), budget, kBudget);
+  require("--tune-for", !options.tune_for.empty(), budget, kBudget);
   require("--column", !options.column.empty(),
           !options.calibration.empty() || !options.check_text.empty(),
           "--calibration or --check-text");
   const bool gguf = request.target.format == Format::Gguf && !options.model.empty();
   for (const auto& [option, given] :
        {std::pair{"--imatrix", !options.imatrix.empty()},
+        {"--tune-for", !options.tune_for.empty()},
+        {"--rotate", options.rotate},
         {"--token-embedding-type", !options.token_embedding_type.empty()},
         {"--output-tensor-type", !options.output_tensor_type.empty()},
         {"--tensor-type", !options.tensor_types.empty()}})
     require(option, given, gguf, "a MODEL and --format gguf");
   for (const auto& [option, given] : {std::pair{"--score", !options.score.empty()},
                                       {"--no-keep-basis", options.keep_basis == false},
+                                      {"--rotate", options.rotate},
                                       {"--mtp", !options.mtp.empty()},
                                       {"--runtime", !options.runtime.empty()},
                                       {"--tensor-parallel", options.tensor_parallel.has_value()},
@@ -149,6 +155,9 @@ void parse_planning(Request& request) {
   }
   request.score = parse_word("--score", options.score, kScores);
   request.solver = parse_word("--solver", options.solver, kSolvers);
+  if (!options.tune_for.empty())
+    request.tune_for = parse_word("--tune-for", options.tune_for, kBackends);
+  request.settings.tune_for = word_if_given(options.tune_for);
   for (const std::string& pin : options.pins) request.pins.push_back(parse_pin(pin));
   for (const std::string& text : options.tensor_types)
     request.tensor_types.push_back(parse_tensor_type(text));
@@ -187,6 +196,11 @@ void parse_method(Request& request) {
     if (method.rounding != Rounding::Search && !options.rounding.empty())
       refuse("--imatrix applies only with --rounding search");
     request.settings.imatrix = last_name(options.imatrix);
+  }
+  if (options.rotate) {
+    if (method.rounding != Rounding::Gptq)
+      refuse("--rotate is chosen by measured costs, so it needs --rounding gptq");
+    request.settings.rotate = request.target.rotate = true;
   }
   if (names_gguf_model(options.model)) method.distil = method.rescore = false;
   if (options.tokens) {

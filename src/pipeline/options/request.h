@@ -9,6 +9,7 @@
 #include "plan/costs_file.h"
 #include "plan/pins.h"
 #include "plan/quality.h"
+#include "plan/speed.h"
 #include "report/record.h"
 #include "round/method.h"
 #include "target/target.h"
@@ -40,6 +41,7 @@ struct Request {
   Recipe recipe = Recipe::Uniform;
   Score score = Score::Fisher;
   Solver solver = Solver::Exact;
+  std::optional<Backend> tune_for;
   std::vector<Pin> pins;
   std::optional<PlanFile> plan;
   std::optional<PublishedMix> mix;

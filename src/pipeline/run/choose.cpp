@@ -1,4 +1,5 @@
 #include "pipeline/choose/menus.h"
+#include "pipeline/choose/pace.h"
 #include "pipeline/choose/recipes.h"
 #include "pipeline/run/provenance.h"
 #include "pipeline/run/recording.h"
@@ -13,7 +14,46 @@ Plan settled(const Prepared& run, Catalog catalog, const Rung& rung, Choice choi
   record_choice(*run.target, plan.catalog, plan.choice, plan.record);
   plan.record.settings.goal_value = rung.value;
   plan.record.preset = run.target->preset_of(plan.assignment(), rung.preset);
+  plan.record.oldest_runtime = run.target->oldest_runtime(plan.assignment());
+  if (plan.record.is_gguf()) {
+    plan.record.speed = estimate_speed(
+        *run.engine, plan.catalog, run.request.tune_for.value_or(Backend::Cpu), rung, plan.choice);
+  }
   return plan;
+}
+
+Choice tuned_for(const Prepared& run, const Catalog& catalog, Backend backend, const Rung& rung,
+                 const Budget& budget, Progress& progress) {
+  return spend_at_pace(
+      without_new_types(catalog.table, run.request, rung, catalog.sizer()), budget,
+      run.request.solver,
+      pace_for(*run.engine, catalog, backend, rung, most_bytes(catalog.table, budget)),
+      catalog.sizer(), progress);
+}
+
+// A plan that keeps pace needs a few more bytes for the same KL.
+Choice smallest_choice(const Prepared& run, const Catalog& catalog, const Rung& rung, double kl) {
+  Choice choice = smallest_within(
+      without_new_types(catalog.table, run.request, rung, catalog.sizer()), kl, run.request.solver);
+  if (!run.request.tune_for) return choice;
+  const auto least = static_cast<double>(catalog.file_bytes(choice));
+  for (int percent = 1; percent < 100; percent += 1 + percent / 4) {
+    Progress unheard;
+    const Budget budget{Budget::Measure::Bytes, least * (1 + percent / 100.0)};
+    Choice tuned = tuned_for(run, catalog, *run.request.tune_for, rung, budget, unheard);
+    if (total_cost(catalog.table, tuned) <= kl) return tuned;
+  }
+  return choice;
+}
+
+Choice weighed_choice(const Prepared& run, const Catalog& catalog, const Rung& rung) {
+  const Request& request = run.request;
+  if (!request.tune_for)
+    return choose_by_costs(catalog.table, request, rung, catalog.sizer(), run.journal);
+  if (rung.budget)
+    return tuned_for(run, catalog, *request.tune_for, rung, *rung.budget, run.journal);
+  return smallest_choice(run, catalog, rung,
+                         next_aim(request.quality.value_or(Quality{}), {}).value_or(0));
 }
 
 // Adds what has come about since the run was prepared.
@@ -27,9 +67,7 @@ Plan brought_up_to_date(Plan plan, const Prepared& run, const Costs& costs) {
 Plan plan_for(const Prepared& run, const Costs& costs, const Rung& rung) {
   if (run.only_plan) return *run.only_plan;
   if (!run.is_weighed(rung)) return dictated_plan(run, costs.catalog, rung, run.journal);
-  return settled(
-      run, costs.catalog, rung,
-      choose_by_costs(costs.catalog.table, run.request, rung, costs.catalog.sizer(), run.journal));
+  return settled(run, costs.catalog, rung, weighed_choice(run, costs.catalog, rung));
 }
 
 }  // namespace
@@ -48,13 +86,14 @@ Plan choose(const Prepared& run, const Costs& costs, const Rung& rung) {
 }
 
 Plan choose_within(const Prepared& run, const Costs& costs, const Rung& rung, double predicted_kl) {
-  Choice choice = smallest_within(costs.catalog.table, predicted_kl, run.request.solver);
+  Choice choice = smallest_choice(run, costs.catalog, rung, predicted_kl);
   return brought_up_to_date(settled(run, costs.catalog, rung, std::move(choice)), run, costs);
 }
 
 std::string size_name(const Prepared& run, const Plan& plan) {
-  return fmt::format("{}-{:.2f}bpw{}", file_stem(run.request.target.model_name),
+  return fmt::format("{}-{:.2f}bpw{}{}", file_stem(run.request.target.model_name),
                      bits_per_weight(plan.catalog.table, plan.record.bytes),
+                     plan.record.rotated_matrices() > 0 ? "-needs-b11556" : "",
                      plan.record.preset ? "-" + *plan.record.preset : "");
 }
 

@@ -1,4 +1,5 @@
 #include "pipeline/choose/menus.h"
+#include "pipeline/choose/rotations.h"
 #include "pipeline/choose/scoring.h"
 #include "pipeline/run/run.h"
 #include "pipeline/workspace/scratch.h"
@@ -8,6 +9,13 @@ namespace bitwright {
 namespace {
 
 constexpr std::int64_t kQuickPassThinning = 8;
+
+Damage take(const Prepared& run, Costs& costs, const Menus& menus, const Windows& statistics,
+            const Windows& scoring, const Method& method) {
+  return choose_bases(costs.catalog,
+                      costs.statistics->take(*run.engine, in_both_bases(costs.catalog, menus),
+                                             statistics, scoring, method, run.journal));
+}
 
 // Scores the options that have no cost yet, on one part in `thinning` of the text.
 void score_in_one_pass(const Prepared& run, Costs& costs, std::int64_t thinning) {
@@ -23,8 +31,8 @@ void score_in_one_pass(const Prepared& run, Costs& costs, std::int64_t thinning)
     method.sampled_rows = fast.sampled_rows;
     method.row_block = fast.row_block;
   }
-  cost_by_damage(costs.catalog, costs.statistics->take(*run.engine, unscored_menus(costs.catalog),
-                                                       statistics, scoring, method, run.journal));
+  cost_by_damage(costs.catalog,
+                 take(run, costs, unscored_menus(costs.catalog), statistics, scoring, method));
 }
 
 void score_options(const Prepared& run, Costs& costs) {
@@ -62,16 +70,17 @@ void score_options(const Prepared& run, Costs& costs) {
                                                   }));
 }
 
-void take_statistics(const Prepared& run, Measurements& statistics) {
-  if (!statistics.taken())
-    statistics.take(*run.engine, {}, run.text->statistics, {}, run.request.method, run.journal);
+void take_statistics(const Prepared& run, Costs& costs) {
+  if (!costs.statistics->taken())
+    take(run, costs, reference_menus(costs.catalog), run.text->statistics, {}, run.request.method);
 }
 
 // Stored costs may be from other text, so the pass that rounding will need anyway is asked too.
-LoudMatrices loud_matrices(const Prepared& run, Measurements& statistics) {
+LoudMatrices loud_matrices(const Prepared& run, Costs& costs) {
+  const Measurements& statistics = *costs.statistics;
   if (run.request.costs) {
     if (!run.writes || run.request.method.rounding != Rounding::Gptq) return {};
-    take_statistics(run, statistics);
+    take_statistics(run, costs);
   }
   return statistics.taken()
              ? read_loud_matrices(statistics.folder())
@@ -88,7 +97,7 @@ void weigh(const Prepared& run, Costs& costs) {
   }
   drop_unusable_options(catalog.table);
   if (run.request.target.format == Format::Gguf && may_overflow(catalog))
-    drop_overflowing_options(catalog, loud_matrices(run, *costs.statistics), run.journal);
+    drop_overflowing_options(catalog, loud_matrices(run, costs), run.journal);
   catalog.estimate_overhead();
 }
 
@@ -99,7 +108,7 @@ Costs measure(const Prepared& run) {
                 run.scratch.set_kept(run.writes);
               })};
   if (run.weighs_any()) weigh(run, costs);
-  if (run.workload.calibrates) take_statistics(run, *costs.statistics);
+  if (run.workload.calibrates) take_statistics(run, costs);
   costs.warnings = run.journal.warnings().size();
   return costs;
 }

@@ -76,7 +76,6 @@ Opened open_model(const Setting& setting, const ModelFolder& model) {
   run.target = run.engine->make_target(credited(run.request.target, run.origin), run.journal);
   run.work = options.dry_run ? run.scratch.path()
                              : work_parent(options.resources.work, run.scratch.path());
-  run.record.oldest_runtime = run.target->oldest_runtime();
   run.record.settings = run.request.settings;
   if (source != nullptr) {
     for (const std::string& warning : source->warnings()) run.journal.warn(warning);

@@ -9,6 +9,7 @@
 #include "pipeline/run/provenance.h"
 #include "pipeline/run/run.h"
 #include "plan/recipe.h"
+#include "text/packing.h"
 
 namespace bitwright {
 namespace {
@@ -81,6 +82,37 @@ std::int64_t missing_scoring_tokens(const Prepared& run, const Windows& statisti
   return statistics.count() == 1 || (own_text && missing >= statistics.length) ? missing : 0;
 }
 
+// With fewer tokens than channels, most of a Hessian is damping.
+void note_scarce_text(const Prepared& run, std::int64_t tokens) {
+  const Extent model = run.weights().extent();
+  std::int64_t widest = 0;
+  std::int64_t widest_routed = 0;
+  for (const auto& [role, tensor] : run.weights().tensors()) {
+    if (!is_matrix(role) || is_table(role)) continue;
+    std::int64_t& own = role.expert >= 0 ? widest_routed : widest;
+    own = std::max(own, tensor.shape.cols);
+  }
+  if (tokens < widest) {
+    run.journal.note(
+        fmt::format("{} tokens are few for inputs of {} channels; --tokens {} would lower the KL, "
+                    "if the text has them",
+                    tokens, widest, 2 * widest));
+  }
+  if (model.experts == 0 || model.experts_used == 0) return;
+  if (const std::int64_t each = tokens * model.experts_used / model.experts; each < widest_routed) {
+    run.journal.note(
+        fmt::format("an expert sees about {} tokens, which are few for inputs of {} channels; "
+                    "--tokens {} would lower the KL, if the text has them",
+                    each, widest_routed, 2 * widest_routed * model.experts / model.experts_used));
+  }
+}
+
+// llama.cpp's graph is cut for one length.
+bool takes_long_windows(const Prepared& run, std::int64_t length) {
+  return !run.request.options.seq_len && run.weights().checkpoint() != nullptr &&
+         kLongWindow * length <= run.engine->longest_window().first;
+}
+
 Calibration load_text(const Prepared& run) {
   const Tokenizer tokenizer = run.engine->tokenizer();
   const Method& method = run.request.method;
@@ -96,7 +128,8 @@ Calibration load_text(const Prepared& run) {
                                        .seed = method.seed,
                                        .extra_tokens = run.request.options.tokens ? 0 : extra,
                                        .column = run.request.options.column,
-                                       .check_file = run.request.options.check_text},
+                                       .check_file = run.request.options.check_text,
+                                       .long_windows = takes_long_windows(run, length)},
                                       run.journal);
   if (const std::int64_t missing = missing_scoring_tokens(run, text.statistics);
       missing > 0 && text.scoring.ids.empty()) {
@@ -109,6 +142,7 @@ Calibration load_text(const Prepared& run) {
   for (const Windows* part : {&text.statistics, &text.scoring, &text.check, &text.builtin_check}) {
     check_token_ids(run.weights(), tokenizer, *part);
   }
+  if (run.workload.measures) note_scarce_text(run, text.statistics.tokens());
   if (text.statistics.count() < run.context.ranks.count()) {
     refuse("{} ranks need a window of text each, and there are {}; raise --tokens",
            run.context.ranks.count(), text.statistics.count());
@@ -124,6 +158,7 @@ void add_types(const Prepared& run, const Catalog& catalog, const Rung* rung, Wo
       const Codec& codec = catalog.codec(option);
       load.codebooks |= codec.codebook != nullptr;
       load.floats |= codec.plain.has_value();
+      load.new_types |= codec.is_new;
       needs_ranges |= codec.needs_input_range();
     }
   }
@@ -142,7 +177,8 @@ std::optional<std::int64_t> check_rung(Prepared& run, Rung& rung) {
     add_types(run, plan.catalog, &rung, run.workload);
     if (!request.weighs_types())
       run.forecast.matrices = quantized_matrices(plan.catalog, plan.choice);
-    if (!request.is_ladder() && !request.weighs_types()) run.only_plan.emplace(plan);
+    if (!request.is_ladder() && !request.weighs_types() && !request.options.rotate)
+      run.only_plan.emplace(plan);
     return plan.record.bytes;
   }
   add_types(run, run.catalog, &rung, run.workload);
@@ -160,6 +196,8 @@ Workload with_tokens(const Prepared& run, Workload load) {
   const bool in_one_pass = scores && (run.score == Score::Fisher || run.score == Score::Probes);
   const Calibration& all = *run.text;
   load.window = all.statistics.length;
+  load.longest = load.window * (all.statistics.continuing.empty() ? 1 : kLongWindow);
+  load.rotates = run.request.options.rotate;
   if (load.measures || (scores && run.score == Score::RelativeMse))
     load.statistics = longest_share(run.context.ranks, all.statistics);
   if (run.writes)
@@ -173,6 +211,7 @@ Workload with_tokens(const Prepared& run, Workload load) {
     if (in_one_pass) load.menu = std::max<std::int64_t>(load.menu, std::ssize(unit.options));
     trials += std::ssize(unit.options);
   }
+  if (load.rotates) load.menu = 2 * std::max<std::int64_t>(load.menu, 1);
   const bool alike = all.statistics.count() == 1 || all.scoring.length == all.statistics.length;
   if (alike && missing_scoring_tokens(run, all.statistics) > 0)
     load.scoring = longest_share(run.context.ranks, all.scoring);
@@ -244,7 +283,12 @@ Windows first_tokens(Windows windows, std::int64_t tokens, std::int64_t least) {
 }
 
 Windows text_to_distil(const Calibration& text) {
-  Windows all = text.statistics;
+  Windows all{.length = text.statistics.length};
+  for (std::int64_t window = 0; window < text.statistics.count(); ++window) {
+    const auto first = text.statistics.ids.begin() + window * all.length;
+    if (!text.statistics.continuing.contains(window))
+      all.ids.insert(all.ids.end(), first, first + all.length);
+  }
   if (text.scoring.length == all.length)
     all.ids.insert(all.ids.end(), text.scoring.ids.begin(), text.scoring.ids.end());
   return all;
@@ -267,11 +311,19 @@ Prepared prepare(Context context, Opened opened) {
   const Request& request = run.request;
   run.catalog.table.model = model_name(request.options.model);
   run.catalog.table.format = request.format;
+  run.catalog.table.rotated = request.settings.rotate;
+  // Until measuring chooses, the header must have room for every rotation.
+  for (std::size_t unit = 0; unit < run.catalog.size(); ++unit) {
+    if (run.catalog.rotation(unit)) run.catalog.rotated.insert(unit);
+  }
   if (request.weighs_types()) {
     offer_menus(run.catalog, *run.target, request, run.journal);
     run.catalog.estimate_overhead();
   }
   run.rungs = sized_rungs(request, *run.engine, run.catalog.table.overhead_bytes, run.journal);
+  if (!run.rungs.empty() && run.is_weighed(run.rungs.front()) && run.rungs.front().budget &&
+      !request.costs && request.options.types.empty())
+    offer_last_resorts(run.catalog, *run.target, run.rungs.front().budget.value_or(Budget{}));
 
   Workload& load = run.workload;
   add_types(run, run.catalog, nullptr, load);
@@ -288,6 +340,10 @@ Prepared prepare(Context context, Opened opened) {
     const Windows& statistics = run.text.emplace(load_text(run)).statistics;
     run.record.tokens = {.statistics = statistics.tokens(), .seq_len = statistics.length};
     load = with_tokens(run, load);
+    if (run.writes && load.new_types && !run.engine->runs_new_types())
+      refuse(
+          "this size needs Q2_0, which the llama.cpp that checks it lacks; name a newer one with "
+          "--llama");
   }
   choose_sizes_at_once(run);
   add_forecast(run);

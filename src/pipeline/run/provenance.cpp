@@ -75,6 +75,8 @@ std::vector<std::string> command_of(const QuantizeOptions& options, const std::s
   words.add("--rounding", options.rounding);
   if (options.keep_basis)
     words.all.emplace_back(*options.keep_basis ? "--keep-basis" : "--no-keep-basis");
+  if (options.rotate) words.all.emplace_back("--rotate");
+  words.add("--tune-for", options.tune_for);
   words.add("--mtp", options.mtp);
   words.add("--dtype", options.dtype);
   words.add("--runtime", options.runtime);

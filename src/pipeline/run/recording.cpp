@@ -5,6 +5,7 @@
 #include <cmath>
 
 #include "base/json.h"
+#include "codec/rotation.h"
 #include "pipeline/choose/recipes.h"
 #include "plan/names.h"
 #include "source/tower.h"
@@ -102,11 +103,12 @@ void record_choice(const Target& target, const Catalog& catalog, const Choice& c
 
   const Places in_mlx =
       source.checkpoint() != nullptr ? mlx_places(*source.checkpoint()) : Places();
+  const Assignment assignment = catalog.assignment(choice);
   record.tensors.clear();
   for (std::size_t index = 0; index < catalog.size(); ++index) {
     const CostUnit& unit = catalog.table.units[index];
     const TypeOption& option = unit.options[choice[index]];
-    const Codec& codec = catalog.codec(option);
+    const Codec& codec = assignment.at(catalog.roles(index).front());
     for (std::size_t member = 0; member < unit.members.size(); ++member) {
       const Role role = catalog.roles(index)[member];
       const auto [rows, cols] = source.shape(role);
@@ -121,6 +123,7 @@ void record_choice(const Target& target, const Catalog& catalog, const Choice& c
                           .unit_cost = option.cost};
       if (in_mlx.contains(role)) tensor.module = in_mlx.at(role).module();
       if (record.is_gguf()) tensor.gguf_name = target.gguf_name(role);
+      if (codec.rotation) tensor.rotation = codec.rotation->block;
       if (!codec.plain) tensor.group = codec.group_width(cols);
       record.tensors.push_back(std::move(tensor));
     }

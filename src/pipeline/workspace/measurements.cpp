@@ -30,7 +30,7 @@ Json menu_names(const Menus& menus) {
   Json codecs = Json::object();
   for (const auto& [role, menu] : menus) {
     for (const Codec& codec : menu)
-      codecs[to_string(role)].push_back({codec.name, codec.scale_type});
+      codecs[to_string(role)].push_back({codec.name, codec.scale_type, codec.rotation != nullptr});
   }
   return codecs;
 }
@@ -83,9 +83,9 @@ Measurements::Measurements(const Context& context, fs::path parent,
 
 Damage Measurements::take(const Engine& engine, const Menus& menus, const Windows& statistics,
                           const Windows& scoring, const Method& method, Progress& progress) {
-  key_ = work_key(
-      context_, engine.identity(), method,
-      {menu_names(menus), statistics.length, statistics.ids, scoring.ids, method.replay_tokens});
+  key_ = work_key(context_, engine.identity(), method,
+                  {menu_names(menus), statistics.length, statistics.ids, statistics.continuing,
+                   scoring.ids, method.replay_tokens});
   const fs::path kept = parent_ / fmt::format("measured-{:016x}", key_);
   const fs::path earlier = std::exchange(earlier_, {});
   if (context_.ranks.all(fs::exists(kept))) {

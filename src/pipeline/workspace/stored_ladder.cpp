@@ -7,6 +7,7 @@
 #include "base/error.h"
 #include "pipeline/run/provenance.h"
 #include "plan/names.h"
+#include "target/gguf/presets.h"
 
 namespace bitwright {
 namespace {
@@ -137,7 +138,15 @@ QuantizeOptions continuing(QuantizeOptions options, std::span<const LadderSize> 
   if (!options.calibration.empty() || !options.check_text.empty())
     inherit(options.column, settings.column);
   const bool budget = goal.bits.empty() && goal.scheme.empty() && goal.plan.empty();
-  if (budget && record.costs.score && options.costs.empty())
+  const auto is_mix = [](const std::string& name) {
+    return gguf::find_preset(fold_word(name)).mixed;
+  };
+  if (budget && (goal.like.empty() || std::ranges::any_of(goal.like, is_mix)))
+    inherit(options.tune_for, settings.tune_for);
+  const bool was_rotated = settings.rotate.value_or(false);
+  options.rotate |= was_rotated && (options.rounding.empty() ? goal.bits.empty()
+                                                             : same_word(options.rounding, "gptq"));
+  if (budget && record.costs.score && options.costs.empty() && options.rotate == was_rotated)
     options.costs = options.out / record_file;
   return options;
 }

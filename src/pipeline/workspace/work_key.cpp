@@ -29,6 +29,7 @@ std::uint64_t work_key(const Context& context, const Json& source, const Method&
                  method.rounding,
                  method.sampled_rows,
                  method.row_block,
+                 method.grid_tries,
                  method.fold,
                  method.upstream,
                  method.refit,

@@ -54,9 +54,6 @@ class CopyTarget final : public FileTarget {
     return padded(ggml_type(codec).bytes(source_.shape(role).size()));
   }
 
-  // Probes count the rounding of inputs, where a type with small blocks may be the better one.
-  [[nodiscard]] std::string_view outclassed_by(const Codec& /*codec*/) const final { return ""; }
-
   // Floats would hold no more of a matrix than the Q8_0 that it came in.
   [[nodiscard]] bool is_usual(Role role, const Codec& codec) const final {
     return !codec.plain || source_.stored_type(role).block == 1;

@@ -250,6 +250,16 @@ std::optional<std::int64_t> File::count(std::string_view key) const {
   return value;
 }
 
+std::vector<std::int32_t> File::integers(std::string_view key) const {
+  const auto found = values.find(key);
+  if (found == values.end() || found->second.type != ValueType::Array) return {};
+  Cursor cursor(found->second.bytes, paths.front());
+  if (static_cast<ValueType>(cursor.number<std::uint32_t>()) != ValueType::I32) return {};
+  std::vector<std::int32_t> all(cursor.number<std::uint64_t>());
+  for (std::int32_t& value : all) value = cursor.number<std::int32_t>();
+  return all;
+}
+
 std::vector<std::string> File::texts(std::string_view key) const {
   const auto found = values.find(key);
   if (found == values.end()) return {};

@@ -45,6 +45,9 @@ struct File {
 
   /// A key's text, or its list of them. Empty if it has neither.
   [[nodiscard]] std::vector<std::string> texts(std::string_view key) const;
+
+  /// Empty unless the key has a list of I32.
+  [[nodiscard]] std::vector<std::int32_t> integers(std::string_view key) const;
 };
 
 /// How the name of a part of a split model ends: "-00001-of-00003.gguf" for index 0.

@@ -7,20 +7,18 @@
 
 #include "base/error.h"
 #include "base/json.h"
+#include "target/gguf/hadamard.h"
 
 namespace bitwright::gguf {
 namespace {
 
 constexpr std::int64_t kUsualShardBytes = 48'000'000'000;  // the Hub takes files of 50 GB
 
-// The types with blocks of 32 are for rows that 256 does not divide.
+// The types with blocks of 32 are for rows that 256 does not divide, and for inputs with a loud
+// channel, which they round in smaller blocks.
 constexpr auto kMenu = std::to_array<std::string_view>(
     {"IQ2_XXS", "IQ2_XS", "IQ2_S", "Q2_K", "IQ3_XXS", "IQ3_S", "Q3_K", "IQ4_XS", "Q4_K", "IQ4_NL",
      "Q4_1", "Q5_K", "Q5_0", "Q5_1", "Q6_K", "Q8_0"});
-
-// Scoring a type takes time, so the first of each pair gives way to the second.
-constexpr auto kOutclassed = std::to_array<std::pair<std::string_view, std::string_view>>(
-    {{"IQ4_NL", "Q4_K"}, {"Q4_1", "Q4_K"}, {"Q5_0", "Q5_K"}, {"Q5_1", "Q5_K"}});
 
 // What --bits chooses from, without and with --group-size.
 constexpr auto kByBits =
@@ -45,7 +43,7 @@ void FileTarget::size_the_rest() {
     if (is_matrix(role)) floats.emplace(role, half_);
   }
   const Layout layout = lay_out(floats);
-  other_bytes_ = std::ssize(labelled(0).header(layout.tensors)) + layout.data_bytes() -
+  other_bytes_ = std::ssize(labelled(0, floats).header(layout.tensors)) + layout.data_bytes() -
                  all_matrix_bytes(floats);
 }
 
@@ -79,18 +77,25 @@ bool FileTarget::accepts(Role role, const Codec& codec) const {
   return find_ggml_codec(codec.name) != nullptr && weights_.shape(role).cols % codec.block == 0;
 }
 
-std::string_view FileTarget::outclassed_by(const Codec& codec) const {
-  for (const auto& [worse, better] : kOutclassed) {
-    if (codec.name == worse) return better;
+std::vector<Codec> FileTarget::last_resorts() const {
+  return {codec("IQ1_S"), codec("IQ1_M"), codec("Q2_0")};
+}
+
+std::optional<std::string> FileTarget::oldest_runtime(const Assignment& assignment) const {
+  std::optional<Release> release = since();
+  for (const auto& [role, codec] : assignment) {
+    if (codec.rotation) release = std::max(release.value_or(Release::B11556), Release::B11556);
+    if (codec.is_new) release = Release::Newer;
   }
-  return "";
+  return release ? std::optional<std::string>(release_name(*release)) : std::nullopt;
 }
 
 std::int64_t FileTarget::file_bytes(const Assignment& assignment) const {
   std::int64_t bytes = other_bytes_ + all_matrix_bytes(assignment);
-  if (bytes > shard_bytes_) {
+  const auto rotates = [](const auto& entry) { return entry.second.rotation != nullptr; };
+  if (bytes > shard_bytes_ || std::ranges::any_of(assignment, rotates)) {
     bytes = 0;
-    for (const Shard& shard : shards_of(labelled(0), lay_out(assignment), shard_bytes_))
+    for (const Shard& shard : shards_of(labelled(0, assignment), lay_out(assignment), shard_bytes_))
       bytes += shard.bytes();
   }
   return bytes + tower().bytes;
@@ -111,7 +116,8 @@ std::unique_ptr<Writer> FileTarget::create(const Destination& to,
   const Preset* tag =
       to.preset.empty() ? tag_of(weights_, assignment, preset_bytes_) : &find_preset(to.preset);
   const Preset& preset = tag != nullptr ? *tag : commonest_preset(weights_, assignment);
-  std::vector<Shard> shards = shards_of(labelled(preset.file_type), layout, shard_bytes_);
+  std::vector<Shard> shards =
+      shards_of(labelled(preset.file_type, assignment), layout, shard_bytes_);
   const fs::path file = to.folder / (to.file_name.empty() ? file_name_ : to.file_name);
   return make_writer(file, std::move(shards), std::move(layout),
                      [this, to] { write_beside(to.folder / file_name_); });
@@ -131,9 +137,10 @@ std::int64_t FileTarget::all_matrix_bytes(const Assignment& assignment) const {
   return total;
 }
 
-Metadata FileTarget::labelled(std::int64_t file_type) const {
+Metadata FileTarget::labelled(std::int64_t file_type, const Assignment& assignment) const {
   Metadata labelled = metadata();
   labelled.add_count("general.file_type", file_type);
+  add_rotation(labelled, *this, weights_, assignment);
   return labelled;
 }
 

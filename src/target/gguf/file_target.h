@@ -13,7 +13,8 @@ class FileTarget : public Target {
   [[nodiscard]] std::optional<Codec> mxfp4() const final { return codec("MXFP4"); }
   [[nodiscard]] std::vector<Codec> default_menu() const final;
   [[nodiscard]] bool accepts(Role role, const Codec& codec) const override;
-  [[nodiscard]] std::string_view outclassed_by(const Codec& codec) const override;
+  [[nodiscard]] std::vector<Codec> last_resorts() const final;
+  [[nodiscard]] std::optional<std::string> oldest_runtime(const Assignment& assignment) const final;
   [[nodiscard]] std::int64_t file_bytes(const Assignment& assignment) const final;
   [[nodiscard]] std::optional<std::string> preset_of(const Assignment& assignment,
                                                      std::string_view asked) const final;
@@ -35,12 +36,15 @@ class FileTarget : public Target {
   [[nodiscard]] virtual const Metadata& metadata() const = 0;
   [[nodiscard]] virtual Layout lay_out(const Assignment& assignment) const = 0;
 
+  /// The oldest release that loads it, whatever its types, if that is known.
+  [[nodiscard]] virtual std::optional<Release> since() const { return std::nullopt; }
+
   /// Writes the files that go with the one at `model`.
   virtual void write_beside(const fs::path& /*model*/) const {}
 
  private:
   [[nodiscard]] std::int64_t all_matrix_bytes(const Assignment& assignment) const;
-  [[nodiscard]] Metadata labelled(std::int64_t file_type) const;
+  [[nodiscard]] Metadata labelled(std::int64_t file_type, const Assignment& assignment) const;
 
   const NamedWeights& weights_;
   Codec half_;

@@ -37,6 +37,7 @@ void complete(Graph& graph, const Source& source) {
 }  // namespace
 
 std::string_view release_name(Release release) {
+  if (release == Release::B11556) return "llama.cpp b11556";
   return release == Release::B9222 ? "llama.cpp b9222" : "llama.cpp f5e6915c2 (2026-11-23)";
 }
 

@@ -19,8 +19,8 @@ struct Constant {
   std::vector<float> values;
 };
 
-/// The two builds of llama.cpp that files are tested in.
-enum class Release : std::uint8_t { B9222, Newer };
+/// Builds of llama.cpp, by age. Files are tested in the first and the last.
+enum class Release : std::uint8_t { B9222, B11556, Newer };
 
 /// Whether a graph reads rope_freqs.weight.
 enum class Divisors : std::uint8_t { Never, IfPresent, Always };

@@ -15,6 +15,8 @@ namespace bitwright::gguf {
 namespace {
 
 constexpr auto kPresets = std::to_array<Preset>({
+    {"IQ1_S", 24, "IQ1_S"},
+    {"IQ1_M", 31, "IQ1_M"},
     {"IQ2_XXS", 19, "IQ2_XXS"},
     {"IQ2_XS", 20, "IQ2_XS"},
     {"IQ2_S", 28, "IQ2_XS"},
@@ -44,6 +46,8 @@ constexpr auto kPresets = std::to_array<Preset>({
     {"BF16", 32, "bf16", false},
     {"F32", 0, "f32", false},
     {"MXFP4_MOE", 38, "MXFP4", false},
+    {"NVFP4", 39, "NVFP4", false},
+    {"Q2_0", 41, "Q2_0", false},
 });
 
 /// The matrices that presets tell apart.
@@ -51,6 +55,7 @@ enum class Part : std::uint8_t { Head, Embedding, Query, Key, Value, Output, Gat
 
 /// One stored tensor.
 struct Spot {
+  Role role;
   Part part = Part::Other;
   Shape shape;
   int index = 0;  ///< of its layer or, for values, among the layers that have them
@@ -83,18 +88,18 @@ struct Rule {
 
 // The first that matches holds.
 constexpr auto kRules = std::to_array<Rule>({
-    {Part::Head, "IQ2_ IQ3_XXS ", always, "Q5_K"},
+    {Part::Head, "IQ1_ IQ2_ IQ3_XXS ", always, "Q5_K"},
     {Part::Head, "", always, "Q6_K"},
-    {Part::Embedding, "IQ2_X ", always, "Q2_K"},
+    {Part::Embedding, "IQ1_ IQ2_X ", always, "Q2_K"},
     {Part::Embedding, "IQ2_ IQ3_XXS ", always, "IQ3_S"},
     {Part::Query, "IQ3_XXS ", always, "IQ2_S"},
     {Part::Query, "IQ3_XS ", always, "IQ3_XXS"},
-    {Part::Key, "IQ2_ ", eight_experts, "Q4_K"},
+    {Part::Key, "IQ1_ IQ2_ ", eight_experts, "Q4_K"},
     {Part::Key, "", eight_experts, "Q8_0"},
     {Part::Key, "IQ3_XXS ", always, "IQ2_S"},
     {Part::Key, "IQ3_XS ", always, "IQ3_XXS"},
-    {Part::Value, "IQ2_ ", grouped_or_routed, "Q4_K"},
-    {Part::Value, "IQ2_X ", always, "Q2_K"},
+    {Part::Value, "IQ1_ IQ2_ ", grouped_or_routed, "Q4_K"},
+    {Part::Value, "IQ1_ IQ2_X ", always, "Q2_K"},
     {Part::Value, "IQ2_ ", always, "IQ3_S"},
     {Part::Value, "", eight_experts, "Q8_0"},
     {Part::Value, "Q2_K IQ3_ ", grouped, "Q4_K"},
@@ -108,13 +113,14 @@ constexpr auto kRules = std::to_array<Rule>({
     {Part::Value, "Q4_K_M Q5_K_M ", favoured, "Q6_K"},
     {Part::Output, "Q2_K_S ", always, "Q2_K"},
     {Part::Output, "IQ Q2_K Q3_K_S Q3_K_M Q4_K ", eight_experts, "Q5_K"},
+    {Part::Output, "IQ1_ ", always, "IQ2_XXS"},
     {Part::Output, "Q3_K_L ", eight_experts, "Q3_K"},
     {Part::Output, "IQ2_S IQ2_M IQ3_XXS ", always, "IQ3_S"},
     {Part::Output, "Q2_K ", always, "Q3_K"},
     {Part::Output, "IQ3_M Q3_K_M ", always, "Q4_K"},
     {Part::Output, "Q3_K_L ", always, "Q5_K"},
     {Part::GateUp, "IQ3_XS ", inner, "IQ3_XXS"},
-    {Part::Down, "IQ2_X ", first_tensors, "Q2_K"},
+    {Part::Down, "IQ1_ IQ2_X ", first_tensors, "Q2_K"},
     {Part::Down, "IQ2_ ", first_tensors, "IQ3_S"},
     {Part::Down, "Q2_K_S IQ3_M ", first_eighth, "Q4_K"},
     {Part::Down, "Q2_K_S ", always, "Q2_K"},
@@ -169,7 +175,8 @@ std::vector<Spot> places_of(const Source& source) {
     if (!is_matrix(role) || role.expert > 0) continue;
     const Part part = part_of(role, source);
     places.push_back(
-        {.part = part,
+        {.role = role,
+         .part = part,
          .shape = {tensor.shape.rows * (role.expert == 0 ? model.experts.count : 1),
                    tensor.shape.cols},
          .index = role.layer,
@@ -251,6 +258,19 @@ std::int64_t preset_bytes(const Source& source, const Preset& preset) {
   for (const Spot& place : places_of(source))
     bytes += padded(ggml_type(codec_at(place, preset)).bytes(place.shape.size()));
   return bytes;
+}
+
+PresetTypes preset_types(const Source& source, const Preset& preset) {
+  PresetTypes types;
+  for (const Spot& place : places_of(source)) types[place.role] = codec_at(place, preset).name;
+  return types;
+}
+
+const Preset& nearest_preset(std::int64_t bytes, const PresetBytes& bytes_of) {
+  return *std::ranges::min_element(kPresets, {}, [&](const Preset& preset) {
+    const bool is_usual = preset.mixed || preset.type == "Q8_0" || preset.type == "bf16";
+    return is_usual ? std::abs(bytes_of(preset) - bytes) : INT64_MAX;
+  });
 }
 
 const Codec& fitting_codec(const Codec& codec, std::int64_t cols) {

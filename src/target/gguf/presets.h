@@ -26,6 +26,13 @@ std::int64_t preset_bytes(const Source& source, const Preset& preset);
 
 using PresetBytes = std::function<std::int64_t(const Preset&)>;
 
+/// The types behind those bytes. The first of a layer's experts stands for all.
+using PresetTypes = std::map<Role, std::string>;
+PresetTypes preset_types(const Source& source, const Preset& preset);
+
+/// Of the presets that people pick by size, the one whose matrices take about `bytes`.
+const Preset& nearest_preset(std::int64_t bytes, const PresetBytes& bytes_of);
+
 /// The preset to name a file after, or null if every name would mislead. That is `asked`, unless
 /// the codes are far from its width; or else the type that the file has throughout; or else the
 /// nearest in size among the mixes of about its width.

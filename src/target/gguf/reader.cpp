@@ -8,6 +8,7 @@
 #include "target/gguf/file.h"
 #include "target/gguf/gguf.h"
 #include "target/gguf/graph.h"
+#include "target/gguf/hadamard.h"
 #include "target/gguf/names.h"
 #include "target/gguf/rope.h"
 #include "target/names.h"
@@ -20,6 +21,7 @@ struct Entry {
   const StoredTensor* tensor = nullptr;
   Shape shape;
   Place place;
+  std::shared_ptr<const Rotation> rotation;
 };
 
 // Of the graphs with the file's name, the first whose tensors are all there.
@@ -62,6 +64,16 @@ class GgufModel : public StoredModel {
     return roles;
   }
 
+  [[nodiscard]] std::map<Role, InputRounding> input_roundings() const override {
+    std::map<Role, InputRounding> roundings;
+    for (const auto& [role, entry] : entries_) {
+      const InputKind kind = entry.tensor->record.type.inputs();
+      if (is_matrix(role) && kind != InputKind::Float)
+        roundings[role] = {.kind = kind, .rotation = entry.rotation};
+    }
+    return roundings;
+  }
+
   [[nodiscard]] std::int64_t bytes() const override { return file_.bytes(); }
   [[nodiscard]] bool tiles_value_heads() const override { return graph_.tiles_value_heads; }
   [[nodiscard]] bool has(Role role) const override { return entries_.contains(role); }
@@ -75,6 +87,7 @@ class GgufModel : public StoredModel {
       fail("{} values from row {} are not rows of {}", values.size(), first_row, to_string(role));
     }
     decode_rows(entry, first_row, values);
+    if (entry.rotation) unrotate(*entry.rotation, values, entry.shape.cols);
     entry.place.values.from_stored(values);
     const auto bad =
         std::ranges::find_if(values, [](float value) { return !std::isfinite(value); });
@@ -124,7 +137,7 @@ class GgufModel : public StoredModel {
     if (!is_decodable(record.type))
       refuse("{} stores {} as {}, which is no type for weights", path_, record.name,
              record.type.name);
-    entries_[role] = {&tensor, shape, place};
+    entries_[role] = {&tensor, shape, place, is_matrix(role) ? rotations_[record.name] : nullptr};
     return true;
   }
 
@@ -157,6 +170,7 @@ class GgufModel : public StoredModel {
   File file_;
   Graph graph_;
   std::map<std::string_view, const StoredTensor*> by_name_;
+  std::map<std::string, std::shared_ptr<const Rotation>> rotations_ = read_rotations(file_);
   std::map<Role, Entry> entries_;
 };
 

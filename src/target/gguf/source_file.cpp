@@ -79,6 +79,8 @@ void check_source(const File& file) {
   if (!file.count(file.architecture + ".block_count") ||
       file.texts("general.type") == std::vector<std::string>{"adapter"})
     refuse("{} holds no language model", path);
+  if (file.count("prism.hadamard.version"))
+    refuse("{} has rotated weights; give the file that it was made from", path);
   for (const auto& [record, bytes] : file.tensors) {
     if (record.type.block_bytes >= record.type.block) continue;
     refuse("{} already has {} in {}, below 8 bits; give a BF16, F16, F32 or Q8_0 file", path,

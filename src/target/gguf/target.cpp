@@ -6,6 +6,7 @@
 #include "target/gguf/file_target.h"
 #include "target/gguf/general.h"
 #include "target/gguf/gguf.h"
+#include "target/gguf/hadamard.h"
 #include "target/gguf/metadata.h"
 #include "target/gguf/names.h"
 #include "target/gguf/projector.h"
@@ -30,6 +31,8 @@ class GgufTarget final : public FileTarget {
     add_vocabulary(metadata_, graph_, tokenizer.vocabulary(), source.shape(kEmbedding).rows,
                    progress);
     if (!source.tower().empty()) projector_.emplace(source, tokenizer, options, progress);
+    if (options.rotate)
+      rotation_ = std::make_shared<Rotation>(choose_rotation(graph_, source, places_));
     size_the_rest();
   }
 
@@ -49,9 +52,8 @@ class GgufTarget final : public FileTarget {
     return type.bytes(shape.size()) + (place.rows_before == 0 ? padded(whole) - whole : 0);
   }
 
-  [[nodiscard]] std::optional<std::string> oldest_runtime() const final {
-    return std::string(
-        release_name(projector_ ? std::max(graph_.since, projector_->since()) : graph_.since));
+  [[nodiscard]] std::shared_ptr<const Rotation> rotation(Role role) const final {
+    return rotation_ && can_rotate(source_, places_, role, rotation_->block) ? rotation_ : nullptr;
   }
 
   [[nodiscard]] bool writes_projector() const final { return projector_.has_value(); }
@@ -71,6 +73,10 @@ class GgufTarget final : public FileTarget {
   }
 
  private:
+  [[nodiscard]] std::optional<Release> since() const final {
+    return projector_ ? std::max(graph_.since, projector_->since()) : graph_.since;
+  }
+
   void write_beside(const fs::path& model) const final {
     if (projector_) projector_->write(projector_path(model));
   }
@@ -101,6 +107,7 @@ class GgufTarget final : public FileTarget {
   Places places_;
   Metadata metadata_;
   std::optional<Projector> projector_;
+  std::shared_ptr<const Rotation> rotation_;
 };
 
 }  // namespace

@@ -20,25 +20,28 @@ int setting_or(const Json& settings, const char* key, int fallback) {
   return value.is_null() ? fallback : value.get<int>();
 }
 
-FolderTensor packed_module(const Checkpoint& checkpoint, const std::string& module,
-                           const StoredTensor& scales, const Json& settings, bool mxfp4) {
-  const int bits = mxfp4 ? 4 : setting_or(settings, "bits", 4);
-  const int group = mxfp4 ? kMxBlock : setting_or(settings, "group_size", 64);
+Codec affine_codec(const std::string& module, const StoredTensor& scales, const Json& settings) {
+  const int bits = setting_or(settings, "bits", 4);
+  const int group = setting_or(settings, "group_size", 64);
   if (std::ranges::count(kMlxWidths, bits) == 0 || std::ranges::count(kMlxGroups, group) == 0) {
     refuse("config.json gives {} {} bits in groups of {}, which MLX lacks", module, bits, group);
   }
+  return mlx_affine_codec(bits, group, float_type_of(scales));
+}
+
+FolderTensor packed_module(const Checkpoint& checkpoint, const std::string& module,
+                           const StoredTensor& scales, const Codec& codec) {
   if (scales.shape.size() < 2 || scales.bytes.empty()) refuse("{} is not a matrix", scales.name);
-  const std::int64_t cols = scales.shape.back() * group;
+  const bool affine = codec.has_offsets();
+  const std::int64_t cols = scales.shape.back() * codec.group;
   std::vector<std::int64_t> shape = scales.shape;
-  shape.back() = cols * bits / 32;
+  shape.back() = cols * codec.bits / 32;
   const StoredTensor& weight = checkpoint.at(module + ".weight");
-  const StoredTensor& biases = mxfp4 ? scales : checkpoint.at(module + ".biases");
+  const StoredTensor& biases = affine ? checkpoint.at(module + ".biases") : scales;
   expect_layout(weight, Dtype::U32, shape);
-  expect_layout(biases, mxfp4 ? Dtype::U8 : scales.dtype, scales.shape);
+  expect_layout(biases, affine ? scales.dtype : Dtype::U8, scales.shape);
   shape.back() = cols;
 
-  const Codec codec =
-      mxfp4 ? mlx_mxfp4_codec() : mlx_affine_codec(bits, group, float_type_of(scales));
   const auto read = [&weight, &scales, &biases, codec, cols](std::int64_t first,
                                                              std::span<float> values) {
     const auto rows_of = [&](const StoredTensor& tensor) {
@@ -50,7 +53,7 @@ FolderTensor packed_module(const Checkpoint& checkpoint, const std::string& modu
     for (const StoredTensor* tensor : {&weight, &scales, &biases}) release_pages(rows_of(*tensor));
   };
   std::vector parts{&weight, &scales};
-  if (!mxfp4) parts.push_back(&biases);
+  if (affine) parts.push_back(&biases);
   return {weight.name, codec.name, shape, parts, read};
 }
 
@@ -58,17 +61,19 @@ FolderTensor packed_module(const Checkpoint& checkpoint, const std::string& modu
 
 PackedModules read_mlx_modules(const Checkpoint& checkpoint, const Json& settings) {
   constexpr std::string_view kScales = ".scales";
+  const std::vector<Codec> modes = mlx_modes();
   PackedModules modules;
   for (const StoredTensor& tensor : checkpoint.tensors()) {
     if (!tensor.name.ends_with(kScales)) continue;
     const std::string module = tensor.name.substr(0, tensor.name.size() - kScales.size());
     const Json& own = settings_for(settings, module);
     const std::string mode = own.value("mode", "affine");
-    if (mode == "affine" || mode == "mxfp4") {
-      modules.tensors.push_back(packed_module(checkpoint, module, tensor, own, mode == "mxfp4"));
+    const auto other = std::ranges::find(modes, mode, &Codec::name);
+    if (mode == "affine" || other != modes.end()) {
+      const Codec codec = mode == "affine" ? affine_codec(module, tensor, own) : *other;
+      modules.tensors.push_back(packed_module(checkpoint, module, tensor, codec));
     } else {
-      modules.obstacle =
-          fmt::format("{} is in {} mode, and only affine and mxfp4 are decoded", module, mode);
+      modules.obstacle = fmt::format("{} is in {} mode, which is not decoded", module, mode);
     }
   }
   return modules;

@@ -20,7 +20,7 @@ constexpr int kDefaultGroup = 64;
 // A module's entry with no mode is affine, whatever the default is.
 Json settings_of(const Codec& codec) {
   Json settings{{"group_size", codec.group}, {"bits", codec.bits}};
-  if (codec.is_mxfp4()) settings["mode"] = "mxfp4";
+  if (codec.has_byte_scales()) settings["mode"] = codec.name;
   return settings;
 }
 
@@ -85,7 +85,7 @@ class MlxTarget final : public FolderTarget {
 
   [[nodiscard]] Codec codec_for_bits(int bits, std::optional<int> group) const override {
     if (bits == 16) return float_codec(type());
-    for (const Codec& codec : codecs()) {
+    for (const Codec& codec : mlx_codecs(type())) {
       if (codec.bits == bits && codec.group == group.value_or(kDefaultGroup)) return codec;
     }
     refuse("MLX has no {} bits in groups of {}. --bits takes {} or 16, and --group-size takes {}",
@@ -93,7 +93,7 @@ class MlxTarget final : public FolderTarget {
            fmt::join(kMlxGroups, ", "));
   }
 
-  [[nodiscard]] std::optional<Codec> mxfp4() const override { return mlx_mxfp4_codec(); }
+  [[nodiscard]] std::optional<Codec> mxfp4() const override { return codec("mxfp4"); }
 
   [[nodiscard]] std::vector<Codec> default_menu() const override {
     std::vector<Codec> menu = mlx_codecs(type());
@@ -128,12 +128,13 @@ class MlxTarget final : public FolderTarget {
  private:
   [[nodiscard]] std::vector<Codec> codecs() const override {
     std::vector<Codec> all = mlx_codecs(type());
-    all.push_back(mlx_mxfp4_codec());
+    for (const Codec& codec : mlx_modes()) all.push_back(codec);
     return all;
   }
 
   [[nodiscard]] std::string_view codec_names() const override {
-    return "q2, q3, q4, q5, q6 or q8 followed by g32, g64 or g128 (such as q4g64), mxfp4";
+    return "q2, q3, q4, q5, q6 or q8 followed by g32, g64 or g128 (such as q4g64), mxfp4, nvfp4, "
+           "mxfp8";
   }
 
   [[nodiscard]] std::vector<TensorLayout> packed_layouts(const std::string& module, Shape shape,
@@ -141,7 +142,7 @@ class MlxTarget final : public FolderTarget {
     const std::vector<std::int64_t> grid{shape.rows, shape.cols / codec.group};
     const TensorLayout codes{
         module + ".weight", Dtype::U32, {shape.rows, shape.cols * codec.bits / 32}};
-    if (codec.is_mxfp4()) return {codes, {module + ".scales", Dtype::U8, grid}};
+    if (codec.has_byte_scales()) return {codes, {module + ".scales", Dtype::U8, grid}};
     return {codes,
             {module + ".scales", to_dtype(type()), grid},
             {module + ".biases", to_dtype(type()), grid}};

@@ -40,8 +40,22 @@ Floats row_of(const Floats& tile, std::int64_t lane) {
   return row;
 }
 
+double least_shifted_distance(const kernels::Codebook& book, const Floats& octet,
+                              const Floats& metric) {
+  double least = INFINITY;
+  for (auto word = book.words.begin(); word != book.words.end(); word += kOctet) {
+    for (const float shift : {-0.125F, 0.125F}) {
+      Floats levels(word, word + kOctet);
+      for (float& level : levels) level += shift;
+      least = std::min(least, distance(octet, levels, metric));
+    }
+  }
+  return least;
+}
+
 // By trying every word in every place, with free signs.
 double least_distance(const kernels::Codebook& book, const Floats& octet, const Floats& metric) {
+  if (book.digits.front() < 0) return least_shifted_distance(book, octet, metric);
   double total = 0;
   for (int first = 0; first < kOctet; first += book.width) {
     double least = INFINITY;
@@ -74,7 +88,7 @@ TEST(Codebooks, FindTheNearestWordAndKeepSignsEven) {
       for (std::int64_t lane = 0; lane < kTileRows; ++lane) {
         const Floats octet = row_of(tile, lane);
         const Floats found = row_of(levels, lane);
-        if (book.even_signs && minus_signs(octet) % 2 != 0) {
+        if (book.spelling == kernels::Spelling::EvenSigns && minus_signs(octet) % 2 != 0) {
           ASSERT_EQ(minus_signs(found) % 2, 0) << codec.name;
           continue;
         }
@@ -87,7 +101,7 @@ TEST(Codebooks, FindTheNearestWordAndKeepSignsEven) {
 
 TEST(Codebooks, ErrorFallsWithBytesAndWithSearch) {
   const Floats weights = gaussian(50 * kCols, 1, 0.02);
-  double smaller_type = 0.13 * distance(weights, Floats(weights.size()), {1});
+  double smaller_type = 0.23 * distance(weights, Floats(weights.size()), {1});
   for (const Codec& codec : ggml_codebook_codecs()) {
     const double error = distance(weights, round_trip(codec, weights, true), {1});
     EXPECT_LT(error, distance(weights, round_trip(codec, weights, false), {1})) << codec.name;

@@ -41,6 +41,7 @@ TEST(Encode, SearchBeatsNearestInEveryCodec) {
     if (codec.bits > 2) {
       EXPECT_GT(nearest, fp8 ? 31 : 6.02 * codec.bits - 8) << codec.name;
     }
+    if (fp8 && codec.has_byte_scales()) continue;  // a power of two leaves its levels as they are
     EXPECT_GT(snr(weights, round_trip(codec, weights, true)), nearest) << codec.name;
   }
 }

@@ -40,6 +40,7 @@ Quantized random_quantized(const Codec& codec) {
     for (int group = 0; group < codec.block / codec.group; ++group) {
       const std::size_t at = out.scales.size();
       out.scales.push_back(scale * (nested ? draw(3, at, codec.step_low, codec.step_high) : 1));
+      if (codec.scale == ScaleKind::BareE4m3) out.scales[at] = from_e4m3(draw(3, at, 0, 126));
       out.offsets.push_back(offset * (nested ? -draw(4, at, 0, codec.step_high) : 1));
     }
     if (!nested) continue;
@@ -67,7 +68,8 @@ TEST(GgmlLayouts, UseEveryBitOfABlockOnce) {
   for (const GgmlLayout& layout : ggml_layouts()) {
     const int size = ggml_type(layout.codec).block_bytes;
     std::vector<int> uses(std::size_t{8} * size);
-    for (int bit = 0; bit < (layout.codec.is_mxfp4() ? 8 : 16); ++bit) {
+    const int groups = layout.codec.block / layout.codec.group;
+    for (int bit = 0; bit < (layout.codec.has_byte_scales() ? 8 * groups : 16); ++bit) {
       ++uses.at(8 * layout.scale_at + bit);
       if (layout.codec.offset != OffsetKind::None) ++uses.at(8 * layout.offset_at + bit);
     }
@@ -94,7 +96,7 @@ TEST(GgmlCodecs, StoreWhatTheEncoderGivesForAwkwardRows) {
     const std::array rows{noise,         0.0F,        -0.0F,
                           1e-20F,        0.37F,       i % 97 == 0 ? -3.0F : 0.0F,
                           2 + noise,     -2 + noise,  1e-9F * noise,
-                          1e-5F * noise, 3e4F * noise};
+                          1e-5F * noise, 2e3F * noise};
     weights[i] = rows[i / kCols % rows.size()];
   }
   for (const Codec& codec : ggml_codecs()) {

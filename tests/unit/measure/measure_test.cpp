@@ -3,7 +3,9 @@
 #include <gtest/gtest.h>
 
 #include "codec/compressed.h"
+#include "codec/ggml.h"
 #include "codec/mlx_affine.h"
+#include "codec/rotation.h"
 #include "family/registry.h"
 #include "measure/labels.h"
 #include "measure/probe.h"
@@ -100,6 +102,25 @@ TEST(Fisher, CountsRoundedInputs) {
   expect_damage_near_kl({.layers = 1}, fp8_codec(0, 1, FloatType::BF16, InputKind::Fp8PerToken));
 }
 
+TEST(InputDamage, IsTheMeanSquareOfWhatRoundedInputsDoInEitherBasis) {
+  at::manual_seed(4);
+  const Tensor x = at::randn({4096, 512});
+  x.select(1, 7).mul_(60);
+  const Tensor at_input = at::randn({4096, 512});
+  std::vector menu{*find_ggml_codec("Q6_K"), *find_ggml_codec("Q8_0"), *find_ggml_codec("Q6_K"),
+                   *find_ggml_codec("f16")};
+  menu[2].rotation = std::make_shared<Rotation>(make_rotation(256, 512));
+  InputDamage damage(menu, 0);
+  damage.add(x, at_input, 1);
+  for (const Codec& codec : menu) {
+    const Tensor changes = (input_error(input_rounding_for(codec, 0), x) * at_input).sum(1);
+    EXPECT_NEAR(damage.of(codec), changes.square().sum().item<double>(), 0.15 * damage.of(codec));
+  }
+  EXPECT_GT(damage.of(menu[0]), 5 * damage.of(menu[1]));
+  EXPECT_GT(damage.of(menu[0]), 20 * damage.of(menu[2]));
+  EXPECT_EQ(damage.of(menu[3]), 0);
+}
+
 // One row and one token hold nearly all of the gradient, as around a massive activation. The damage
 // of any one rounding is then a single square, but a plan needs its expectation.
 TEST(Probe, FindsTheExpectedDamageOfARowThatOutweighsAllOthers) {
@@ -116,7 +137,8 @@ TEST(Probe, FindsTheExpectedDamageOfARowThatOutweighsAllOthers) {
     const Tensor gradient = at::randn({kTokens, 128});
     gradient[9][5] = 1000;
     const Tensor sequences = at::arange(kTokens).floor_divide(kTokens / 4);
-    Probe probe(kCpu, menu, weights, gradient.square().sum(0), 32, seed, 0, 4);
+    Probe probe(kCpu, menu, weights, {weights, fast_type(kCpu.device), Precision::Full},
+                gradient.square().sum(0), 32, seed, 0, 4);
     probe.take(try_codecs(std::array{probe.tryout({})}, {}).front(), {});
     const at::ScalarType type = fast_type(kCpu.device);
     probe.add(x.to(type), gradient.to(type), at::ones(kTokens), sequences);
@@ -138,7 +160,8 @@ TEST(Probe, CallsNoRoundingFreeThatIsNot) {
   const Tensor weights = at::randn({64, 128});
   const Tensor x = at::randn({64, 128}).to(type);
   const auto damage = [&](const Tensor& fisher, const Tensor& inputs) {
-    Probe probe(kCpu, {mlx_affine_codec(4, 32, FloatType::F16)}, weights, fisher, 16, 0, 0, 1);
+    Probe probe(kCpu, {mlx_affine_codec(4, 32, FloatType::F16)}, weights,
+                {weights, type, Precision::Full}, fisher, 16, 0, 0, 1);
     probe.take(try_codecs(std::array{probe.tryout({})}, {}).front(), {});
     probe.add(inputs, at::eye(64).to(type), at::ones(64), at::zeros(64, at::kLong));
     return probe.damage(kCpu.ranks, 1).front();

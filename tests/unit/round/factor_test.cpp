@@ -3,9 +3,12 @@
 #include <gtest/gtest.h>
 
 #include "codec/ggml_codebooks.h"
+#include "codec/rotation.h"
 #include "kernels/sweep.h"
 #include "round/cholesky.h"
+#include "round/damping.h"
 #include "round/fold.h"
+#include "round/round_tensor.h"
 #include "round/stage_sums.h"
 #include "support/every_codec.h"
 
@@ -73,6 +76,62 @@ TEST(InputFactor, SolvesAgainstItsDampedMatrix) {
   const Tensor rows = at::randn({7, 300});
   const Tensor back = factor.solve(rows).to(at::kDouble).mm(damped_hessian(factor));
   EXPECT_LT(((back * hessian.diagonal().mean() - rows).norm() / rows.norm()).item<double>(), 2e-3);
+}
+
+TEST(InputFactor, SolvesUnderARidge) {
+  at::manual_seed(2);
+  const Tensor hessian = gram_of(correlated(400, 300));
+  const InputFactor factor(hessian.clone(), 400);
+  const Tensor ridged = damped_hessian(factor);
+  ridged.diagonal().mul_(3);
+  const Tensor rows = at::randn({7, 300});
+  const Tensor back = factor.solve(rows, 2).to(at::kDouble).mm(ridged);
+  EXPECT_LT(((back * hessian.diagonal().mean() - rows).norm() / rows.norm()).item<double>(), 2e-3);
+}
+
+TEST(InputDamping, SparesChannelsThatAStrongDirectionExplains) {
+  at::manual_seed(12);
+  const Tensor x = at::randn({4000, 512});
+  x.slice(1, 0, 40).add_(at::randn({4000, 1}), 20);
+  const Tensor hessian = gram_of(x);
+  hessian.div_(hessian.diagonal().mean().item());
+  const Tensor shares = input_damping(hessian, 4000) / hessian.diagonal();
+  EXPECT_LT(shares.slice(0, 0, 40).max().item<float>(), 0.05);
+  EXPECT_GT(shares.slice(0, 40).min().item<float>(), 0.5);
+}
+
+TEST(InputFactor, RoundsHeavyColumnsBetterUnderARotation) {
+  at::manual_seed(13);
+  const Tensor hessian = gram_of(correlated(2000, 512));
+  const InputFactor factor(hessian.clone(), kManyTokens);
+  const Tensor weights = at::randn({32, 512}) * at::randn(512).exp();
+  for (const char* name : {"Q4_K", "IQ3_XXS", "Q5_0"}) {
+    std::vector menu(2, *find_ggml_codec(name));
+    menu[1].rotation = std::make_shared<Rotation>(make_rotation(256, 512));
+    const auto damage = [&](const Codec& codec) {
+      return row_damage(rounded_values(codec, weights, factor.options({}, menu)) - weights, hessian)
+          .sum()
+          .item<double>();
+    };
+    EXPECT_LT(damage(menu[1]), 0.9 * damage(menu[0])) << name;
+  }
+}
+
+TEST(InputFactor, SearchesMoreGridsForAMassiveChannel) {
+  at::manual_seed(14);
+  const Tensor x = at::randn({2000, 512});
+  x.select(1, 70).mul_(100);
+  const Tensor hessian = gram_of(x);
+  const InputFactor factor(hessian.clone(), kManyTokens);
+  const Tensor weights = at::randn({256, 512});
+  const auto damage = [&](const EncodeOptions& options) {
+    return row_damage(rounded(*find_ggml_codec("Q5_K"), weights, options) - weights, hessian)
+        .sum()
+        .item<double>();
+  };
+  EncodeOptions usual = factor.options({});
+  usual.lopsided = false;
+  EXPECT_LT(damage(factor.options({})), 0.8 * damage(usual));
 }
 
 TEST(Cholesky, FactorsAndSolvesAcrossPanelsAsLapackDoes) {

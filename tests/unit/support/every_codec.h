@@ -5,6 +5,7 @@
 #include "codec/compressed.h"
 #include "codec/ggml.h"
 #include "codec/mlx_affine.h"
+#include "codec/small_floats.h"
 
 namespace bitwright {
 
@@ -18,6 +19,7 @@ inline std::vector<Codec> every_codec() {
     for (const int group : kMlxGroups)
       codecs.push_back(mlx_affine_codec(bits, group, FloatType::BF16));
   }
+  codecs.push_back(mxfp8_codec("mxfp8"));
   return codecs;
 }
 

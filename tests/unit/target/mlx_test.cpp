@@ -163,7 +163,8 @@ TEST(MlxReader, RefusesSettingsThatDoNotFitTheTensors) {
       {{{"bits", 8}}, "config.json implies"},
       {{{"group_size", 0}}, "MLX lacks"},
       {{{"bits", "four"}}, "malformed"},
-      {{{"mode", "nvfp4"}}, "nvfp4"},
+      {{{"mode", "nvfp4"}}, "config.json implies"},
+      {{{"mode", "nf4"}}, "nf4"},
       {{{"lm_head", {{"bits", 2}}}}, "lm_head.weight"},
       {{{"lm_head", true}}, "accepted"},
   };

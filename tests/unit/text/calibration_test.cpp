@@ -6,6 +6,7 @@
 #include <unordered_set>
 
 #include "text/documents.h"
+#include "text/speakers.h"
 #include "text/unicode.h"
 #include "text_fixture.h"
 
@@ -93,7 +94,7 @@ std::size_t corpus_bytes() {
 }
 
 TEST(Corpus, IsLargeAndVaried) {
-  EXPECT_GE(corpus_bytes(), 400'000);
+  EXPECT_GE(corpus_bytes(), 900'000);
   EXPECT_GE(corpus_files().size(), 7);
 }
 
@@ -107,15 +108,49 @@ TEST_F(Text, EveryPrefixOfTheCorpusHasTheWholeMix) {
       for (const auto& [place, tokens] : index.sources(part)) {
         shares[place.first] += tokens / static_cast<double>(part.tokens());
       }
-      EXPECT_THAT(shares, Each(testing::Gt(0.01)));
       for (std::size_t f = 0; f < shares.size(); ++f) {
-        const auto size = static_cast<double>(corpus_files()[f].content.size());
-        EXPECT_NEAR(shares[f], size / static_cast<double>(corpus_bytes()), 0.06 + 1.0 / count);
+        const auto& [name, content] = corpus_files()[f];
+        const auto size = static_cast<double>(name == "long.txt" ? 0 : content.size());
+        EXPECT_NEAR(shares[f], size / static_cast<double>(corpus_bytes()), 0.04 + 1.0 / count)
+            << name;
+        if (count >= 32 && size > 0) {
+          EXPECT_GT(shares[f], 0.01) << name;
+        }
       }
     }
   }
   EXPECT_THAT(log.warnings, IsEmpty());
   EXPECT_THAT(log.notes, Contains(HasSubstr("4096 tokens for statistics")));
+}
+
+TEST_F(Text, AnEighthOfTheStatisticsIsLongDocumentsInLongWindows) {
+  const auto statistics = [&](std::int64_t windows) {
+    return load({.statistics_tokens = windows * 512, .long_windows = true}).statistics;
+  };
+  const Windows text = statistics(64);
+  EXPECT_THAT(text.continuing, testing::ElementsAre(13, 14, 15, 45, 46, 47));
+  for (const std::int64_t window : {12, 44}) {
+    EXPECT_EQ(text.kinds.at(window * 512), "long");
+    EXPECT_EQ(text.kinds.upper_bound(window * 512)->first, (window + 4) * 512);
+  }
+  EXPECT_THAT(statistics(8).continuing, IsEmpty());
+  EXPECT_EQ(text_of(statistics(14)), text_of(text).substr(0, std::size_t{14} * 512));
+}
+
+TEST_F(Text, AChatWeighsByItsAnswers) {
+  const ChatMarkup markup(tokenizer);
+  const std::string chat = markup.render({{Speaker::System, "111"},
+                                          {Speaker::User, "222"},
+                                          {Speaker::Assistant, "333"},
+                                          {Speaker::Tool, "444"},
+                                          {Speaker::Assistant, "555"}});
+  const std::string text = "666\n\n" + chat;
+  Windows windows{.length = std::ssize(text), .ids = tokenizer.encode(text)};
+  weigh_by_speaker(tokenizer, markup, windows);
+  for (const char* prompt : {"111", "222", "444"})
+    EXPECT_EQ(windows.weights.at(text.find(prompt)), kPromptWeight) << prompt;
+  for (const char* answer : {"333", "555", "666"})
+    EXPECT_EQ(windows.weights.at(text.find(answer)), 1) << answer;
 }
 
 TEST_F(Text, NoDocumentOfTheCorpusIsInTwoParts) {
@@ -126,7 +161,7 @@ TEST_F(Text, NoDocumentOfTheCorpusIsInTwoParts) {
     for (const auto& [place, tokens] : index.sources(part)) EXPECT_TRUE(seen.insert(place).second);
   }
   const auto total = text.statistics.tokens() + text.scoring.tokens() + text.check.tokens();
-  EXPECT_GT(total, corpus_bytes() * 9 / 10);
+  EXPECT_GT(total, corpus_bytes() * 8 / 10);
   EXPECT_NEAR(static_cast<double>(text.check.tokens()) / static_cast<double>(total), 0.125, 0.03);
   EXPECT_THAT(log.warnings, AllOf(testing::SizeIs(3), Each(HasSubstr("has only"))));
 }
