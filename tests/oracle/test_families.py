@@ -305,7 +305,10 @@ def test_eval_equals_a_computation_from_the_runtimes_logits(tiny, tmp_path, make
 
     options = ("--text", text, "--tokens", count * length, "--seq-len", length)
     (result,) = bitwright_json("eval", source, path, *options)["results"]
-    for name, value in expected.items():
-        assert result[name] == pytest.approx(value.item(), rel=1e-3), name
+    tolerances = dict.fromkeys(expected, 1e-3)
+    if make is not made_by_mlx_lm:  # this llama.cpp rounds no inputs; see test_runtime_inputs.py
+        tolerances = {"kl": 0.03, "ear": 0.01, "perplexity": 0.01, "source_perplexity": 1e-3}
+    for name, tolerance in tolerances.items():
+        assert result[name] == pytest.approx(expected[name].item(), rel=tolerance), name
     files = path.glob("*.safetensors") if path.is_dir() else [path]
     assert result["bytes"] == sum(file.stat().st_size for file in files)

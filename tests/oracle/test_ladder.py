@@ -14,6 +14,8 @@ from test_resume import DEEP, ROUNDING, TEXT, stop_at
 from tiny_models import token_ids
 
 PRESETS = [
+    "IQ1_S",
+    "IQ1_M",
     *("IQ2_XXS", "IQ2_XS", "IQ2_S", "IQ2_M", "Q2_K_S", "Q2_K", "IQ3_XXS", "IQ3_XS", "IQ3_S"),
     *("IQ3_M", "Q3_K_S", "Q3_K_M", "Q3_K_L", "IQ4_XS", "Q4_K_S"),
     *("Q4_K_M", "Q5_K_S", "Q5_K_M", "Q6_K"),
@@ -225,9 +227,7 @@ def test_like_is_the_size_of_llama_cpps_own_file(tiny, tmp_path, family, config)
     floats = quantize(source, tmp_path / "floats.gguf", "--bits", 16)
     imatrix = write_imatrix(floats, tmp_path / "imatrix.gguf")
     expected = sorted(llama_bytes(floats, imatrix, preset) for preset in PRESETS)
-    # Latent attention keeps 8 bits for its keys, which the smallest presets have no room for.
-    status = 2 if family == "deepseek_v3" else 0
-    done = bitwright("plan", source, "--like", ",".join(PRESETS), "--dry-run", status=status)
+    done = bitwright("plan", source, "--like", ",".join(PRESETS), "--dry-run")
     found = sorted(map(int, re.findall(r"the size of \w+ is (\d+) bytes", done.stderr)))
     assert found == pytest.approx(expected, abs=256)  # of headers
 

@@ -54,7 +54,7 @@ def test_an_imatrix_lowers_the_kl_alike_in_both_formats(tiny, given, tmp_path, f
         files.append(quantize(given(model), tmp_path / f"by-{name}.gguf", "--bits", 3, *flag))
     text = ("--text", PROSE, "--seq-len", 128)
     none, newer, older = (x["kl"] for x in bitwright_json("eval", model, *files, *text)["results"])
-    assert newer < 0.97 * none
+    assert newer < (0.97 if family == "llama" else 0.99) * none  # flipped routes are a floor
     assert older == pytest.approx(newer, rel=0.02)
     assert tensors_of(files[0])["token_embd.weight"] == tensors_of(files[1])["token_embd.weight"]
 

@@ -4,7 +4,7 @@ import json
 
 import pytest
 from gguf import GGUFReader
-from gguf_files import as_gguf
+from gguf_files import as_gguf, types_of
 from programs import BUILD, NEWER_LLAMA, bitwright, bitwright_json, run
 from runtimes import gguf_file, newer_llama_logits, our_logits, passage, usual_error
 from uneven_models import with_heavy_columns
@@ -41,7 +41,8 @@ def test_llama_cpp_computes_what_we_do_and_loses_less(case, tiny_case, tmp_path)
     names = rotated_names(gguf_file(out))
     assert any("attn_output" in name for name in names)
     assert any("ffn_down" in name for name in names)
-    assert ("prism.hadamard.tied_output" in GGUFReader(gguf_file(out)).fields) == (case == "tied")
+    is_tied = "output.weight" not in types_of(gguf_file(out))
+    assert ("prism.hadamard.tied_output" in GGUFReader(gguf_file(out)).fields) == is_tied
     ids, logits = newer_llama_logits(out, passage(source)[0])
     ours = our_logits(source, ids, out)
     assert usual_error(logits, ours) < 0.4 * usual_error(ours, our_logits(source, ids))
@@ -88,14 +89,15 @@ def test_a_gpu_rotates_as_the_cpu_does(source, tmp_path):
     assert on_gpu["kl"] == pytest.approx(json.loads(bitwright(*call).stdout)["kl"], rel=0.15)
 
 
-def test_what_cannot_be_rotated_is_refused(tiny, source, tmp_path):
+def test_what_cannot_be_rotated_is_refused(tiny, tiny_case, source, tmp_path):
     def refusal(model, *options):
         out = tmp_path / "out"
         message = bitwright("quantize", model, "-o", out, "--rotate", *options, status=2).stderr
         assert not out.exists()
         return message
 
-    assert "only the architectures llama, qwen3" in refusal(tiny("granite"), *FIXED)
+    assert "not granite" in refusal(tiny("granite"), *FIXED)
+    assert "not qwen3vl" in refusal(tiny_case("qwen3_vl"), *FIXED)
     assert "--format gguf" in refusal(source, "--format", "mlx", "--bpw", 4)
     assert "--rounding gptq" in refusal(source, "--format", "gguf", "--bits", 4)
     assert "a checkpoint" in refusal(as_gguf(source), "--bpw", 4)

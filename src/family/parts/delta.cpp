@@ -116,7 +116,8 @@ gguf::Graph delta_graph(std::string_view name, const Architecture& model) {
                     .describe = describe_delta,
                     .place = place_post_attention_norm,
                     .tiles_value_heads = true,
-                    .mtp_layers = 1};
+                    .mtp_layers = 1,
+                    .rotates = true};
   const auto* delta = model.find<DeltaRule>();
   require_plain_experts(graph, model);
   graph.require(delta != nullptr && full_attention_period(model), "these layer_types");

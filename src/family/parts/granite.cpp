@@ -22,6 +22,7 @@ void describe_granite(gguf::Keys& keys) {
 std::vector<gguf::Graph> granite_graphs(const Source& source) {
   gguf::Graph graph = llama_graph();
   graph.name = source.architecture().experts.count > 0 ? "granitemoe" : "granite";
+  graph.rotates = false;
   graph.aliases = {};
   graph.describe = describe_granite;
   return {graph};

@@ -16,7 +16,8 @@ gguf::Graph llama_graph() {
           .describe = describe_plain,
           .adjacent_pairs = true,
           .divisors = gguf::Divisors::IfPresent,
-          .biases = {Query, Key, Value, Output, Gate, Up, Down}};
+          .biases = {Query, Key, Value, Output, Gate, Up, Down},
+          .rotates = true};
 }
 
 std::vector<gguf::Graph> llama_graphs(const Source& /*source*/) { return {llama_graph()}; }

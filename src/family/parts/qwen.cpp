@@ -48,7 +48,8 @@ gguf::Graph qwen3_graph(const Source& source) {
   gguf::Graph graph{.name = dense ? "qwen3" : "qwen3moe",
                     .describe = describe_plain,
                     .biases = {Kind::Query, Kind::Key, Kind::Value},
-                    .classifier = dense};
+                    .classifier = dense,
+                    .rotates = true};
   require_plain_experts(graph, source.architecture());
   return graph;
 }

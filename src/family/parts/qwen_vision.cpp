@@ -49,6 +49,7 @@ void configure_qwen_tower(mlx::Draft& draft) {
 
 std::vector<gguf::Graph> qwen3_vl_graphs(const Source& source) {
   gguf::Graph graph = qwen3_graph(source);
+  graph.rotates = false;
   graph.aliases = {source.architecture().experts.count == 0 ? "qwen3vl" : "qwen3vlmoe"};
   if (source.tower().empty()) return {graph};
   std::swap(graph.name, graph.aliases.front());

@@ -49,6 +49,7 @@ struct Graph {
   bool classifier = false;         ///< scores a text by its last token, and takes their softmax
   bool merges_pieces = false;      ///< has a tokenizer for SentencePiece's tokens with BPE's merges
   int mtp_layers = 0;              ///< the most that it loads
+  bool rotates = false;            ///< takes prism.hadamard
   std::vector<Constant> constants;
 
   std::string obstacle;  ///< the first thing that the model has and the graph does not compute

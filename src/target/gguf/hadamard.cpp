@@ -1,7 +1,5 @@
 #include "target/gguf/hadamard.h"
 
-#include <fmt/ranges.h>
-
 #include <algorithm>
 #include <array>
 #include <bit>
@@ -16,9 +14,6 @@ constexpr std::int64_t kLargestBlock = 1024;
 constexpr std::int64_t kSmallestBlock = 64;  // that CUDA has a fast transform for
 constexpr std::string_view kTransform = "normalized-sylvester-walsh-hadamard";
 constexpr std::string_view kAxis = "input-last-dimension";
-
-constexpr auto kGraphs = std::to_array<std::string_view>(
-    {"llama", "qwen3", "qwen3moe", "qwen35", "qwen35moe", "qwen3next"});
 
 constexpr auto kTensors = std::to_array<std::string_view>(
     {"attn_q", "attn_k", "attn_v", "attn_qkv", "attn_gate", "attn_output", "ssm_out", "ffn_gate",
@@ -44,10 +39,8 @@ bool can_rotate(const Source& source, const Places& places, Role role, std::int6
 }
 
 Rotation choose_rotation(const Graph& graph, const Source& source, const Places& places) {
-  if (std::ranges::count(kGraphs, graph.name) == 0) {
-    refuse("--rotate: llama.cpp rotates only the architectures {}, and this model's is {}",
-           fmt::join(kGraphs, ", "), graph.name);
-  }
+  if (!graph.rotates)
+    refuse("--rotate: llama.cpp rotates only Llama and the Qwen3 families, and not {}", graph.name);
   std::int64_t longest = 0;
   const auto weights_under = [&](std::int64_t block) {
     std::int64_t weights = 0;
