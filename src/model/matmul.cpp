@@ -10,10 +10,17 @@
 namespace bitwright {
 namespace {
 
+// A compiled product takes about half a megabyte. Those of odd sizes, as of the tokens that an
+// expert has drawn, seldom come again.
 constexpr std::size_t kCachedPrimitives = 2048;
+constexpr std::size_t kCachedOddOnes = 64;
+constexpr int kSharedPrimitives = 192;  // by oneDNN, among threads
 
 const dnnl::engine& cpu_engine() {
-  static const dnnl::engine engine(dnnl::engine::kind::cpu, 0);
+  static const dnnl::engine engine = [] {
+    dnnl::set_primitive_cache_capacity(kSharedPrimitives);
+    return dnnl::engine(dnnl::engine::kind::cpu, 0);
+  }();
   return engine;
 }
 
@@ -121,7 +128,9 @@ void multiply(const Tensor& out, const Tensor& a, const Tensor& b, bool add, Pre
                                 precision);
   }
   // Describing a product costs as much as running one of attention's, so each thread keeps its own.
-  thread_local std::map<std::vector<std::int64_t>, Multiplier> cache;
+  thread_local std::array<std::map<std::vector<std::int64_t>, Multiplier>, 2> caches;
+  const bool is_odd = a.size(0) % 32 != 0 || a.size(1) % 32 != 0;
+  auto& cache = caches[is_odd ? 1 : 0];
   thread_local dnnl::stream stream(cpu_engine());
   std::vector<std::int64_t> key{static_cast<std::int64_t>(add)};
   for (const Tensor* matrix : {&out, &a, &b}) {
@@ -130,7 +139,7 @@ void multiply(const Tensor& out, const Tensor& a, const Tensor& b, bool add, Pre
   }
   auto found = cache.find(key);
   if (found == cache.end()) {
-    if (cache.size() == kCachedPrimitives) cache.clear();
+    if (cache.size() == (is_odd ? kCachedOddOnes : kCachedPrimitives)) cache.clear();
     found = cache.emplace(std::move(key), make_multiplier(out, a, b, add)).first;
   }
   auto& [primitive, arguments, scratch_bytes] = found->second;

@@ -100,8 +100,8 @@ Choice spend_at_pace(const CostTable& table, const Budget& budget, Solver solver
   const auto raise = [&](const Choice& choice) {
     bool raised = false;
     for (std::size_t i = 0; i < clocks.size(); ++i) {
-      if (!(speed(choice, clocks[i]) < kAboutAsFast && rates[i] < kHighestRate * units[i]))
-        continue;
+      const bool is_slow = speed(choice, clocks[i]) < kAboutAsFast;
+      if (!is_slow || rates[i] >= kHighestRate * units[i]) continue;
       rates[i] = std::max(1.15 * rates[i], kUsualRate * units[i]);
       raised = true;
     }

@@ -227,7 +227,9 @@ def test_like_is_the_size_of_llama_cpps_own_file(tiny, tmp_path, family, config)
     floats = quantize(source, tmp_path / "floats.gguf", "--bits", 16)
     imatrix = write_imatrix(floats, tmp_path / "imatrix.gguf")
     expected = sorted(llama_bytes(floats, imatrix, preset) for preset in PRESETS)
-    done = bitwright("plan", source, "--like", ",".join(PRESETS), "--dry-run")
+    # Latent attention keeps 8 bits for its keys, which the smallest presets have no room for.
+    status = 2 if family == "deepseek_v3" else 0
+    done = bitwright("plan", source, "--like", ",".join(PRESETS), "--dry-run", status=status)
     found = sorted(map(int, re.findall(r"the size of \w+ is (\d+) bytes", done.stderr)))
     assert found == pytest.approx(expected, abs=256)  # of headers
 
