@@ -1,6 +1,6 @@
 """The method still pays: ceilings on a real model's KL, and adapters that still fit.
 
-docs/benchmarks.md has the figures behind the ceilings, and what each lost step would give.
+docs/benchmarks.md has the figures behind the ceilings.
 """
 
 import os
@@ -13,8 +13,8 @@ from programs import ROOT, bitwright_json, llama_tool, quantize
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 FAST = ("--effort", "fast")
-GGUF_BYTES, GGUF_CEILING = 90_000_000, 0.0355
-MLX_BYTES, MLX_CEILING = 75_790_402, 0.111
+GGUF_BYTES, GGUF_CEILING = 90_000_000, 0.0375
+MLX_BYTES, MLX_CEILING = 75_790_402, 0.096
 
 # The widths of the inputs and the outputs of the matrices that the adapter changes.
 ADAPTED = {

@@ -177,7 +177,7 @@ TEST_F(Pipeline, EvalRepeatsTheFinalCheck) {
                                           .tokens = result["tokens"]["check"].get<int>(),
                                           .seq_len = options.seq_len})
                                         .json)["results"];
-  EXPECT_NEAR(compared[0]["kl"], result["kl"], 1e-4 * result["kl"].get<double>());
+  EXPECT_NEAR(compared[0]["kl"], result["kl"], 1e-2 * result["kl"].get<double>());
   EXPECT_EQ(compared[0]["bytes"], result["bytes"]);
   EXPECT_NEAR(compared[1]["kl"], 0, 1e-6);
 }

@@ -75,7 +75,8 @@ TEST(InputFactor, SolvesAgainstItsDampedMatrix) {
   const InputFactor factor(hessian.clone(), kManyTokens);
   const Tensor rows = at::randn({7, 300});
   const Tensor back = factor.solve(rows).to(at::kDouble).mm(damped_hessian(factor));
-  EXPECT_LT(((back * hessian.diagonal().mean() - rows).norm() / rows.norm()).item<double>(), 2e-3);
+  EXPECT_LT(((back * hessian.diagonal().mean() - rows).norm() / rows.norm()).item<double>(),
+            3e-2);  // with 16-bit products
 }
 
 TEST(InputFactor, SolvesUnderARidge) {
