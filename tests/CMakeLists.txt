@@ -2,7 +2,7 @@ find_package(GTest REQUIRED)
 include(GoogleTest)
 
 # One test program a module, from unit/MODULE/*.cpp.
-set(torch_modules model round measure distil eval)
+set(torch_modules model round measure eval)
 set(readers_of_models source target model measure)
 file(GLOB folders CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/unit unit/*)
 foreach(module IN LISTS folders)

@@ -95,11 +95,6 @@ struct Codec {
   /// Whether each group's scale is a `scale_type` value of its own.
   [[nodiscard]] bool has_float_scales() const { return scale == ScaleKind::Float; }
 
-  /// Whether it has floats that can be tuned finely, each within one row, while its codes stay.
-  [[nodiscard]] bool is_trainable() const {
-    return !plain && group_rows == 1 && (has_float_scales() || has_block_scales());
-  }
-
   [[nodiscard]] bool has_offsets() const { return offset != OffsetKind::None; }
   [[nodiscard]] bool is_integer() const { return !plain && levels.kind == Levels::Kind::Integer; }
 

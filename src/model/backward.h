@@ -19,8 +19,6 @@ class BackwardPass {
 
   [[nodiscard]] const Tensor& normed() const { return normed_; }
   [[nodiscard]] const Tensor& at_sum() const { return at_sum_; }
-  /// What has come back through the branches that were traced.
-  [[nodiscard]] const Tensor& at_normed() const { return normed_gradient_; }
   [[nodiscard]] const Routing& routing() const { return routing_; }
 
   /// Call once for each batch of each branch.

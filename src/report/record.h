@@ -126,7 +126,7 @@ struct Evaluation {
   std::optional<std::map<std::string, double>> kl_by_kind;
 };
 
-/// KL on the text that distillation held out. It was undone unless that fell.
+/// Held-out KL around the training of scales, in the records that release 0.2.0 wrote at `max`.
 struct DistillationRecord {
   std::int64_t tokens = 0;
   double kl_before = 0;

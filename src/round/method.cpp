@@ -25,11 +25,9 @@ Method method_for(Effort effort) {
                 .upstream = true,
                 .refit = true};
   if (effort == Effort::Max) {
-    method.statistics_tokens = 49152;
-    method.distilled_tokens = 16384;
+    method.statistics_tokens = 98304;
     method.sampled_rows = 256;
     method.grid_tries = 9;
-    method.rescore = method.distil = true;
   }
   return method;
 }

@@ -16,7 +16,6 @@ enum class Effort : std::uint8_t { Fast, Standard, Max };
 struct Method {
   Rounding rounding = Rounding::Gptq;
   std::int64_t statistics_tokens = 0;
-  std::int64_t distilled_tokens = 0;  ///< beyond the statistics'
   std::int64_t check_tokens = 0;
   std::int64_t replay_tokens = 0;  ///< for the scores that run the model again for each unit
   int orders = 0;                  ///< that a Shapley value is the mean of
@@ -26,8 +25,6 @@ struct Method {
   bool fold = false;               ///< AWQ scales
   bool upstream = false;           ///< correct each matrix for the error made before it
   bool refit = false;
-  bool rescore = false;  ///< plan from a quick pass, then score the types near that plan in full
-  bool distil = false;
   std::uint64_t seed = 0;
 
   /// Whether rounding can take the source's outputs from the first sweep. Folded weights round

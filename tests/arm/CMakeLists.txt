@@ -33,7 +33,7 @@ target_link_libraries(kernels_test PRIVATE hwy::hwy fmt::fmt OpenMP::OpenMP_CXX 
 file(GLOB_RECURSE plain CONFIGURE_DEPENDS ${root}src/*.cpp)
 list(REMOVE_ITEM plain ${sources})
 set(with_torch ${plain})
-list(FILTER with_torch INCLUDE REGEX "/src/(model|round|measure|distil|eval)/[^/]+$")
+list(FILTER with_torch INCLUDE REGEX "/src/(model|round|measure|eval)/[^/]+$")
 list(REMOVE_ITEM plain ${with_torch})
 foreach(part plain with_torch)
   add_library(${part} OBJECT ${${part}})

@@ -128,15 +128,6 @@ def test_a_walk_goes_on_with_all_its_sizes_in_less_memory(tiny, tmp_path):
     assert len(list((tmp_path / "out").glob("*.gguf"))) == 3
 
 
-def test_only_one_size_waits_on_the_disk_to_be_distilled(tiny, tmp_path):
-    def beside_the_files(sizes):
-        options = ("--format", "gguf", "--bpw", sizes, "--effort", "max", "--dry-run")
-        found = bitwright_json("quantize", tiny(), "-o", tmp_path / "out", *options)
-        return found["disk_bytes"] - found["bytes"]
-
-    assert beside_the_files("4,5,6,7") == beside_the_files("6,7")
-
-
 @pytest.mark.parametrize("family", ["mixtral", "gemma3_text"])
 def test_sizes_share_one_walk_and_come_out_as_they_do_alone(tiny, tmp_path, family):
     options = ("--format", "gguf", *TEXT)

@@ -97,10 +97,3 @@ def test_a_table_and_its_streams_stay_under_a_cap_below_the_table_s_floats(tiny_
     small = ("quantize", tiny_vision("qwen4_exp", hc_count=8), *call[2:])
     assert cap == least_memory(*small)
     assert peak_of(*call, "--memory", cap) <= cap
-
-
-def test_distillation_that_cannot_run_is_not_foreseen(tiny_vision, tmp_path):
-    call = ("quantize", tiny_vision("qwen4_exp"), "-o", tmp_path / "out.gguf", "--dry-run")
-    call += ("--bits", 4, "--rounding", "gptq", "--tokens", 1024)
-    usual, most = (bitwright_json(*call, "--effort", effort) for effort in ("standard", "max"))
-    assert most["disk_bytes"] == usual["disk_bytes"]

@@ -73,11 +73,6 @@ std::int64_t savepoint_bytes(const Source& source, const Workload& workload) {
   return workload.calibrates ? 2 * stream * (1 + workload.models_at_once) : 0;
 }
 
-// A weight is a float32, or else a byte with its share of the grids and of what learning keeps.
-std::int64_t held_bytes(const NamedWeights& source, const Workload& workload) {
-  return workload.distilled > 0 ? (workload.floats ? 4 : 3) * source.parameters() : 0;
-}
-
 void check_disks(const Forecast& forecast, const fs::path& beside_out, const fs::path& work) {
   const std::int64_t for_out = forecast.disk_bytes - forecast.work_bytes - bytes_under(beside_out);
   // Which kept measurement is this run's is not known yet. The largest gets the benefit of the

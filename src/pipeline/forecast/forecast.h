@@ -36,9 +36,6 @@ std::int64_t work_bytes(const Device& device, const Source& source, const Worklo
 /// The bytes of the savepoints beside OUT.
 std::int64_t savepoint_bytes(const Source& source, const Workload& workload);
 
-/// The bytes of the unpacked model that waits beside OUT to be distilled.
-std::int64_t held_bytes(const NamedWeights& source, const Workload& workload);
-
 /// Refuses if the disks of `beside_out` and `work`, which may be one, lack the room. What they
 /// already hold of an earlier run counts toward it.
 void check_disks(const Forecast& forecast, const fs::path& beside_out, const fs::path& work);

@@ -5,7 +5,6 @@
 
 #include "base/error.h"
 #include "base/memory.h"
-#include "distil/distil.h"
 #include "model/machine.h"
 #include "plan/budget.h"
 #include "round/round_model.h"
@@ -74,7 +73,6 @@ class Footprint {
     double most = 0;
     if (load_.statistics > 0) most = measuring() + resident * measured_tokens();
     if (load_.calibrates) most = std::max(most, rounding() + resident * rounded_tokens());
-    if (load_.distilled > 0) most = std::max(most, distilling() + resident * distilled_tokens());
     const auto checked = static_cast<double>(std::max(load_.check, load_.replay));
     if (checked > 0) most = std::max(most, checking(checked));
     return most > 0 ? most + mixing_streams() : 0;
@@ -214,24 +212,6 @@ class Footprint {
       return shared + 4 * threads_ * stage.cols * static_cast<double>(load_.method.row_block);
     return shared + 7 * copies * stage.weights() +
            (copies > 1 ? 8 * copies * stage.cols * stage.cols : 0);
-  }
-
-  // The teacher's state for every token is held beside one lesson's logits, or a branch's
-  // gradients.
-  [[nodiscard]] double distilling() const {
-    const auto tokens = static_cast<double>(lesson_tokens(load_.window));
-    const double listed = std::min(vocabulary_, static_cast<double>(kShortlist));
-    double most = 20 * tokens * listed + 8 * slab_;
-    for (const BranchSize& branch : branches_)
-      most = std::max(most, 4 * tokens * listed + loaded(branch) + 4 * branch.weights() +
-                                batch(branch, fast_) + mixing(branch, fast_) + scores(branch, 20));
-    return most + 8 * listed * hidden_ + 32 * tokens * (hidden_ + layer_inputs_) +
-           kForEachToken * static_cast<double>(load_.distilled);
-  }
-
-  [[nodiscard]] double distilled_tokens() const {
-    return ((4 + fast_ + 4 * post_norm_sums_) * hidden_ + (4 + fast_) * layer_inputs_) *
-           static_cast<double>(load_.distilled);
   }
 
   [[nodiscard]] double checking(double tokens) const {

@@ -6,7 +6,6 @@
 #include "base/random.h"
 #include "codec/encode.h"
 #include "codec/mlx_affine.h"
-#include "distil/distil.h"
 #include "model/machine.h"
 #include "pipeline/forecast/forecast.h"
 #include "round/row_counts.h"
@@ -89,8 +88,6 @@ Work count_work(const Source& source, const Workload& load) {
     work.round.float32 += load.roundings * (model.tied ? 1 : 2) * table *
                           static_cast<double>(model.hidden) * (load.method.refit ? 3 : 1);
   }
-  const auto distilled = static_cast<double>(load.roundings * load.distilled);
-  work.round.fast += distilled * (5 * (forward + attention) + 2 * table);
   const double checks = walks + std::max(load.roundings, load.models_at_once);
   (model.experts.count > 0 ? work.check.float32 : work.check.fine) +=
       checks * static_cast<double>(load.check) * (forward + 2 * table);
@@ -105,8 +102,6 @@ Work count_work(const Source& source, const Workload& load) {
   work.read = parameters * load.roundings +
               walked * ((load.measures ? 2 : 0) + (load.check > 0 ? checks : 0) +
                         static_cast<double>(load.replays) / 2);
-  if (load.distilled > 0)
-    work.read += (parameters - table) * distilled / static_cast<double>(lesson_tokens(load.window));
   return work;
 }
 

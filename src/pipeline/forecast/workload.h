@@ -17,7 +17,6 @@ struct Workload {
   std::int64_t replay = 0;
   std::int64_t window = 0;
   std::int64_t longest = 0;         ///< sequence of the statistics
-  std::int64_t distilled = 0;       ///< tokens that distillation learns from
   std::int64_t menu = 0;            ///< the most codecs that gradients score for one matrix
   std::int64_t replays = 0;         ///< runs of the model for a measured score
   std::int64_t rounded_copies = 0;  ///< the weights that those runs keep on disk at once

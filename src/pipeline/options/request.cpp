@@ -202,16 +202,14 @@ void parse_method(Request& request) {
       refuse("--rotate is chosen by measured costs, so it needs --rounding gptq");
     request.settings.rotate = request.target.rotate = true;
   }
-  if (names_gguf_model(options.model)) method.distil = method.rescore = false;
   if (options.tokens) {
     method.statistics_tokens = *options.tokens;
-    method.distilled_tokens = method.replay_tokens = (*options.tokens + 1) / 2;
+    method.replay_tokens = (*options.tokens + 1) / 2;
   }
   // A target holds on the text that `eval` takes by default.
   if (request.quality) method.check_tokens = kDefaultEvalTokens;
   method.seed = options.seed;
-  if (method.rounding != Rounding::Gptq)
-    method.fold = method.upstream = method.refit = method.distil = false;
+  if (method.rounding != Rounding::Gptq) method.fold = method.upstream = method.refit = false;
   if (options.keep_basis.value_or(true)) method.fold = false;
   request.settings.effort = word_for(effort, kEfforts);
   request.settings.rounding = word_for(method.rounding, kRoundings);

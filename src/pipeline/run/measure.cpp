@@ -3,12 +3,9 @@
 #include "pipeline/choose/scoring.h"
 #include "pipeline/run/run.h"
 #include "pipeline/workspace/scratch.h"
-#include "plan/rescoring.h"
 
 namespace bitwright {
 namespace {
-
-constexpr std::int64_t kQuickPassThinning = 8;
 
 Damage take(const Prepared& run, Costs& costs, const Menus& menus, const Windows& statistics,
             const Windows& scoring, const Method& method) {
@@ -17,20 +14,11 @@ Damage take(const Prepared& run, Costs& costs, const Menus& menus, const Windows
                                              statistics, scoring, method, run.journal));
 }
 
-// Scores the options that have no cost yet, on one part in `thinning` of the text.
-void score_in_one_pass(const Prepared& run, Costs& costs, std::int64_t thinning) {
-  const auto part = [&](const Windows& all) {
-    return first_tokens(all, all.tokens() / thinning, std::max(2, run.context.ranks.count()));
-  };
-  const Windows statistics = part(run.text->statistics);
-  const Windows scoring = run.workload.scoring > 0 ? part(run.text->scoring) : Windows();
-  Method method = run.request.method;
+void score_in_one_pass(const Prepared& run, Costs& costs) {
+  const Windows& statistics = run.text->statistics;
+  const Windows scoring = run.workload.scoring > 0 ? run.text->scoring : Windows();
+  const Method& method = run.request.method;
   costs.scoring_tokens = run.engine->scored_tokens(statistics, scoring, method);
-  if (thinning > 1) {
-    const Method fast = method_for(Effort::Fast);
-    method.sampled_rows = fast.sampled_rows;
-    method.row_block = fast.row_block;
-  }
   cost_by_damage(costs.catalog,
                  take(run, costs, unscored_menus(costs.catalog), statistics, scoring, method));
 }
@@ -43,17 +31,8 @@ void score_options(const Prepared& run, Costs& costs) {
                                                              run.text->statistics, run.journal));
     return;
   }
-  if (run.score == Score::Fisher || run.score == Score::Probes) {
-    // A second pass looks near one plan, so it serves one size.
-    if (!run.request.method.rescore || run.rungs.size() != 1)
-      return score_in_one_pass(run, costs, 1);
-    score_in_one_pass(run, costs, kQuickPassThinning);
-    drop_unusable_options(costs.catalog.table);
-    Progress unheard;  // the final plan gives the warnings
-    const Choice first = choose_by_costs(costs.catalog.table, run.request, run.rungs.front(),
-                                         costs.catalog.sizer(), unheard);
-    return rescore_near(costs.catalog.table, first, [&] { score_in_one_pass(run, costs, 1); });
-  }
+  if (run.score == Score::Fisher || run.score == Score::Probes)
+    return score_in_one_pass(run, costs);
   const Windows& all = run.text->scoring;
   const Windows scoring = first_tokens(all, run.request.method.replay_tokens + all.length - 1);
   costs.scoring_tokens = scoring.tokens();

@@ -1,7 +1,6 @@
 #include <cmath>
 #include <numeric>
 
-#include "distil/distil.h"
 #include "measure/measure.h"
 #include "pipeline/choose/menus.h"
 #include "pipeline/options/goals.h"
@@ -33,7 +32,6 @@ std::int64_t longest_share(const Ranks& ranks, const Windows& windows) {
 }
 
 std::int64_t scoring_tokens(const Request& request, Score score) {
-  if (request.method.distil) return request.method.distilled_tokens;
   const bool replays = score == Score::Kl || score == Score::Shapley;
   return replays && request.weighs_types() && !request.costs ? request.method.replay_tokens : 0;
 }
@@ -203,9 +201,6 @@ Workload with_tokens(const Prepared& run, Workload load) {
   if (run.writes)
     load.check = std::max(longest_share(run.context.ranks, all.check),
                           longest_share(run.context.ranks, all.builtin_check));
-  if (load.calibrates && run.request.method.distil &&
-      obstacle_to_distilling(run.checkpoint().architecture()).empty())
-    load.distilled = text_to_distil(all).tokens();
   std::int64_t trials = 0;
   for (const CostUnit& unit : run.catalog.table.units) {
     if (in_one_pass) load.menu = std::max<std::int64_t>(load.menu, std::ssize(unit.options));
@@ -234,11 +229,11 @@ NeedOf need_of(const Prepared& run) {
 }
 
 // Each size in a walk has its own streams, so a ladder takes as many at once as memory allows. A
-// stopped walk can go on only with as many. To be distilled, each would wait on the disk unpacked.
+// stopped walk can go on only with as many.
 void choose_sizes_at_once(Prepared& run) {
   constexpr int kMostSizes = 8;  // more would save little, and a stop would find none finished
   Workload& load = run.workload;
-  if (!load.calibrates || load.distilled > 0 || run.rungs.size() < 2) return;
+  if (!load.calibrates || run.rungs.size() < 2) return;
   const fs::path note = run.scratch.path() / "sizes-at-once.json";
   const bool resumes = run.context.ranks.all(fs::exists(note));
   const auto fits = [&] {
@@ -270,28 +265,16 @@ void add_forecast(Prepared& run) {
   run.engine->forecast(run.context, load, forecast);
   forecast.work_bytes = ranks * (forecast.work_bytes + memory.spilled_bytes);
   forecast.disk_bytes =
-      forecast.work_bytes +
-      (run.writes ? on_disk + held_bytes(run.weights(), load) + ranks * forecast.disk_bytes : 0);
+      forecast.work_bytes + (run.writes ? on_disk + ranks * forecast.disk_bytes : 0);
 }
 
 }  // namespace
 
-Windows first_tokens(Windows windows, std::int64_t tokens, std::int64_t least) {
-  const std::int64_t count = std::min(std::max(tokens / windows.length, least), windows.count());
+Windows first_tokens(Windows windows, std::int64_t tokens) {
+  const std::int64_t count =
+      std::min(std::max<std::int64_t>(tokens / windows.length, 1), windows.count());
   windows.ids.resize(count * windows.length);
   return windows;
-}
-
-Windows text_to_distil(const Calibration& text) {
-  Windows all{.length = text.statistics.length};
-  for (std::int64_t window = 0; window < text.statistics.count(); ++window) {
-    const auto first = text.statistics.ids.begin() + window * all.length;
-    if (!text.statistics.continuing.contains(window))
-      all.ids.insert(all.ids.end(), first, first + all.length);
-  }
-  if (text.scoring.length == all.length)
-    all.ids.insert(all.ids.end(), text.scoring.ids.begin(), text.scoring.ids.end());
-  return all;
 }
 
 bool rounds_on_text(const Prepared& run, const Rung& rung, bool needs_ranges) {

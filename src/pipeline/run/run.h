@@ -128,10 +128,7 @@ std::vector<WrittenSize> check(const Prepared& run, Written written);
 /// For --kv-bits: measures the written model, and adds kv_config.json to it.
 std::optional<std::vector<CacheLayer>> plan_cache(const Prepared& run, const WrittenSize& size);
 
-/// As many whole windows as hold `tokens`, and at least `least` if there are so many.
-Windows first_tokens(Windows windows, std::int64_t tokens, std::int64_t least = 1);
-
-/// All but the final check's. Scoring's come last, since rounding has not seen them.
-Windows text_to_distil(const Calibration& text);
+/// As many whole windows as `tokens` fill, and at least one.
+Windows first_tokens(Windows windows, std::int64_t tokens);
 
 }  // namespace bitwright

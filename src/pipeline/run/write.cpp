@@ -3,7 +3,6 @@
 #include "base/memory.h"
 #include "base/random.h"
 #include "base/utf8.h"
-#include "distil/distil.h"
 #include "pipeline/run/recording.h"
 #include "pipeline/run/run.h"
 #include "pipeline/workspace/scratch.h"
@@ -14,16 +13,6 @@
 
 namespace bitwright {
 namespace {
-
-constexpr const char* kHeld = "held";  // a size that is distilled walks alone
-
-bool will_distil(const Prepared& run, const RoundingPlan& plan, Progress& progress) {
-  if (!run.request.method.distil) return false;
-  const std::string_view obstacle =
-      obstacle_to_distilling(run.checkpoint().architecture(), plan, text_to_distil(*run.text));
-  if (!obstacle.empty()) progress.warn(fmt::format("there is no distillation, since {}", obstacle));
-  return obstacle.empty();
-}
 
 // A later size or rounding finds this run's own savepoint of the one before, which is no news.
 Savepoints open_savepoints(const Prepared& run, const Output& output, bool first, std::uint64_t key,
@@ -47,10 +36,10 @@ std::int64_t statistics_tokens(const Prepared& run, const Rung& rung, bool on_te
                                Progress& progress) {
   if (run.text && (on_text || run.is_weighed(rung) || run.cache_planner))
     return run.text->statistics.tokens();
-  const Method& method = run.request.method;
   const QuantizeOptions& options = run.request.options;
-  if (method.rounding != Rounding::Gptq && (!options.calibration.empty() || options.tokens ||
-                                            (options.seq_len && !run.text) || method.rescore)) {
+  const bool asks_for_text = !options.calibration.empty() || options.tokens ||
+                             (options.seq_len && !run.text) || run.request.settings.effort == "max";
+  if (run.request.method.rounding != Rounding::Gptq && asks_for_text) {
     progress.warn("this run uses no text; add --rounding gptq to calibrate");
   }
   return 0;
@@ -88,15 +77,10 @@ class SizeWriter {
     writer_ =
         leads ? run_.target->create(destination, rounding_.codecs) : std::make_unique<NoWriter>();
     sink_ = std::make_unique<WriterSink>(*run_.target, *writer_);
-    if (!rounds_on_text(run_, plan_) || !will_distil(run_, rounding_, journal_) || !leads)
-      return {rounding_, *sink_, journal_};
-    held_ = std::make_unique<HeldModel>(run_.checkpoint(), rounding_, run_.scratch.path() / kHeld,
-                                        *sink_);
-    return {rounding_, *held_, journal_};
+    return {rounding_, *sink_, journal_};
   }
 
   [[nodiscard]] Json save() const {
-    if (held_) held_->sync();
     return {{"sink", sink_->save()}, {"warnings", journal_.warnings()}};
   }
 
@@ -107,12 +91,6 @@ class SizeWriter {
 
   WrittenSize finish(const RoundingReport& report, const std::vector<double>& layer_seconds) {
     Record& record = size_.record;
-    if (held_) {
-      const Windows windows = text_to_distil(*run_.text);
-      const auto [before, after] =
-          distil(run_.context, *held_, report.weights, windows, run_.request.method.seed, journal_);
-      record.distillation = {.tokens = windows.tokens(), .kl_before = before, .kl_after = after};
-    }
     writer_->finish();
     run_.context.ranks.wait();
     if (run_.context.ranks.leads()) {
@@ -142,7 +120,6 @@ class SizeWriter {
   WrittenSize size_;
   std::unique_ptr<Writer> writer_;
   std::unique_ptr<WriterSink> sink_;
-  std::unique_ptr<HeldModel> held_;  // stands before the sink until it is distilled
 };
 
 }  // namespace
@@ -165,7 +142,6 @@ std::uint64_t files_key(const Prepared& run, const Costs& costs, const Plan& pla
        target.fp8_cache,
        target.vision,
        target.shard_bytes.value_or(0),
-       run.request.method.distil,
        size_name(run, plan),
        run.request.options.kv_bits.value_or(0),
        run.request.chat_template,
@@ -199,10 +175,7 @@ Written write(const Prepared& run, const Costs& costs, std::span<const Plan> pla
     run.scratch.set_kept(true);
   };
   Written written{.savepoints = open_savepoints(run, output, first, key, save)};
-  if (!written.savepoints.found()) {
-    output.clear();
-    fs::remove_all(run.scratch.path() / kHeld);
-  }
+  if (!written.savepoints.found()) output.clear();
   std::vector<SizeToRound> sizes;
   sizes.reserve(writers.size());
   for (SizeWriter& writer : writers) sizes.push_back(writer.open());
@@ -213,13 +186,14 @@ Written write(const Prepared& run, const Costs& costs, std::span<const Plan> pla
       writers[i].restore(saved->values.at("writers").at(i));
   }
 
-  const std::vector<RoundingReport> reports =
-      rounds_on_text(run, plans.front())
-          ? run.engine->round(run.context, sizes, run.text->statistics, run.text->check, method,
-                              costs.statistics->folder(), written.savepoints, run.journal)
-          : std::vector{RoundingReport{round_data_free(run.context, run.weights(), sizes[0].plan,
-                                                       method.rounding, sizes[0].sink,
-                                                       written.savepoints, run.journal)}};
+  std::vector<RoundingReport> reports;
+  if (rounds_on_text(run, plans.front())) {
+    reports = run.engine->round(run.context, sizes, run.text->statistics, run.text->check, method,
+                                costs.statistics->folder(), written.savepoints, run.journal);
+  } else {
+    reports.push_back({round_data_free(run.context, run.weights(), sizes[0].plan, method.rounding,
+                                       sizes[0].sink, written.savepoints, run.journal)});
+  }
   const std::vector<double> layer_seconds = run.journal.layer_seconds();
   for (std::size_t i = 0; i < writers.size(); ++i)
     written.sizes.push_back(writers[i].finish(reports.at(i), layer_seconds));

@@ -25,6 +25,15 @@ TEST(Record, VersionOneIsReadAndWrittenWithoutLoss) {
   EXPECT_EQ(read_json(folder / "copy.json"), read_json(record_fixture()));
 }
 
+TEST(Record, KeepsTheDistillationOfAnEarlierRelease) {
+  const TempDir folder;
+  Json stored = read_json(record_fixture());
+  stored["distillation"] = {{"tokens", 65536}, {"kl_before", 0.5}, {"kl_after", 0.25}};
+  write_json(folder / "old.json", stored);
+  write_record(folder / "copy.json", read_record(folder / "old.json"));
+  EXPECT_EQ(read_json(folder / "copy.json")["distillation"], stored["distillation"]);
+}
+
 TEST(Record, ANewerVersionIsRefused) {
   const TempDir folder;
   write_json(folder / "new.json", {{"bitwright", "record"}, {"version", 2}});
