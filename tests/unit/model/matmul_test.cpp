@@ -15,18 +15,19 @@ double peak_megabytes() {
   return static_cast<double>(usage.ru_maxrss) / 1000;
 }
 
-// Each expert draws another number of tokens, and oneDNN compiles a product for each.
+// Each expert draws another number of tokens, and oneDNN compiles a product for each. The sizes
+// fall, since ever larger outputs would leave holes in the heap that no later one fits.
 TEST(Products, OfEverOtherSizesTakeNoMoreMemory) {
   const Tensor x = at::ones({1200, 256});
   const Tensor weights = at::ones({256, 256});
   const auto multiply = [&](std::int64_t first, std::int64_t end) {
-    for (std::int64_t rows = first; rows < end; ++rows)
+    for (std::int64_t rows = first; rows > end; --rows)
       ASSERT_EQ(product(x.narrow(0, 0, rows), weights)[-1][-1].item<float>(), 256);
   };
   const double start = peak_megabytes();
-  multiply(1, 400);
+  multiply(1200, 800);
   const double early = peak_megabytes();
-  multiply(400, 1200);
+  multiply(800, 0);
   EXPECT_LT(peak_megabytes() - early, 20 + (early - start) / 2);
 }
 
