@@ -195,4 +195,20 @@ Schedule make_schedule(std::vector<Node> nodes, const Matrices& matrices) {
   return schedule;
 }
 
+std::int64_t Schedule::live_bytes(std::size_t stage) const {
+  std::int64_t bytes = 0;
+  for (const std::int32_t node : stages[stage].live_after) bytes += nodes[node].bytes;
+  return bytes;
+}
+
+std::vector<std::size_t> narrowest_cuts(const Schedule& schedule, std::size_t runs) {
+  const std::size_t count = schedule.stages.size() - 1;
+  std::vector<std::size_t> cuts;
+  for (std::size_t stage = 0; stage < count; ++stage) {
+    if (stage == 0 || stage * runs / count != (stage - 1) * runs / count) cuts.push_back(stage);
+    if (schedule.live_bytes(stage) <= schedule.live_bytes(cuts.back())) cuts.back() = stage;
+  }
+  return cuts;
+}
+
 }  // namespace bitwright::llama

@@ -75,10 +75,17 @@ struct Schedule {
   [[nodiscard]] std::int64_t lane_start(std::int64_t lane) const {
     return scratch_bytes + lane * lane_bytes;
   }
+
+  /// The bytes of a lane that outlast a stage.
+  [[nodiscard]] std::int64_t live_bytes(std::size_t stage) const;
 };
 
 /// Refuses a graph whose logits do not come from one matrix's product.
 Schedule make_schedule(std::vector<Node> nodes, const Matrices& matrices);
+
+/// Divides the stages before the head into so many runs, and gives the one of each that leaves the
+/// least to save. A cut inside an MLP is several times as wide as one between two blocks.
+std::vector<std::size_t> narrowest_cuts(const Schedule& schedule, std::size_t runs);
 
 /// The part of make_schedule that fills in spots, sizes, blanks and what is live.
 void lay_out(Schedule& schedule);

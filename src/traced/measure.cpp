@@ -240,13 +240,17 @@ class Prober {
 
 ProbeText probe_text(std::int64_t windows, std::int64_t length, const Method& method) {
   constexpr std::int64_t kLength = 128;
+  constexpr std::int64_t kMostProbedTokens = 384;  // each goes to the head once for every matrix
   constexpr std::int64_t kLeastProbes = 8;
+  constexpr std::int64_t kMostProbes = 48;  // the walk can be saved only between two groups
   ProbeText text{.length = std::min(length, kLength)};
   text.windows = windows * std::max<std::int64_t>(1, length / text.length / 2);
-  text.probed = std::clamp<std::int64_t>((kLength + method.replay_tokens / 4) / text.length, 1,
+  const std::int64_t tokens = std::min(kLength + method.replay_tokens / 4, kMostProbedTokens);
+  text.probed = std::clamp<std::int64_t>(tokens / text.length, 1,
                                          std::max<std::int64_t>(1, text.windows / 4));
   // Each group reads the later layers again, so it takes as many lanes as a size does in rounding.
-  text.probes = std::max(kLeastProbes, windows * length / (text.probed * text.length));
+  text.probes =
+      std::clamp(windows * length / (text.probed * text.length), kLeastProbes, kMostProbes);
   return text;
 }
 

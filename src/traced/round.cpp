@@ -200,20 +200,21 @@ std::vector<RoundingReport> round_traced(const Context& context, const TracedMod
     for (std::int64_t lane = 0; lane < count; lane += windows) lanes.start(statistics, lane);
   }
   const int layers = model.weights.extent().layers;
+  const std::vector<std::size_t> cuts = narrowest_cuts(lanes.schedule(), layers);
   progress.step("round", "layer", layers_before(lanes, first), layers);
   for (std::size_t index = first; index < stages.size(); ++index) {
     lanes.run(stages[index].before, all);
     const StageRounder stage(lanes, method, kept, index, windows);
     for (Size& size : walked) stage.round(size);
     const std::int64_t done = layers_before(lanes, index + 1);
-    if (done == layers_before(lanes, index)) continue;
-    release_freed_memory();
     const auto fill = [&](Json& values, const fs::path& folder) {
       values = {{"done", done}, {"stage", index + 1}};
       for (const Size& size : walked) values["sizes"].push_back(size.rounder.save());
       lanes.save(stages[index].live_after, count, folder / kLanesFile);
     };
-    if (done < layers) savepoints.offer(fill);
+    if (std::ranges::binary_search(cuts, index)) savepoints.offer(fill);
+    if (done == layers_before(lanes, index)) continue;
+    release_freed_memory();
     progress.step("round", "layer", done, layers);
   }
   std::vector<RoundingReport> reports;

@@ -181,6 +181,15 @@ def test_a_killed_run_goes_on_to_the_same_bytes(tiny, tmp_path, moment):
     assert (tmp_path / "a.gguf").read_bytes() == whole.read_bytes()
 
 
+def test_more_text_neither_lengthens_the_probes_nor_keeps_measuring_from_saving(tiny, tmp_path):
+    source = as_gguf(tiny(num_hidden_layers=8))
+    call = ("quantize", source, "-o", tmp_path / "a.gguf", "--bpw", 5, *FEW, "--effort", "max")
+    call += ("--tokens", 24576)
+    stop_at(MEASURING, tmp_path, call)
+    assert "resuming the" in bitwright(*call).stderr
+    assert json.loads((tmp_path / "a.bitwright.json").read_text())["tokens"]["scoring"] == 384
+
+
 def children_of(process):
     found = subprocess.run(["pgrep", "-P", str(process.pid)], capture_output=True, check=False)
     return [int(word) for word in found.stdout.split()]

@@ -63,7 +63,7 @@ class GgufEngine final : public Engine {
     if (!unread.empty())
       progress.note("no product reads these on text, so they are not measured: " + some_of(unread));
     source_.set_measured(std::move(read));
-    lanes_ = lane_sizes(schedule);
+    lanes_ = lane_sizes(schedule, source_.extent().layers);
   }
 
   [[nodiscard]] const NamedWeights& weights() const final { return source_; }

@@ -59,14 +59,15 @@ ProbeText probe_text_of(const Workload& load) {
 
 }  // namespace
 
-LaneSizes lane_sizes(const llama::Schedule& schedule) {
+LaneSizes lane_sizes(const llama::Schedule& schedule, int layers) {
   const double tokens = real(schedule.nodes[schedule.logits].sizes[1]);
   LaneSizes sizes{.lane = real(schedule.lane_bytes) / tokens,
                   .scratch = real(schedule.scratch_bytes - schedule.head_bytes) / tokens};
-  for (const llama::Stage& stage : schedule.stages) {
-    double live = 0;
-    for (const std::int32_t node : stage.live_after) live += real(schedule.nodes[node].bytes);
-    sizes.saved = std::max(sizes.saved, live / tokens);
+  for (const std::size_t cut : narrowest_cuts(schedule, layers))
+    sizes.saved = std::max(sizes.saved, real(schedule.live_bytes(cut)) / tokens);
+  for (std::size_t index = 0; index < schedule.stages.size(); ++index) {
+    const llama::Stage& stage = schedule.stages[index];
+    sizes.widest = std::max(sizes.widest, real(schedule.live_bytes(index)) / tokens);
     if (stage.keeps_hessian()) sizes.kept += 4 * std::pow(schedule.nodes[stage.input].sizes[0], 2);
   }
   return sizes;
@@ -75,7 +76,12 @@ LaneSizes lane_sizes(const llama::Schedule& schedule) {
 LaneSizes guess_lane_sizes(const NamedWeights& source, std::int64_t window) {
   const Matrices all = matrices_in(source, {});
   const double lane = 4 * (3 * all.tallest + 3 * all.hidden + real(window));
-  return {.lane = lane, .saved = lane, .scratch = lane, .kept = 4 * all.hidden * all.hidden};
+  const double stream = 4 * all.hidden;
+  return {.lane = lane,
+          .widest = 8 * all.tallest + stream,
+          .saved = 2 * stream,
+          .scratch = lane,
+          .kept = 4 * all.hidden * all.hidden};
 }
 
 MemoryNeed traced_memory_need(const Context& context, const NamedWeights& source,
@@ -147,7 +153,7 @@ void forecast_traced(const Context& context, const NamedWeights& source, const L
   forecast_time(work, context.spill != nullptr, forecast);
   if (load.measures)
     forecast.work_bytes =
-        std::llround(sizes.kept + 2 * sizes.saved * real(text.windows * text.length));
+        std::llround(sizes.kept + 2 * sizes.widest * real(text.windows * text.length));
   if (load.calibrates)
     forecast.disk_bytes = std::llround(2 * sizes.saved * statistics * (1 + load.models_at_once));
 }

@@ -9,13 +9,14 @@ namespace bitwright {
 
 /// What a schedule tells of them.
 struct LaneSizes {
-  double lane = 0;     ///< bytes for each token, as are the next two
-  double saved = 0;    ///< the most that outlasts a stage
+  double lane = 0;     ///< bytes for each token, as are the next three
+  double widest = 0;   ///< the most that outlasts a stage, which measuring may have to save
+  double saved = 0;    ///< the most that rounding saves
   double scratch = 0;  ///< for a window's token, without the head's
   double kept = 0;     ///< bytes of Hessians
 };
 
-LaneSizes lane_sizes(const llama::Schedule& schedule);
+LaneSizes lane_sizes(const llama::Schedule& schedule, int layers);
 
 /// From the matrices alone, while the weights are not here to be traced.
 LaneSizes guess_lane_sizes(const NamedWeights& source, std::int64_t window);

@@ -202,6 +202,8 @@ void parse_method(Request& request) {
       refuse("--rotate is chosen by measured costs, so it needs --rounding gptq");
     request.settings.rotate = request.target.rotate = true;
   }
+  // llama.cpp's graph keeps several times as much of each token as our own passes do.
+  if (effort == Effort::Max && names_gguf_model(options.model)) method.statistics_tokens /= 2;
   if (options.tokens) {
     method.statistics_tokens = *options.tokens;
     method.replay_tokens = (*options.tokens + 1) / 2;

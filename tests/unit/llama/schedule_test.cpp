@@ -192,6 +192,19 @@ TEST(Schedule, ALaneDoesNotGrowWithTheLayers) {
   EXPECT_EQ(lane_bytes(3), lane_bytes(30));
 }
 
+TEST(Schedule, TheCutsToSaveAtLieOutsideTheMlps) {
+  for (std::size_t layers = 1; layers < 8; ++layers) {
+    Sketch graph;
+    std::int32_t x = graph.add(Origin::Input, "NONE", 16);
+    for (std::size_t layer = 0; layer < layers; ++layer)
+      x = graph.product(graph.product(graph.product(x, 1024), 512), 16);
+    const Schedule schedule = graph.end(x);
+    const std::vector<std::size_t> cuts = narrowest_cuts(schedule, layers);
+    EXPECT_EQ(cuts.size(), layers);
+    for (const std::size_t cut : cuts) EXPECT_EQ(schedule.live_bytes(cut), kTokens * 16 * 4);
+  }
+}
+
 TEST(Schedule, AGraphWithoutLogitsIsRefused) {
   Sketch graph;
   graph.product(graph.add(Origin::Input, "NONE", 16), 16);
