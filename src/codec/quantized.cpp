@@ -48,7 +48,7 @@ Quantized some_rows(const Quantized& all, std::int64_t first, std::int64_t count
           .global_scale = all.global_scale};
 }
 
-void decode_as_stored(const Quantized& quantized, std::span<float> weights) {
+void decode(const Quantized& quantized, std::span<float> weights) {
   const Levels& levels = quantized.codec.levels;
   if (quantized.codec.plain) {
     std::ranges::copy(quantized.values, weights.begin());
@@ -60,10 +60,6 @@ void decode_as_stored(const Quantized& quantized, std::span<float> weights) {
     std::ranges::copy(levels.table, table.begin());
     decode_rows(quantized, weights, [&](int code) { return table[code]; });
   }
-}
-
-void decode(const Quantized& quantized, std::span<float> weights) {
-  decode_as_stored(quantized, weights);
   if (const auto& rotation = quantized.codec.rotation) unrotate(*rotation, weights, quantized.cols);
 }
 

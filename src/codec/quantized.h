@@ -31,7 +31,4 @@ Quantized some_rows(const Quantized& all, std::int64_t first, std::int64_t count
 /// The weights that `quantized` stands for, [rows, cols].
 void decode(const Quantized& quantized, std::span<float> weights);
 
-/// The same, still under the codec's rotation.
-void decode_as_stored(const Quantized& quantized, std::span<float> weights);
-
 }  // namespace bitwright

@@ -32,7 +32,8 @@ std::vector<CurvePoint> size_curve(const CostTable& table, Solver solver) {
   const double end = std::min(bits_per_weight(table, best.bytes), kWidest);
   double bits = next_stop(std::max(bits_per_weight(table, curve.front().bytes), 0.0));
   while (bits < end) {
-    const Budget budget{.measure = Budget::Measure::BitsPerWeight, .amount = bits};
+    const Budget budget{
+        .measure = Budget::Measure::BitsPerWeight, .amount = bits, .must_fill = false};
     const CurvePoint next = point(spend_budget(table, budget, solver, file_bytes, unheard));
     if (next.cost < curve.back().cost) curve.push_back(next);
     bits = next_stop(bits);

@@ -255,9 +255,7 @@ def test_plan_with_no_goal_predicts_kl_against_size(tiny, tmp_path):
     some = curve[2::6]
     sizes = ",".join(str(point["bytes"]) for point in some)
     plans = bitwright_json("plan", "--costs", costs, "--size", sizes)["results"]
-    # A point may hold a wider type that only filled its budget, and that a snug one does without.
-    for plan, loss in zip(plans, losses[2::6], strict=True):
-        assert 0.97 * loss <= plan["predicted_kl"] <= 1.000001 * loss
+    assert [plan["predicted_kl"] for plan in plans] == pytest.approx(losses[2::6])
 
 
 @pytest.mark.parametrize(

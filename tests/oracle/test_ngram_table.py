@@ -7,7 +7,7 @@ import shutil
 import pytest
 import torch
 from mlx_vlm_runtime import mlx_vlm_logits
-from programs import bitwright, bitwright_json, least_memory, peak_of, quantize
+from programs import bitwright, least_memory, peak_of, quantize
 from runtimes import assert_close, load_transformers, our_logits, transformers_logits
 from safetensors.torch import load_file, save_file
 from tiny_models import token_ids

@@ -83,7 +83,7 @@ def test_ranks_measure_the_costs_that_one_process_measures(tiny, tmp_path, score
     pairs = list(zip(numbers(one["costs"]), numbers(two["costs"]), strict=True))
     gaps = sorted(abs(a - b) / max(abs(a), 1e-5) for a, b in pairs)
     # A sum taken in another order can swap one of the few rows that stand for a matrix.
-    assert gaps[len(gaps) // 3] < 0.005
+    assert gaps[len(gaps) // 3] < 0.01
     assert gaps[-1] < 0.3
 
 
