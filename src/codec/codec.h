@@ -92,7 +92,6 @@ struct Codec {
 
   [[nodiscard]] bool is_mxfp4() const { return scale == ScaleKind::E8m0 && bits == 4; }
 
-  /// Whether each group's scale is a `scale_type` value of its own.
   [[nodiscard]] bool has_offsets() const { return offset != OffsetKind::None; }
   [[nodiscard]] bool is_integer() const { return !plain && levels.kind == Levels::Kind::Integer; }
 
