@@ -64,8 +64,8 @@ def parse_arguments() -> argparse.Namespace:
         type=parse_rows,
         default=[parse_rows(name) for name in PEERS],
         metavar="PEER[:VARIANT]",
-        help="llama.cpp:PRESET, mlx-lm:BITS, dwq[-blas]:BITS, llm-compressor:GROUP_SIZE or "
-        "auto-round:BITS; all by default",
+        help="llama.cpp:PRESET, mlx-lm:BITS, dwq[-blas]:BITS, llm-compressor:GROUP_SIZE, "
+        "auto-round:BITS or auto-scheme:BITS; all by default",
     )
     add("--model", default="granite", help=f"a folder, a Hub name, or one of {', '.join(MODELS)}")
     add(

@@ -1,4 +1,4 @@
-"""KL against size as llama.cpp itself runs the files: its presets, its best-known mix, and ours.
+"""KL, time and speed of GGUF files as llama.cpp itself runs them: the peers', and ours.
 
 A step whose file is already in the work folder is not run again.
 """
@@ -6,108 +6,153 @@ A step whose file is already in the work folder is not run again.
 import argparse
 import json
 import os
-import re
+import shlex
 import subprocess
 import sys
+from dataclasses import dataclass
 from pathlib import Path
 
+import native_scores
 from chart import draw
 from compare import BITWRIGHT, EFFORTS, Result
-from peers import CONVERTER, LENGTH, PEERS, ROOT, WINDOWS, native_llama
+from peers import PEERS, ROOT, Job
 from timing import Command, timed
 
-SCORED_WINDOWS = 8
 # The presets keep a tied embedding at 5 or 6 bits. These flags free its bytes for the layers.
 MIX_FLAGS = ("--token-embedding-type", "q4_K", "--output-tensor-type", "q4_K")
-MIX_PRESETS = ("Q3_K_M", "IQ4_XS", "Q4_K_M", "Q5_K_M")
+TOOLS = {
+    "preset": "llama.cpp presets",
+    "mix": "llama.cpp hand-picked mix",
+    "auto-scheme": "AutoRound's AutoScheme",
+}
+DEFAULT_PEERS = (
+    *(f"preset:{preset}" for preset in PEERS["llama.cpp"].variants),
+    *(f"mix:{preset}" for preset in ("Q3_K_M", "IQ4_XS", "Q4_K_M", "Q5_K_M")),
+    "auto-scheme:4.5",
+)
+OUT = Path("OUT")
+
+
+@dataclass(frozen=True)
+class Made:
+    file: Path
+    seconds: float
+
+
+def parse_peer(text: str) -> tuple[str, str]:
+    kind, _, variant = text.partition(":")
+    if kind not in TOOLS or not variant:
+        raise argparse.ArgumentTypeError("give preset:NAME, mix:NAME or auto-scheme:BITS")
+    return kind, variant
 
 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
     add("work", type=Path, help="the folder for every file, results.json and frontier.svg")
-    add("--text", type=Path, required=True, help="what the files are scored on")
+    add(
+        "peers",
+        nargs="*",
+        type=parse_peer,
+        default=[parse_peer(peer) for peer in DEFAULT_PEERS],
+        help="preset:NAME, mix:NAME or auto-scheme:BITS; bitwright takes each preset's bytes",
+    )
+    add("--text", type=Path, action="append", required=True, help="to score on; repeatable")
     add("--model", default="ibm-granite/granite-4.0-350m", help="a folder or a Hub name")
-    add("--imatrix-text", type=Path, help="for llama.cpp; the built-in corpus by default")
-    add("--effort", action="append", choices=("none", *EFFORTS), help="repeatable; both by default")
-    add("--preset", action="append", help="repeatable; only these, and no hand-picked mix")
+    add("--imatrix-text", type=Path, help="for the peers; the built-in corpus by default")
+    add("--effort", action="append", choices=("none", *EFFORTS, "max"), help="repeatable")
+    add("--flags", type=shlex.split, default=[], help="for bitwright, as in --flags=--rotate")
     add("--from-gguf", action="store_true", help="give bitwright the BF16 GGUF as its source")
     add("--threads", type=int, default=os.cpu_count())
     return parser.parse_args()
 
 
-def make(file: Path, command: Command, args: argparse.Namespace) -> Path:
-    """`command` writes to "OUT", which takes the file's name once it is whole."""
+def make(job: Job, name: str, command: Command) -> Made:
+    """`command` writes to OUT, which takes its name once it is whole."""
+    file, seconds = job.folder / name, job.folder / f"{name}.seconds"
     if not file.exists():
-        print(file.name, file=sys.stderr)
-        partial = file.with_name(f"partial-{file.name}")
-        words = tuple(partial if word == "OUT" else word for word in command)
-        timed(words, args.threads, args.work / "log.txt")
+        print(name, file=sys.stderr)
+        partial = job.folder / "partial" / name
+        partial.parent.mkdir(exist_ok=True)
+        words = tuple(partial if word == OUT else word for word in command)
+        seconds.write_text(str(timed(words, job.threads, job.folder / "log.txt").wall_seconds))
         partial.rename(file)
-    return file
+    return Made(file, float(seconds.read_text()))
 
 
-def perplexity(model: Path, logits: Path | str, args: argparse.Namespace) -> Command:
-    sizes = ("-c", LENGTH, "-b", LENGTH, "-t", args.threads)
-    return (
-        native_llama() / "llama-perplexity",
-        "-m",
-        model,
-        *sizes,
-        "--kl-divergence-base",
-        logits,
-    )
+def llama_input(job: Job, step: str, name: str) -> Made:
+    """The result of one of the steps that come before llama-quantize."""
+    command = PEERS["llama.cpp"].steps(job, "", OUT)[step]
+    return make(job, name, tuple(OUT if word == job.folder / name else word for word in command))
 
 
-def score(tool: str, row: str, file: Path, logits: Path, args: argparse.Namespace) -> Result:
-    log = file.with_suffix(".kl.txt")
-    if not log.exists():
-        command = [*map(str, perplexity(file, logits, args)), "--kl-divergence"]
-        log.write_bytes(subprocess.check_output(command, stderr=subprocess.STDOUT))
-    (kl,) = re.findall(r"Mean +KLD: +([\d.]+)", log.read_text(errors="replace"))
-    print(f"| {tool} | {row} | {file.stat().st_size} | {kl} |", flush=True)
-    return {"row": f"llama.cpp:{row}", "tool": tool, "bytes": file.stat().st_size, "kl": float(kl)}
+def make_peer(job: Job, kind: str, variant: str) -> Made:
+    name = f"{kind}-{variant}.gguf"
+    if kind == "auto-scheme":
+        (command,) = PEERS[kind].steps(job, variant, OUT).values()
+        return make(job, name, command)
+    before = [llama_input(job, "convert", "bf16.gguf"), llama_input(job, "imatrix", "imatrix.gguf")]
+    program, *rest = PEERS["llama.cpp"].steps(job, variant, OUT)["quantize"]
+    made = make(job, name, (program, *(MIX_FLAGS if kind == "mix" else ()), *rest))
+    return Made(made.file, made.seconds + sum(step.seconds for step in before))
+
+
+def make_ours(job: Job, source: Path, name: str, goal: Command) -> Made:
+    options = ("--format", "gguf", "--threads", job.threads, *goal)
+    made = make(job, name.replace("/", "-"), (BITWRIGHT, "quantize", source, "-o", OUT, *options))
+    (file,) = made.file.glob("*.gguf")
+    return Made(file, made.seconds)
+
+
+def score(job: Job, tool: str, row: str, made: Made, logits: list[Path]) -> Result:
+    """The first text's KL is the one that is drawn."""
+    size = made.file.stat().st_size
+    kls = [native_scores.kl(made.file, each, job.threads) for each in logits]
+    prompt, generation = native_scores.speeds(made.file, job.threads)
+    cells = (tool, row, size, *kls, *(f"{x:.0f}" for x in (made.seconds, prompt, generation)))
+    print("|", " | ".join(map(str, cells)), "|", flush=True)
+    return {
+        "row": f"llama.cpp:{row}",
+        "tool": tool,
+        "bytes": size,
+        "kl": kls[0],
+        "kl_by_text": kls,
+        "wall_seconds": made.seconds,
+        "tokens_per_second": {"prompt": prompt, "generation": generation},
+    }
 
 
 def main() -> None:
     args = parse_arguments()
-    work: Path = args.work
+    work: Path = args.work.resolve()
     work.mkdir(parents=True, exist_ok=True)
     prepare = [sys.executable, ROOT / "bench" / "prepare.py", args.model, work / "calibration.txt"]
-    model = subprocess.check_output(prepare, text=True).splitlines()[-1]
+    model = Path(subprocess.check_output(prepare, text=True).splitlines()[-1])
+    job = Job(model, args.imatrix_text or work / "calibration.txt", work, args.threads)
 
-    convert = (sys.executable, CONVERTER, model, "--outtype", "bf16", "--outfile", "OUT")
-    floats = make(work / "bf16.gguf", convert, args)
-    text = ("-f", args.text, "--chunks", SCORED_WINDOWS)
-    logits = make(work / "source.logits", (*perplexity(floats, "OUT", args), *text), args)
-    collect = (
-        *(native_llama() / "llama-imatrix", "-m", floats, "-o", "OUT", "-t", args.threads),
-        *("-f", args.imatrix_text or work / "calibration.txt"),
-        *("-c", LENGTH, "--chunks", WINDOWS, "--parse-special", "--no-ppl"),
-    )
-    imatrix = make(work / "imatrix.gguf", collect, args)
+    floats = llama_input(job, "convert", "bf16.gguf").file
+    logits = [
+        make(job, f"{text.name}.logits", native_scores.save_logits(floats, text, OUT, job.threads))
+        for text in args.text
+    ]
+    truth = [made.file for made in logits]
+    texts = " | ".join(f"KL on {text.name}" for text in args.text)
+    print(f"| Tool | Row | Bytes | {texts} | Seconds | Prompt | Generation |")
 
-    def peer(tool: str, preset: str, *flags: str) -> Result:
-        program: Command = (native_llama() / "llama-quantize", "--imatrix", imatrix, *flags)
-        file = work / f"{preset}{'-mix' if flags else ''}.gguf"
-        make(file, (*program, floats, "OUT", preset, args.threads), args)
-        return score(tool, preset, file, logits, args)
+    results: list[Result] = []
+    label = "".join(f" {word}" for word in ["from GGUF"] * args.from_gguf + args.flags)
+    for kind, variant in args.peers:
+        results.append(score(job, TOOLS[kind], variant, make_peer(job, kind, variant), truth))
+        size = results[-1]["bytes"]
+        for effort in args.effort or EFFORTS:
+            if kind != "preset" or effort == "none":
+                continue
+            goal = ("--size", size, "--effort", effort, *args.flags)
+            source = floats if args.from_gguf else model
+            ours = make_ours(job, source, f"{variant} {effort}{label}", goal)
+            results.append(score(job, f"bitwright {effort}{label}", variant, ours, truth))
 
-    presets = args.preset or PEERS["llama.cpp"].variants
-    results = [peer("llama.cpp presets", preset) for preset in presets]
-    sizes = ",".join(str(result["bytes"]) for result in results)
-    mixes = () if args.preset else MIX_PRESETS
-    results += [peer("llama.cpp hand-picked mix", preset, *MIX_FLAGS) for preset in mixes]
-    source, kind = (floats, "-from-gguf") if args.from_gguf else (model, "")
-    for effort in [effort for effort in args.effort or EFFORTS if effort != "none"]:
-        goal = ("--format", "gguf", "--size", sizes, "--effort", effort, "--threads", args.threads)
-        ladder = make(
-            work / f"{effort}{kind}", (BITWRIGHT, "quantize", source, "-o", "OUT", *goal), args
-        )
-        for file in sorted(ladder.glob("*.gguf")):
-            results.append(score(f"bitwright {effort}{kind}", file.stem, file, logits, args))
-
-    report = {"model": args.model, "text": args.text.name, "results": results}
+    report = {"model": args.model, "texts": [text.name for text in args.text], "results": results}
     (work / "results.json").write_text(json.dumps(report, indent=2) + "\n")
     (work / "frontier.svg").write_text(draw([report]) or "", encoding="utf-8")
 

@@ -93,6 +93,14 @@ def auto_round(job: Job, bits: str, out: Path) -> dict[str, Command]:
     return {"tune": (*program, *script_arguments(job, out), "--bits", bits)}
 
 
+def auto_scheme(job: Job, bits: str, out: Path) -> dict[str, Command]:
+    program = in_own_environment("auto-round", "auto_scheme.py")
+    # AutoRound's converter needs a newer gguf than has been released.
+    source = native_llama().with_name("source")
+    converter = ("env", f"LLAMA_CPP_ROOT={source}", f"PYTHONPATH={source / 'gguf-py'}")
+    return {"mix": (*converter, *program, *script_arguments(job, out), "--bits", bits)}
+
+
 PEERS = {
     "llama.cpp": Peer("gguf", ("Q4_K_M", "IQ4_XS", "Q3_K_M", "IQ3_XXS"), llama_cpp),
     "mlx-lm": Peer("mlx", ("3", "4"), mlx_lm),
@@ -100,4 +108,5 @@ PEERS = {
     "dwq-blas": Peer("mlx", ("4",), dwq_on_blas),
     "llm-compressor": Peer("compressed-tensors", ("64",), llm_compressor),
     "auto-round": Peer("compressed-tensors", ("4",), auto_round),
+    "auto-scheme": Peer("gguf", ("4.5",), auto_scheme),
 }

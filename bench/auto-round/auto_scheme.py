@@ -1,0 +1,47 @@
+"""AutoRound's AutoScheme: a measured mix of K-quants at a mean width, saved as GGUF."""
+
+import argparse
+import contextlib
+import json
+import tempfile
+from pathlib import Path
+
+from auto_round import AutoRound, AutoScheme
+from transformers import AutoTokenizer
+
+TYPES = ("GGUF:Q2_K_S", "GGUF:Q3_K_S", "GGUF:Q4_K_S", "GGUF:Q5_K_S", "GGUF:Q6_K")
+SPARE_TOKENS = 16  # it tokenizes each sample again, and drops one that falls short
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    for name in ("model", "text", "out"):
+        parser.add_argument(name, type=Path)
+    for name in ("--windows", "--length"):
+        parser.add_argument(name, type=int, required=True)
+    parser.add_argument("--bits", type=float, required=True)
+    args = parser.parse_args()
+
+    model, out = args.model.resolve(), args.out.resolve()
+    tokenizer = AutoTokenizer.from_pretrained(model)
+    ids = tokenizer(args.text.read_text(encoding="utf-8"), verbose=False).input_ids
+    starts = range(0, args.windows * args.length, args.length)
+    samples = [tokenizer.decode(ids[i : i + args.length + SPARE_TOKENS]) for i in starts]
+    with tempfile.TemporaryDirectory(dir=out.parent) as scratch, contextlib.chdir(scratch):
+        Path("samples.json").write_text(json.dumps(samples))
+        AutoRound(
+            str(model),
+            scheme=AutoScheme(avg_bits=args.bits, options=TYPES),
+            dataset=str(Path("samples.json").resolve()),
+            nsamples=args.windows,
+            seqlen=args.length,
+            iters=0,  # as its authors advise for GGUF
+            device_map="cpu",
+            enable_torch_compile=False,
+        ).quantize_and_save("model", format="gguf:q4_k_s")
+        (file,) = Path("model").rglob("*.gguf")
+        file.rename(out)
+
+
+if __name__ == "__main__":
+    main()
