@@ -28,7 +28,6 @@ TOOLS = {
 DEFAULT_PEERS = (
     *(f"preset:{preset}" for preset in PEERS["llama.cpp"].variants),
     *(f"mix:{preset}" for preset in ("Q3_K_M", "IQ4_XS", "Q4_K_M", "Q5_K_M")),
-    "auto-scheme:4.5",
 )
 OUT = Path("OUT")
 

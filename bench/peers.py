@@ -108,5 +108,5 @@ PEERS = {
     "dwq-blas": Peer("mlx", ("4",), dwq_on_blas),
     "llm-compressor": Peer("compressed-tensors", ("64",), llm_compressor),
     "auto-round": Peer("compressed-tensors", ("4",), auto_round),
-    "auto-scheme": Peer("gguf", ("4.5",), auto_scheme),
+    "auto-scheme": Peer("gguf", (), auto_scheme),
 }
