@@ -65,7 +65,7 @@ def parse_arguments() -> argparse.Namespace:
         default=[parse_rows(name) for name in PEERS],
         metavar="PEER[:VARIANT]",
         help="llama.cpp:PRESET, mlx-lm:BITS, dwq[-blas]:BITS, llm-compressor:GROUP_SIZE, "
-        "auto-round:BITS or auto-scheme:BITS; all by default",
+        "auto-round:BITS or auto-scheme:BITS; all but the last by default",
     )
     add("--model", default="granite", help=f"a folder, a Hub name, or one of {', '.join(MODELS)}")
     add(

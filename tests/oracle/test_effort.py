@@ -4,11 +4,8 @@ import json
 
 from programs import bitwright, quantize
 from runtimes import assert_close, llama_logits, our_logits
+from test_ranks import record
 from tiny_models import token_ids
-
-
-def record(out):
-    return json.loads((out / "bitwright.json").read_text())
 
 
 def test_max_reads_more_text_and_loses_less_than_fast(tiny, tmp_path):
