@@ -7,20 +7,18 @@
 namespace bitwright {
 namespace {
 
-Damage take(const Prepared& run, Costs& costs, const Menus& menus, const Windows& statistics,
-            const Windows& scoring, const Method& method) {
-  return choose_bases(costs.catalog,
-                      costs.statistics->take(*run.engine, in_both_bases(costs.catalog, menus),
-                                             statistics, scoring, method, run.journal));
+Damage take(const Prepared& run, Costs& costs, const Menus& menus, const Windows& scoring) {
+  return choose_bases(
+      costs.catalog,
+      costs.statistics->take(*run.engine, in_both_bases(costs.catalog, menus), run.text->statistics,
+                             scoring, run.request.method, run.journal));
 }
 
 void score_in_one_pass(const Prepared& run, Costs& costs) {
-  const Windows& statistics = run.text->statistics;
   const Windows scoring = run.workload.scoring > 0 ? run.text->scoring : Windows();
-  const Method& method = run.request.method;
-  costs.scoring_tokens = run.engine->scored_tokens(statistics, scoring, method);
-  cost_by_damage(costs.catalog,
-                 take(run, costs, unscored_menus(costs.catalog), statistics, scoring, method));
+  costs.scoring_tokens =
+      run.engine->scored_tokens(run.text->statistics, scoring, run.request.method);
+  cost_by_damage(costs.catalog, take(run, costs, unscored_menus(costs.catalog), scoring));
 }
 
 void score_options(const Prepared& run, Costs& costs) {
@@ -50,8 +48,7 @@ void score_options(const Prepared& run, Costs& costs) {
 }
 
 void take_statistics(const Prepared& run, Costs& costs) {
-  if (!costs.statistics->taken())
-    take(run, costs, reference_menus(costs.catalog), run.text->statistics, {}, run.request.method);
+  if (!costs.statistics->taken()) take(run, costs, reference_menus(costs.catalog), {});
 }
 
 // Stored costs may be from other text, so the pass that rounding will need anyway is asked too.

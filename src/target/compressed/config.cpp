@@ -204,7 +204,9 @@ std::string overall_format(const Json& groups) {
 
 Json input_arguments(InputKind inputs) {
   switch (inputs) {
-    case InputKind::Float: break;
+    case InputKind::Float:
+    case InputKind::Int8In32:  // llama.cpp's, which no codec of this format has
+    case InputKind::Int8In256: break;
     case InputKind::Int8PerToken: return arguments(8, "int", "token", 0, true);
     case InputKind::Fp8PerToken: return arguments(8, "float", "token", 0, true);
     case InputKind::Fp8PerGroup: return arguments(8, "float", "group", kFp8Block, true);
