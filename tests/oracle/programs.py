@@ -46,6 +46,10 @@ def quantize(source, out, *arguments):
     return out
 
 
+def record(out):
+    return json.loads((out / "bitwright.json").read_text())
+
+
 def pin_arguments(pins):
     """Turns {glob: type} into --pin options."""
     return [word for glob, codec in pins.items() for word in ("--pin", f"{glob}={codec}")]

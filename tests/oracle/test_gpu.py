@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 import torchgen
 import yaml
-from programs import BUILD, ROOT, bitwright, run
+from programs import BUILD, ROOT, bitwright, record, run
 from sparse_models import write_sparse_llama
 from test_ranks import mpirun
 
@@ -18,10 +18,6 @@ PROGRAM = BUILD / os.environ.get("BITWRIGHT_GPU_PROGRAM", "bitwright_on_mock_gpu
 MOCK = BUILD / "bitwright_on_mock_gpu"
 TEXT = ("--effort", "fast", "--tokens", 256, "--seq-len", 64)
 MLX = ("--format", "mlx", "--types", "q3g64,q6g64", "--bpw", 5)
-
-
-def record(out):
-    return json.loads((out / "bitwright.json").read_text())
 
 
 def costs(found):

@@ -6,7 +6,7 @@ import shutil
 
 import pytest
 import torch
-from programs import bitwright, bitwright_json, quantize
+from programs import bitwright, bitwright_json, quantize, record
 from safetensors.torch import load_file, save_file
 from tiny_models import MOE_FAMILIES
 from tokenizers import Tokenizer
@@ -33,10 +33,6 @@ EXPERT_FIELDS = dict.fromkeys(["min_tokens", "rtn_experts", "median_tokens"], in
 
 def report(out, view):
     return bitwright_json("report", out, "--as", view)
-
-
-def record(out):
-    return json.loads((out / "bitwright.json").read_text())
 
 
 def field_types(entry):

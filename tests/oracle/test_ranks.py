@@ -7,7 +7,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from programs import BUILD, ROOT, quantize, run
+from programs import BUILD, ROOT, quantize, record, run
 from test_resume import DEEP, MEASURING, ROUNDING, TEXT, contents, wait_for
 
 
@@ -35,10 +35,6 @@ def test_ranks_meet_by_what_srun_tells_them(tiny, tmp_path):
     each_its_own = ("sh", "-c", 'exec "$@" -o "$0/task-$PMIX_RANK"', tmp_path, *slurm)
     run(*mpirun(2, *call, program=each_its_own))
     assert record(tmp_path / "task-0")["plan"] == record(tmp_path / "task-1")["plan"]
-
-
-def record(out):
-    return json.loads((out / "bitwright.json").read_text())
 
 
 def numbers(value):
