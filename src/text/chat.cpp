@@ -143,15 +143,16 @@ std::string ChatMarkup::render(std::vector<Message> chat,
   return text;
 }
 
-std::vector<std::pair<std::string, bool>> ChatMarkup::turn_markers() const {
-  std::vector<std::pair<std::string, bool>> markers;
+std::vector<std::pair<std::string, Turn>> ChatMarkup::turn_markers() const {
+  std::vector<std::pair<std::string, Turn>> markers;
   for (const Speaker speaker :
        {Speaker::System, Speaker::User, Speaker::Tool, Speaker::Assistant}) {
     const std::string_view format = style_->turns[static_cast<std::size_t>(speaker)];
     const std::string_view opening = strip(format.substr(0, format.find('{')));
     const std::string_view closing = strip(format.substr(format.rfind('}') + 1));
-    if (!opening.empty()) markers.emplace_back(opening, speaker == Speaker::Assistant);
-    if (!closing.empty()) markers.emplace_back(closing, true);
+    if (!opening.empty())
+      markers.emplace_back(opening, speaker == Speaker::Assistant ? Turn::Answer : Turn::Prompt);
+    if (!closing.empty()) markers.emplace_back(closing, Turn::None);
   }
   return markers;
 }

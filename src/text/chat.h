@@ -11,6 +11,8 @@ namespace bitwright {
 
 enum class Speaker : std::uint8_t { System, User, Assistant, Tool };
 
+enum class Turn : std::uint8_t { None, Prompt, Answer };
+
 struct ToolCall {
   std::string name;
   std::string arguments;  ///< JSON text.
@@ -38,8 +40,8 @@ class ChatMarkup {
   /// The stretches of a rendered chat, or of part of one, that lie between its markup.
   [[nodiscard]] std::vector<std::string_view> words_of(std::string_view text) const;
 
-  /// Markup that shows who speaks next, and whether that is the assistant or nobody.
-  [[nodiscard]] std::vector<std::pair<std::string, bool>> turn_markers() const;
+  /// Markup that opens or closes a turn, and what follows it.
+  [[nodiscard]] std::vector<std::pair<std::string, Turn>> turn_markers() const;
 
  private:
   [[nodiscard]] std::string render_turn(const Message& message, std::string_view tool,

@@ -2,9 +2,9 @@
 
 import json
 
-from programs import bitwright, quantize
+import pytest
+from programs import bitwright, quantize, record
 from runtimes import assert_close, llama_logits, our_logits
-from test_ranks import record
 from tiny_models import token_ids
 
 
@@ -25,3 +25,13 @@ def test_max_reads_more_text_and_loses_less_than_fast(tiny, tmp_path):
 def test_max_says_when_it_reads_no_text(tiny, tmp_path):
     out = quantize(tiny(), tmp_path / "out", "--format", "mlx", "--bits", 4, "--effort", "max")
     assert "uses no text" in record(out)["warnings"][-1]
+
+
+@pytest.mark.parametrize(
+    ("name", "few", "note"),
+    [("llama", 128, "tokens are few"), ("qwen3_moe", 256, "an expert sees")],
+)
+def test_a_run_says_when_its_text_is_too_short_for_the_model(name, few, note, tiny):
+    call = ("plan", tiny(name), "--format", "mlx", "--bpw", 4, "--effort", "fast", "--seq-len", 64)
+    assert note in bitwright(*call, "--tokens", few).stderr
+    assert note not in bitwright(*call, "--tokens", 4096).stderr

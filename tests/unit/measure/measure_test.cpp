@@ -102,6 +102,28 @@ TEST(Fisher, CountsRoundedInputs) {
   expect_damage_near_kl({.layers = 1}, fp8_codec(0, 1, FloatType::BF16, InputKind::Fp8PerToken));
 }
 
+// A window's first token attends to itself alone, whatever its query.
+TEST(Fisher, WeighsEachPositionsLoss) {
+  const TempDir folder;
+  write_tiny_model(folder.path(), {.layers = 1});
+  const Source source(folder.path(), identify);
+  const Role query{0, Kind::Query};
+  const auto cost_of_query = [&](float later_weight) {
+    Windows text = random_windows(16, 1);
+    for (std::int64_t at = 0; at < text.tokens(); ++at)
+      text.weights.push_back(at % text.length == 0 ? 1 : later_weight);
+    const TempDir work;
+    Progress silent;
+    Savepoints none;
+    return measure_fisher(kCpu, source, {{query, {mlx_affine_codec(4, 32, FloatType::F16)}}}, text,
+                          {}, {.rounding = Rounding::Nearest, .sampled_rows = 128, .row_block = 64},
+                          work.path(), none, silent)
+        .at(query)
+        .front();
+  };
+  EXPECT_LT(cost_of_query(1e-4F), 0.05 * cost_of_query(1));
+}
+
 TEST(InputDamage, IsTheMeanSquareOfWhatRoundedInputsDoInEitherBasis) {
   at::manual_seed(4);
   const Tensor x = at::randn({4096, 512});

@@ -153,6 +153,31 @@ TEST_F(Text, AChatWeighsByItsAnswers) {
     EXPECT_EQ(windows.weights.at(text.find(answer)), 1) << answer;
 }
 
+TEST_F(Text, ATurnKeepsItsWeightAcrossACut) {
+  const ChatMarkup markup(tokenizer);
+  const std::string chat = markup.render({{Speaker::User, "1122"},
+                                          {Speaker::Assistant, "3344"},
+                                          {Speaker::User, "5566"},
+                                          {Speaker::Assistant, "7788"}});
+  const auto weight_after = [&](const char* cut, std::size_t end, bool continues) {
+    const std::size_t at = chat.find(cut);
+    Windows windows{.length = std::ssize(chat), .ids = tokenizer.encode(chat.substr(0, end))};
+    if (continues) {
+      windows.length = static_cast<std::int64_t>(at);
+      windows.continuing = {1};
+    } else {
+      windows.kinds[static_cast<std::int64_t>(at)] = "chat";
+    }
+    weigh_by_speaker(tokenizer, markup, windows);
+    return windows.weights.at(at);
+  };
+  EXPECT_EQ(weight_after("22", chat.size(), false), kPromptWeight);
+  EXPECT_EQ(weight_after("44", chat.size(), false), 1);
+  EXPECT_EQ(weight_after("66", chat.size(), false), kPromptWeight);
+  EXPECT_EQ(weight_after("88", chat.size(), false), 1);
+  EXPECT_EQ(weight_after("66", chat.find("66") + 2, true), kPromptWeight);
+}
+
 TEST_F(Text, NoDocumentOfTheCorpusIsInTwoParts) {
   const CorpusIndex index{ChatMarkup(tokenizer)};
   const Calibration text = load({}, kEverything, 5);
