@@ -7,7 +7,7 @@ from gguf import GGUFReader
 from gguf_files import as_gguf, types_of
 from programs import BUILD, NEWER_LLAMA, bitwright, bitwright_json, run
 from runtimes import gguf_file, newer_llama_logits, our_logits, passage, usual_error
-from uneven_models import with_heavy_columns
+from uneven_models import edited, with_heavy_columns
 
 TEXT = ("--effort", "fast", "--tokens", 1024, "--seq-len", 64)
 FIXED = ("--format", "gguf", "--bits", 4, "--rounding", "gptq", *TEXT)
@@ -46,6 +46,22 @@ def test_llama_cpp_computes_what_we_do_and_loses_less(case, tiny_case, tmp_path)
     ids, logits = newer_llama_logits(out, passage(source)[0])
     ours = our_logits(source, ids, out)
     assert usual_error(logits, ours) < 0.4 * usual_error(ours, our_logits(source, ids))
+
+
+def test_each_input_takes_the_basis_that_costs_less(source, tmp_path):
+    def onto_a_grid(tensors):  # which only the plain basis holds exactly
+        for name in ("0.self_attn.k_proj", "0.mlp.up_proj", "1.self_attn.o_proj"):
+            weights = tensors[f"model.layers.{name}.weight"]
+            weights.copy_(weights.sign() / 32)
+
+    model = edited(source, tmp_path / "on-a-grid", onto_a_grid)
+    bitwright("quantize", model, "-o", tmp_path / "out.gguf", *FIXED, "--rotate")
+    names = {name.removesuffix(".weight") for name in rotated_names(tmp_path / "out.gguf")}
+    assert "blk.1.attn_output" not in names
+    assert "blk.0.attn_output" in names
+    for layer in (0, 1):
+        for readers in (("attn_q", "attn_k", "attn_v"), ("ffn_gate", "ffn_up")):
+            assert len({f"blk.{layer}.{reader}" in names for reader in readers}) == 1
 
 
 def test_every_size_says_what_it_needs_and_meets_its_budget(source, tmp_path):

@@ -3,7 +3,8 @@
 #include "measure/measure.h"
 #include "pipeline/choose/catalog.h"
 
-// Each unit is scored with and without its rotation, and takes the basis that costs less.
+// Each unit is scored with and without its rotation, and each input takes the basis that costs
+// less.
 namespace bitwright {
 
 /// One type for each unit that may rotate, to choose by where no costs are measured.
