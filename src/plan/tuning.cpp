@@ -60,6 +60,10 @@ CostTable join_pairs(CostTable table, std::vector<std::pair<std::size_t, std::si
   return table;
 }
 
+double speed_of(const CostTable& table, const Choice& choice, const Pace& pace, Clock clock) {
+  return time_of(clock, table, pace.types) / time_of(clock, table, chosen_types(table, choice));
+}
+
 }  // namespace
 
 Choice spend_with_an_eye_on_speed(const CostTable& table, const Budget& budget,
@@ -73,7 +77,7 @@ Choice spend_with_an_eye_on_speed(const CostTable& table, const Budget& budget,
 }
 
 Choice spend_at_pace(const CostTable& table, const Budget& budget, Solver solver, const Pace& pace,
-                     const FileBytes& file_bytes, Progress& progress) {
+                     const FileBytes& file_bytes) {
   auto pairs = pace.pairs;
   const CostTable joined = join_pairs(table, pairs);
   const auto parted = [&](Choice choice) {
@@ -93,14 +97,11 @@ Choice spend_at_pace(const CostTable& table, const Budget& budget, Solver solver
   };
   const double kl = std::max(total_cost(table, spend(Solver::Greedy)).value_or(0), 1e-12);
   const std::vector<double> units = unit_rates(table, clocks, pace.types, kl);
-  const auto speed = [&](const Choice& choice, Clock clock) {
-    return time_of(clock, table, pace.types) / time_of(clock, table, chosen_types(table, choice));
-  };
   // Raises the rate of each clock that is too slow, as far as there is hope.
   const auto raise = [&](const Choice& choice) {
     bool raised = false;
     for (std::size_t i = 0; i < clocks.size(); ++i) {
-      const bool is_slow = speed(choice, clocks[i]) < kAboutAsFast;
+      const bool is_slow = speed_of(table, choice, pace, clocks[i]) < kAboutAsFast;
       if (!is_slow || rates[i] >= kHighestRate * units[i]) continue;
       rates[i] = std::max(1.15 * rates[i], kUsualRate * units[i]);
       raised = true;
@@ -111,16 +112,20 @@ Choice spend_at_pace(const CostTable& table, const Budget& budget, Solver solver
   while (raise(spend(Solver::Greedy))) continue;
   Choice choice = spend(solver);
   while (raise(choice)) choice = spend(solver);
-
-  double slowest = 1;
-  for (const Clock clock : clocks) slowest = std::min(slowest, speed(choice, clock));
-  if (slowest < kAboutAsFast) {
-    progress.warn(
-        fmt::format("no plan of these types and pins keeps up with the preset; this one has {:.2f} "
-                    "of its speed",
-                    slowest));
-  }
   return choice;
+}
+
+void warn_if_slow(const CostTable& table, const Choice& choice, const Pace& pace,
+                  Progress& progress) {
+  const auto speed = [&](Clock clock) { return speed_of(table, choice, pace, clock); };
+  const Clock slowest = std::ranges::min(clocks_of(pace.backend), {}, speed);
+  if (speed(slowest) < kAboutAsFast) {
+    progress.warn(fmt::format(
+        "no plan of these types and pins keeps up with {}; this one has {:.2f} of its speed for {} "
+        "on {}",
+        pace.preset, speed(slowest), slowest.phase == Phase::Prompt ? "prompts" : "generation",
+        machine_name(slowest.machine)));
+  }
 }
 
 }  // namespace bitwright

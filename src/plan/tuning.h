@@ -17,10 +17,15 @@ struct Pace {
   Backend backend = Backend::Cpu;
   std::vector<std::string> types;  ///< of each unit in the model to keep up with
   std::vector<std::pair<std::size_t, std::size_t>> pairs;  ///< units that are fast only in one type
+  std::string preset;                                      ///< that model's name
 };
 
-/// Spends the budget so that every clock keeps up with `pace`, and warns if no plan does.
+/// Spends the budget so that every clock keeps up with `pace`, or comes as near as it can.
 Choice spend_at_pace(const CostTable& table, const Budget& budget, Solver solver, const Pace& pace,
-                     const FileBytes& file_bytes, Progress& progress);
+                     const FileBytes& file_bytes);
+
+/// Names the clock that is furthest behind `pace`, unless all keep up.
+void warn_if_slow(const CostTable& table, const Choice& choice, const Pace& pace,
+                  Progress& progress);
 
 }  // namespace bitwright

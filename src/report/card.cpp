@@ -121,8 +121,9 @@ std::string running_gguf(std::span<const Record> records, const Record& example)
   } else {
     text += fmt::format("llama-cli -hf {} -hff {}\n", shell_word(*repository), shell_word(file));
   }
-  // Ollama cannot fetch a file in parts, and its llama.cpp may be too old for a rotated one.
-  if (file.find("-00001-of-") == std::string::npos && example.rotated_matrices() == 0)
+  // Ollama cannot fetch a file in parts, and its llama.cpp may be too old for some.
+  if (file.find("-00001-of-") == std::string::npos && example.rotated_matrices() == 0 &&
+      !has_new_type(example))
     text += fmt::format("ollama run hf.co/{}\n", address);
   text += "```\n\n";
   if (example.oldest_runtime)

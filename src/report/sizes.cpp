@@ -23,12 +23,6 @@ std::string speed_cell(const Record& record) {
                      record.speed->preset);
 }
 
-bool has_new_type(const Record& record) {
-  return std::ranges::any_of(record.tensors, [](const MatrixRecord& tensor) {
-    return codec_named(tensor.type).value_or(Codec{}).is_new;
-  });
-}
-
 void drop_if_blank(TextRows& rows, std::string_view heading) {
   const auto column = std::ranges::find(rows.front(), heading) - rows.front().begin();
   const auto blank = [&](const auto& row) { return row[column] == "-"; };
@@ -61,6 +55,12 @@ std::string statistics_text(const Record& record) {
 }
 
 }  // namespace
+
+bool has_new_type(const Record& record) {
+  return std::ranges::any_of(record.tensors, [](const MatrixRecord& tensor) {
+    return codec_named(tensor.type).value_or(Codec{}).is_new;
+  });
+}
 
 TextRows size_rows(std::span<const Record> records) {
   TextRows rows{{records.front().file ? "File" : "Goal", "Size", "Bits a weight", "KL", kBuiltinKl,

@@ -9,6 +9,9 @@
 
 namespace bitwright {
 
+/// Whether it has a type that runtimes in wide use refuse.
+bool has_new_type(const Record& record);
+
 /// A heading, and a row for each size. Columns that no size has a figure for are left out.
 TextRows size_rows(std::span<const Record> records);
 

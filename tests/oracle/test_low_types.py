@@ -52,6 +52,29 @@ def test_a_budget_under_two_bits_takes_iq1(tiny):
     assert not needs_newer_llama(result)
 
 
+def test_a_small_size_does_not_bring_iq1_into_the_larger_ones(tiny):
+    call = ("plan", tiny(), "--format", "gguf", *TEXT, "--bpw")
+    _, *larger = bitwright_json(*call, "2,2.7,3.5")["results"]
+    assert not any({"IQ1_S", "IQ1_M"} & set(size["types"]) for size in larger)
+
+
+def test_costs_that_lack_the_narrowest_types_say_how_to_get_them(tiny, tmp_path):
+    call = ("plan", tiny(), "--format", "gguf", *TEXT)
+    for name, bpw in (("wide", 4), ("narrow", 2)):
+        bitwright(*call, "--bpw", bpw, "-o", tmp_path / f"{name}.json")
+    again = (*call, "--bpw", 2, "--costs")
+    assert "at this size" in bitwright(*again, tmp_path / "wide.costs.json", status=2).stderr
+    assert bitwright_json(*again, tmp_path / "narrow.costs.json")["bpw"] <= 2
+
+
+def test_the_card_offers_ollama_only_types_that_it_loads(tiny, tmp_path):
+    for kind in ("Q2_0", "Q4_0"):
+        out = quantize(
+            tiny(), tmp_path / kind, "--format", "gguf", "--bits", 8, "--pin", f"*={kind}"
+        )
+        assert ("ollama run" in (out / "README.md").read_text(encoding="utf-8")) == (kind == "Q4_0")
+
+
 def test_q2_0_serves_only_the_sizes_that_nothing_else_meets(tiny):
     source = tiny(hidden_size=192, intermediate_size=320, num_attention_heads=6)
     goal = ("--format", "gguf", *TEXT)

@@ -48,6 +48,14 @@ def test_a_quality_target_keeps_up_too(tiny):
     assert min(result["speed"]["prompt"], result["speed"]["generation"]) >= 0.95
 
 
+@pytest.mark.parametrize("goal", [("--max-kl", 0.02), ("--bpw", 4.5)])
+def test_a_plan_that_cannot_keep_up_says_with_what(goal, tiny):
+    slow = ("--format", "gguf", "--types", "IQ3_S,Q5_1", "--tune-for", "cpu")
+    result = bitwright_json("plan", tiny(), *goal, *slow, *TEXT)
+    (warning,) = (line for line in result["warnings"] if "keeps up" in line)
+    assert f"keeps up with {result['speed']['preset']};" in warning
+
+
 @pytest.mark.parametrize(
     ("options", "cause"),
     [

@@ -3,6 +3,7 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <cmath>
 #include <limits>
 
 #include "base/error.h"
@@ -14,6 +15,23 @@
 
 namespace bitwright {
 namespace {
+
+/// One-bit types serve a budget under this many times the least that the others need.
+constexpr double kNearFloor = 1.2;
+
+/// A copy in which such options cannot be chosen, except by a unit that has no other.
+CostTable without(CostTable table, const auto& is_unwanted) {
+  const auto stays = [&](const TypeOption& option) {
+    return !is_unwanted(option) && std::isfinite(option.cost.value_or(0));
+  };
+  for (CostUnit& unit : table.units) {
+    if (unit.pinned || std::ranges::none_of(unit.options, stays)) continue;
+    for (TypeOption& option : unit.options) {
+      if (is_unwanted(option)) option.cost = std::numeric_limits<double>::infinity();
+    }
+  }
+  return table;
+}
 
 /// The unit of `stored` for each unit of `table`.
 std::vector<const CostUnit*> counterparts(const CostTable& table, const CostTable& stored) {
@@ -142,7 +160,6 @@ void offer_menus(Catalog& catalog, const Target& target, const Request& request,
 }
 
 void offer_last_resorts(Catalog& catalog, const Target& target, const Budget& budget) {
-  constexpr double kNearFloor = 1.2;
   for (const bool is_new : {false, true}) {
     const Budget lower{budget.measure, budget.amount / (is_new ? 1 : kNearFloor)};
     if (can_meet(catalog.table, lower, catalog.sizer())) return;
@@ -154,18 +171,19 @@ void offer_last_resorts(Catalog& catalog, const Target& target, const Budget& bu
   }
 }
 
-CostTable without_new_types(const CostTable& table, const Request& request, const Rung& rung,
-                            const FileBytes& file_bytes) {
+CostTable without_last_resorts(const CostTable& table, const Request& request, const Rung& rung,
+                               const FileBytes& file_bytes) {
   if (!request.options.types.empty()) return table;
-  CostTable usual = table;
-  for (CostUnit& unit : usual.units) {
-    for (TypeOption& option : unit.options) {
-      if (!unit.pinned && unit.options.size() > 1 &&
-          codec_named(option.type).value_or(Codec{}).is_new)
-        option.cost = std::numeric_limits<double>::infinity();
-    }
-  }
-  return !rung.budget || can_meet(usual, *rung.budget, file_bytes) ? usual : table;
+  const auto meets = [&](const CostTable& own, double margin) {
+    return !rung.budget ||
+           can_meet(own, {rung.budget->measure, rung.budget->amount / margin}, file_bytes);
+  };
+  const CostTable old = without(table, [](const TypeOption& option) {
+    return codec_named(option.type).value_or(Codec{}).is_new;
+  });
+  if (!meets(old, 1)) return table;
+  const CostTable usual = without(old, [](const TypeOption& option) { return option.bits == 1; });
+  return meets(usual, kNearFloor) ? usual : old;
 }
 
 void adopt_costs(CostTable& table, const CostTable& stored, Progress& progress) {
@@ -190,7 +208,7 @@ void adopt_costs(CostTable& table, const CostTable& stored, Progress& progress) 
 
 Choice choose_by_costs(const CostTable& all, const Request& request, const Rung& rung,
                        const FileBytes& file_bytes, Progress& progress) {
-  const CostTable table = without_new_types(all, request, rung, file_bytes);
+  const CostTable table = without_last_resorts(all, request, rung, file_bytes);
   if (rung.budget && request.solver == Solver::Exact && table.predicts_kl() &&
       table.units.front().uses)
     return spend_with_an_eye_on_speed(table, *rung.budget, file_bytes, progress);

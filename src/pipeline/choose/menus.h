@@ -15,10 +15,9 @@ void offer_menus(Catalog& catalog, const Target& target, const Request& request,
 /// Adds the target's last resorts, if the budget is near the floor of the menus or under it.
 void offer_last_resorts(Catalog& catalog, const Target& target, const Budget& budget);
 
-/// A copy in which the types that older runtimes refuse cannot be chosen, unless the request names
-/// them or the budget cannot be met otherwise.
-CostTable without_new_types(const CostTable& table, const Request& request, const Rung& rung,
-                            const FileBytes& file_bytes);
+/// A copy in which no last resort can be chosen that this rung alone would not have been offered.
+CostTable without_last_resorts(const CostTable& table, const Request& request, const Rung& rung,
+                               const FileBytes& file_bytes);
 
 /// Copies costs that were measured before. Refuses a table that was made for other matrices.
 void adopt_costs(CostTable& table, const CostTable& stored, Progress& progress);

@@ -38,8 +38,10 @@ std::vector<std::pair<std::size_t, std::size_t>> gates_and_ups(const Catalog& ca
 
 Pace pace_for(const Engine& engine, const Catalog& catalog, Backend backend, const Rung& rung,
               std::int64_t bytes) {
-  Pace pace{backend, types_in(engine, catalog,
-                              preset_for(engine, rung, bytes - catalog.table.overhead_bytes))};
+  const gguf::Preset& preset = preset_for(engine, rung, bytes - catalog.table.overhead_bytes);
+  Pace pace{.backend = backend,
+            .types = types_in(engine, catalog, preset),
+            .preset = std::string(preset.name)};
   if (backend == Backend::Cuda) pace.pairs = gates_and_ups(catalog);
   return pace;
 }

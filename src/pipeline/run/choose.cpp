@@ -23,24 +23,24 @@ Plan settled(const Prepared& run, Catalog catalog, const Rung& rung, Choice choi
 }
 
 Choice tuned_for(const Prepared& run, const Catalog& catalog, Backend backend, const Rung& rung,
-                 const Budget& budget, Progress& progress) {
+                 const Budget& budget) {
   return spend_at_pace(
-      without_new_types(catalog.table, run.request, rung, catalog.sizer()), budget,
+      without_last_resorts(catalog.table, run.request, rung, catalog.sizer()), budget,
       run.request.solver,
       pace_for(*run.engine, catalog, backend, rung, most_bytes(catalog.table, budget)),
-      catalog.sizer(), progress);
+      catalog.sizer());
 }
 
 // A plan that keeps pace needs a few more bytes for the same KL.
 Choice smallest_choice(const Prepared& run, const Catalog& catalog, const Rung& rung, double kl) {
-  Choice choice = smallest_within(
-      without_new_types(catalog.table, run.request, rung, catalog.sizer()), kl, run.request.solver);
+  Choice choice =
+      smallest_within(without_last_resorts(catalog.table, run.request, rung, catalog.sizer()), kl,
+                      run.request.solver);
   if (!run.request.tune_for) return choice;
   const auto least = static_cast<double>(catalog.file_bytes(choice));
   for (int percent = 1; percent < 100; percent += 1 + percent / 4) {
-    Progress unheard;
     const Budget budget{Budget::Measure::Bytes, least * (1 + percent / 100.0)};
-    Choice tuned = tuned_for(run, catalog, *run.request.tune_for, rung, budget, unheard);
+    Choice tuned = tuned_for(run, catalog, *run.request.tune_for, rung, budget);
     if (total_cost(catalog.table, tuned) <= kl) return tuned;
   }
   return choice;
@@ -50,10 +50,19 @@ Choice weighed_choice(const Prepared& run, const Catalog& catalog, const Rung& r
   const Request& request = run.request;
   if (!request.tune_for)
     return choose_by_costs(catalog.table, request, rung, catalog.sizer(), run.journal);
-  if (rung.budget)
-    return tuned_for(run, catalog, *request.tune_for, rung, *rung.budget, run.journal);
+  if (rung.budget) return tuned_for(run, catalog, *request.tune_for, rung, *rung.budget);
   return smallest_choice(run, catalog, rung,
                          next_aim(request.quality.value_or(Quality{}), {}).value_or(0));
+}
+
+// The warning is about the preset that the summary shows, which the bytes spent decide.
+Plan weighed_plan(const Prepared& run, const Catalog& catalog, const Rung& rung, Choice choice) {
+  const CostTable& table = catalog.table;
+  if (const std::optional<Backend> backend = run.request.tune_for) {
+    const std::int64_t bytes = unit_bytes(table, choice) + table.overhead_bytes;
+    warn_if_slow(table, choice, pace_for(*run.engine, catalog, *backend, rung, bytes), run.journal);
+  }
+  return settled(run, catalog, rung, std::move(choice));
 }
 
 // Adds what has come about since the run was prepared.
@@ -67,7 +76,7 @@ Plan brought_up_to_date(Plan plan, const Prepared& run, const Costs& costs) {
 Plan plan_for(const Prepared& run, const Costs& costs, const Rung& rung) {
   if (run.only_plan) return *run.only_plan;
   if (!run.is_weighed(rung)) return dictated_plan(run, costs.catalog, rung, run.journal);
-  return settled(run, costs.catalog, rung, weighed_choice(run, costs.catalog, rung));
+  return weighed_plan(run, costs.catalog, rung, weighed_choice(run, costs.catalog, rung));
 }
 
 }  // namespace
@@ -86,8 +95,9 @@ Plan choose(const Prepared& run, const Costs& costs, const Rung& rung) {
 }
 
 Plan choose_within(const Prepared& run, const Costs& costs, const Rung& rung, double predicted_kl) {
+  run.journal.keep_warnings(costs.warnings);
   Choice choice = smallest_choice(run, costs.catalog, rung, predicted_kl);
-  return brought_up_to_date(settled(run, costs.catalog, rung, std::move(choice)), run, costs);
+  return brought_up_to_date(weighed_plan(run, costs.catalog, rung, std::move(choice)), run, costs);
 }
 
 std::string size_name(const Prepared& run, const Plan& plan) {

@@ -184,7 +184,11 @@ std::optional<std::int64_t> check_rung(Prepared& run, Rung& rung) {
   try {
     check_budget(run.catalog.table, *rung.budget, run.catalog.sizer());
   } catch (const InputError& error) {
-    refuse("--{} {}: {}", request.settings.goal, rung.value, error.what());
+    const bool may_lack_types = request.costs && !run.target->last_resorts().empty();
+    refuse("--{} {}: {}{}", request.settings.goal, rung.value, error.what(),
+           may_lack_types ? "; saved costs may lack the narrowest types, so run `bitwright plan` "
+                            "at this size and give its costs to --costs"
+                          : "");
   }
   return most_bytes(run.catalog.table, *rung.budget);
 }

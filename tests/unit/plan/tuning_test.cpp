@@ -37,7 +37,9 @@ CostTable random_table(std::uint64_t seed, std::initializer_list<const char*> ty
 const Budget kBudget{Budget::Measure::BitsPerWeight, 4.6};
 
 Choice at_pace(const CostTable& table, const Pace& pace, Progress& progress) {
-  return spend_at_pace(table, kBudget, Solver::Exact, pace, estimated_bytes(table), progress);
+  Choice choice = spend_at_pace(table, kBudget, Solver::Exact, pace, estimated_bytes(table));
+  warn_if_slow(table, choice, pace, progress);
+  return choice;
 }
 
 TEST(Prices, CoverEveryTypeOnEveryClock) {
