@@ -27,7 +27,7 @@ OUR_COLOURS = {
     "bitwright nearest": "#8a8f1f",
     "bitwright search": "#2da44e",
 }
-PEER_COLOURS = ("#d9730d", "#e5508b", "#8a8f1f")
+PEER_COLOURS = ("#d9730d", "#e5508b", "#a8795a")
 
 # One panel, in pixels: its width, the edges of its plot, and a line of its legend.
 WIDTH, LEFT, RIGHT, TOP, BOTTOM, LEADING = 300, 58, 288, 46, 256, 17

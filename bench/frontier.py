@@ -12,10 +12,10 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
-import native_scores
 from chart import draw
 from compare import BITWRIGHT, EFFORTS, Result
-from peers import PEERS, ROOT, Job
+from native_scores import kl, save_logits, speeds
+from peers import PEERS, ROOT, Job, convert, imatrix, native_llama, quantize
 from timing import Command, timed
 
 # The presets keep a tied embedding at 5 or 6 bits. These flags free its bytes for the layers.
@@ -79,21 +79,15 @@ def make(job: Job, name: str, command: Command) -> Made:
     return Made(file, float(seconds.read_text()))
 
 
-def llama_input(job: Job, step: str, name: str) -> Made:
-    """The result of one of the steps that come before llama-quantize."""
-    command = PEERS["llama.cpp"].steps(job, "", OUT)[step]
-    return make(job, name, tuple(OUT if word == job.folder / name else word for word in command))
-
-
-def make_peer(job: Job, kind: str, variant: str) -> Made:
+def make_peer(job: Job, floats: Made, kind: str, variant: str) -> Made:
     name = f"{kind}-{variant}.gguf"
     if kind == "auto-scheme":
         (command,) = PEERS[kind].steps(job, variant, OUT).values()
         return make(job, name, command)
-    before = [llama_input(job, "convert", "bf16.gguf"), llama_input(job, "imatrix", "imatrix.gguf")]
-    program, *rest = PEERS["llama.cpp"].steps(job, variant, OUT)["quantize"]
-    made = make(job, name, (program, *(MIX_FLAGS if kind == "mix" else ()), *rest))
-    return Made(made.file, made.seconds + sum(step.seconds for step in before))
+    importances = make(job, "imatrix.gguf", imatrix(job, floats.file, OUT))
+    flags = ("--imatrix", importances.file, *(MIX_FLAGS if kind == "mix" else ()))
+    made = make(job, name, quantize(job, floats.file, variant, OUT, flags))
+    return Made(made.file, floats.seconds + importances.seconds + made.seconds)
 
 
 def make_ours(job: Job, source: Path, name: str, goal: Command) -> Made:
@@ -106,8 +100,8 @@ def make_ours(job: Job, source: Path, name: str, goal: Command) -> Made:
 def score(job: Job, tool: str, row: str, made: Made, logits: list[Path]) -> Result:
     """The first text's KL is the one that is drawn."""
     size = made.file.stat().st_size
-    kls = [native_scores.kl(made.file, each, job.threads) for each in logits]
-    prompt, generation = native_scores.speeds(made.file, job.threads)
+    kls = [kl(made.file, each, job.threads) for each in logits]
+    prompt, generation = speeds(made.file, job.threads)
     cells = (tool, row, size, *kls, *(f"{x:.0f}" for x in (made.seconds, prompt, generation)))
     print("|", " | ".join(map(str, cells)), "|", flush=True)
     return {
@@ -129,25 +123,26 @@ def main() -> None:
     model = Path(subprocess.check_output(prepare, text=True).splitlines()[-1])
     job = Job(model, args.imatrix_text or work / "calibration.txt", work, args.threads)
 
-    floats = llama_input(job, "convert", "bf16.gguf").file
-    logits = [
-        make(job, f"{text.name}.logits", native_scores.save_logits(floats, text, OUT, job.threads))
+    native_llama()
+    floats = make(job, "bf16.gguf", convert(job, OUT))
+    truth = [
+        make(job, f"{text.name}.logits", save_logits(floats.file, text, OUT, job.threads)).file
         for text in args.text
     ]
-    truth = [made.file for made in logits]
     texts = " | ".join(f"KL on {text.name}" for text in args.text)
     print(f"| Tool | Row | Bytes | {texts} | Seconds | Prompt | Generation |")
 
     results: list[Result] = []
     label = "".join(f" {word}" for word in ["from GGUF"] * args.from_gguf + args.flags)
     for kind, variant in args.peers:
-        results.append(score(job, TOOLS[kind], variant, make_peer(job, kind, variant), truth))
+        theirs = make_peer(job, floats, kind, variant)
+        results.append(score(job, TOOLS[kind], variant, theirs, truth))
         size = results[-1]["bytes"]
         for effort in args.effort or EFFORTS:
             if kind != "preset" or effort == "none":
                 continue
             goal = ("--size", size, "--effort", effort, *args.flags)
-            source = floats if args.from_gguf else model
+            source = floats.file if args.from_gguf else model
             ours = make_ours(job, source, f"{variant} {effort}{label}", goal)
             results.append(score(job, f"bitwright {effort}{label}", variant, ours, truth))
 

@@ -1,5 +1,6 @@
 """The quantizers that bitwright is compared with. To add one, write its steps and add a row."""
 
+import functools
 import subprocess
 import sys
 from collections.abc import Callable
@@ -31,28 +32,35 @@ class Peer:
     steps: Callable[[Job, str, Path], dict[str, Command]]
 
 
+@functools.cache
 def native_llama() -> Path:
     """Builds llama.cpp for this CPU, and gives the folder of its programs."""
     subprocess.run([ROOT / "bench" / "native_llama.sh"], check=True)
     return LLAMA / "bin"
 
 
+def convert(job: Job, out: Path) -> Command:
+    return sys.executable, CONVERTER, job.model, "--outtype", "bf16", "--outfile", out
+
+
+def imatrix(job: Job, floats: Path, out: Path) -> Command:
+    return (
+        *(LLAMA / "bin" / "llama-imatrix", "-m", floats, "-f", job.calibration, "-o", out),
+        *("-c", LENGTH, "--chunks", WINDOWS, "--parse-special", "--no-ppl", "-t", job.threads),
+    )
+
+
+def quantize(job: Job, floats: Path, preset: str, out: Path, flags: Command) -> Command:
+    return LLAMA / "bin" / "llama-quantize", *flags, floats, out, preset, job.threads
+
+
 def llama_cpp(job: Job, preset: str, out: Path) -> dict[str, Command]:
-    programs = native_llama()
-    floats, imatrix = job.folder / "bf16.gguf", job.folder / "imatrix.gguf"
+    native_llama()
+    floats, importances = job.folder / "bf16.gguf", job.folder / "imatrix.gguf"
     return {
-        "convert": (
-            *(sys.executable, CONVERTER, job.model),
-            *("--outtype", "bf16", "--outfile", floats),
-        ),
-        "imatrix": (
-            *(programs / "llama-imatrix", "-m", floats, "-f", job.calibration, "-o", imatrix),
-            *("-c", LENGTH, "--chunks", WINDOWS, "--parse-special", "--no-ppl", "-t", job.threads),
-        ),
-        "quantize": (
-            *(programs / "llama-quantize", "--imatrix", imatrix),
-            *(floats, out, preset, job.threads),
-        ),
+        "convert": convert(job, floats),
+        "imatrix": imatrix(job, floats, importances),
+        "quantize": quantize(job, floats, preset, out, ("--imatrix", importances)),
     }
 
 

@@ -7,10 +7,20 @@ import tempfile
 from pathlib import Path
 
 from auto_round import AutoRound, AutoScheme
+from auto_round.export.export_to_gguf.llama_cpp_conversion import get_conversion
 from transformers import AutoTokenizer
 
 TYPES = ("GGUF:Q2_K_S", "GGUF:Q3_K_S", "GGUF:Q4_K_S", "GGUF:Q5_K_S", "GGUF:Q6_K")
 SPARE_TOKENS = 16  # it tokenizes each sample again, and drops one that falls short
+
+
+def keep_layer_types(model: Path) -> None:
+    """transformers renames "attention" layers, which the converter then takes for Mamba's."""
+    config = json.loads((model / "config.json").read_bytes())
+    kept = {"layer_types": config["layer_types"]} if "layer_types" in config else {}
+    converter = get_conversion(model).ModelBase
+    load = converter.load_hparams
+    converter.load_hparams = staticmethod(lambda *args, **options: load(*args, **options) | kept)
 
 
 def main() -> None:
@@ -23,6 +33,7 @@ def main() -> None:
     args = parser.parse_args()
 
     model, out = args.model.resolve(), args.out.resolve()
+    keep_layer_types(model)
     tokenizer = AutoTokenizer.from_pretrained(model)
     ids = tokenizer(args.text.read_text(encoding="utf-8"), verbose=False).input_ids
     starts = range(0, args.windows * args.length, args.length)
