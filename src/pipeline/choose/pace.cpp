@@ -37,8 +37,8 @@ std::vector<std::pair<std::size_t, std::size_t>> gates_and_ups(const Catalog& ca
 }  // namespace
 
 Pace pace_for(const Engine& engine, const Catalog& catalog, Backend backend, const Rung& rung,
-              std::int64_t bytes) {
-  const gguf::Preset& preset = preset_for(engine, rung, bytes - catalog.table.overhead_bytes);
+              std::int64_t matrix_bytes) {
+  const gguf::Preset& preset = preset_for(engine, rung, matrix_bytes);
   Pace pace{.backend = backend,
             .types = types_in(engine, catalog, preset),
             .preset = std::string(preset.name)};

@@ -8,9 +8,9 @@
 // size.
 namespace bitwright {
 
-/// For a file of so many bytes.
+/// For a file whose matrices take so many bytes.
 Pace pace_for(const Engine& engine, const Catalog& catalog, Backend backend, const Rung& rung,
-              std::int64_t bytes);
+              std::int64_t matrix_bytes);
 
 /// Absent for a model that multiplies nothing.
 std::optional<Speed> estimate_speed(const Engine& engine, const Catalog& catalog, Backend backend,

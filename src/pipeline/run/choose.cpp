@@ -24,11 +24,10 @@ Plan settled(const Prepared& run, Catalog catalog, const Rung& rung, Choice choi
 
 Choice tuned_for(const Prepared& run, const Catalog& catalog, Backend backend, const Rung& rung,
                  const Budget& budget) {
-  return spend_at_pace(
-      without_last_resorts(catalog.table, run.request, rung, catalog.sizer()), budget,
-      run.request.solver,
-      pace_for(*run.engine, catalog, backend, rung, most_bytes(catalog.table, budget)),
-      catalog.sizer());
+  const std::int64_t bytes = most_bytes(catalog.table, budget) - catalog.table.overhead_bytes;
+  return spend_at_pace(without_last_resorts(catalog.table, run.request, rung, catalog.sizer()),
+                       budget, run.request.solver,
+                       pace_for(*run.engine, catalog, backend, rung, bytes), catalog.sizer());
 }
 
 // A plan that keeps pace needs a few more bytes for the same KL.
@@ -59,8 +58,8 @@ Choice weighed_choice(const Prepared& run, const Catalog& catalog, const Rung& r
 Plan weighed_plan(const Prepared& run, const Catalog& catalog, const Rung& rung, Choice choice) {
   const CostTable& table = catalog.table;
   if (const std::optional<Backend> backend = run.request.tune_for) {
-    const std::int64_t bytes = unit_bytes(table, choice) + table.overhead_bytes;
-    warn_if_slow(table, choice, pace_for(*run.engine, catalog, *backend, rung, bytes), run.journal);
+    const Pace pace = pace_for(*run.engine, catalog, *backend, rung, unit_bytes(table, choice));
+    warn_if_slow(table, choice, pace, run.journal);
   }
   return settled(run, catalog, rung, std::move(choice));
 }
