@@ -15,7 +15,7 @@ from pathlib import Path
 from chart import draw
 from compare import BITWRIGHT, EFFORTS, Result
 from native_scores import kl, save_logits, speeds
-from peers import PEERS, ROOT, Job, convert, imatrix, native_llama, quantize
+from peers import PEERS, ROOT, Job, convert, imatrix, quantize
 from timing import Command, timed
 
 # The presets keep a tied embedding at 5 or 6 bits. These flags free its bytes for the layers.
@@ -123,7 +123,6 @@ def main() -> None:
     model = Path(subprocess.check_output(prepare, text=True).splitlines()[-1])
     job = Job(model, args.imatrix_text or work / "calibration.txt", work, args.threads)
 
-    native_llama()
     floats = make(job, "bf16.gguf", convert(job, OUT))
     truth = [
         make(job, f"{text.name}.logits", save_logits(floats.file, text, OUT, job.threads)).file

@@ -11,7 +11,6 @@ from timing import Command
 
 ROOT = Path(__file__).resolve().parent.parent
 LLAMA = ROOT / ".env" / "llama-native"
-CONVERTER = LLAMA / "source" / "convert_hf_to_gguf.py"
 WINDOWS = 32
 LENGTH = 512
 
@@ -40,22 +39,22 @@ def native_llama() -> Path:
 
 
 def convert(job: Job, out: Path) -> Command:
-    return sys.executable, CONVERTER, job.model, "--outtype", "bf16", "--outfile", out
+    converter = native_llama().with_name("source") / "convert_hf_to_gguf.py"
+    return sys.executable, converter, job.model, "--outtype", "bf16", "--outfile", out
 
 
 def imatrix(job: Job, floats: Path, out: Path) -> Command:
     return (
-        *(LLAMA / "bin" / "llama-imatrix", "-m", floats, "-f", job.calibration, "-o", out),
+        *(native_llama() / "llama-imatrix", "-m", floats, "-f", job.calibration, "-o", out),
         *("-c", LENGTH, "--chunks", WINDOWS, "--parse-special", "--no-ppl", "-t", job.threads),
     )
 
 
 def quantize(job: Job, floats: Path, preset: str, out: Path, flags: Command) -> Command:
-    return LLAMA / "bin" / "llama-quantize", *flags, floats, out, preset, job.threads
+    return native_llama() / "llama-quantize", *flags, floats, out, preset, job.threads
 
 
 def llama_cpp(job: Job, preset: str, out: Path) -> dict[str, Command]:
-    native_llama()
     floats, importances = job.folder / "bf16.gguf", job.folder / "imatrix.gguf"
     return {
         "convert": convert(job, floats),
